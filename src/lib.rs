@@ -1,0 +1,3 @@
+//! A hierarchical timing wheel that runs work after a delay.
+
+#![forbid(unsafe_code)]
