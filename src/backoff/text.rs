@@ -1,0 +1,150 @@
+//! Ladders as text.
+
+use std::fmt;
+use std::str::FromStr;
+use std::time::Duration;
+
+use super::{Backoff, BackoffError, Waits};
+use crate::clock::duration_from_nanos;
+
+const SECOND: u128 = 1_000_000_000;
+
+/// Nanoseconds and names, longest unit first. The first name is the one printed.
+const UNITS: [(u128, &[&str]); 7] = [
+    (86_400 * SECOND, &["d", "day", "days", "天"]),
+    (3_600 * SECOND, &["h", "hr", "hrs", "hour", "hours", "小时"]),
+    (60 * SECOND, &["m", "min", "mins", "minute", "minutes", "分", "分钟"]),
+    (SECOND, &["s", "sec", "secs", "second", "seconds", "秒"]),
+    (1_000_000, &["ms", "msec", "millis", "millisecond", "milliseconds", "毫秒"]),
+    (1_000, &["us", "µs", "μs", "microsecond", "microseconds"]),
+    (1, &["ns", "nanosecond", "nanoseconds"]),
+];
+
+/// Besides white space.
+const SEPARATORS: [char; 8] = [',', ';', '/', '|', '、', '，', '；', '／'];
+
+const NO_NUMBER: &str = "is not a number with a unit, such as `30s` or `1.5h`";
+const NO_UNIT: &str = "has no unit: add one of ms, s, m, h, d";
+const UNKNOWN_UNIT: &str = "has an unknown unit: use ms, s, m, h or d";
+const MONTHS: &str = "could be minutes or months: write `m` for minutes, or use days";
+const RUN_TOGETHER: &str = "looks like several steps: put a space or a comma between them";
+const SPLIT: &str =
+    "could be part of the step before: join them, as in `1h30m`, or put a comma between";
+const TOO_LONG: &str = "is too long";
+
+impl FromStr for Backoff {
+    type Err = BackoffError;
+
+    fn from_str(text: &str) -> Result<Self, BackoffError> {
+        if text.trim().eq_ignore_ascii_case("none") {
+            return Ok(Self::ladder([]));
+        }
+        let groups: Vec<_> =
+            text.split(SEPARATORS).map(words).filter(|group| !group.is_empty()).collect();
+        let mut steps = Vec::new();
+        for group in &groups {
+            let mut unit_before = 0;
+            for word in group {
+                let invalid = |reason| BackoffError::InvalidStep {
+                    position: steps.len() + 1,
+                    text: word.chars().take(40).collect(),
+                    reason,
+                };
+                let (step, unit) = parse_step(word).map_err(invalid)?;
+                // Someone who parts steps with commas means `1h 30m` as one.
+                if groups.len() > 1 && unit < unit_before {
+                    return Err(invalid(SPLIT));
+                }
+                unit_before = unit;
+                steps.push(step);
+            }
+        }
+        if steps.is_empty() { Err(BackoffError::Empty) } else { Ok(Self::ladder(steps)) }
+    }
+}
+
+/// Splits at white space, except between a number and its unit.
+fn words(text: &str) -> Vec<String> {
+    let mut words: Vec<String> = Vec::new();
+    for word in text.split_whitespace() {
+        match words.last_mut() {
+            Some(last) if last.ends_with(is_numeric) && word.starts_with(char::is_alphabetic) => {
+                last.extend([" ", word]);
+            }
+            _ => words.push(word.to_owned()),
+        }
+    }
+    words
+}
+
+fn is_numeric(c: char) -> bool {
+    c.is_ascii_digit() || c == '.'
+}
+
+/// Reads `90s`, `1.5 m` or `1m30s`. Returns the duration and its smallest unit.
+fn parse_step(mut text: &str) -> Result<(Duration, u128), &'static str> {
+    let (mut total, mut smallest) = (0_u128, u128::MAX);
+    while !text.is_empty() {
+        let (number, rest) = text.split_at(text.find(|c| !is_numeric(c)).unwrap_or(text.len()));
+        let (name, rest) = rest.split_at(rest.find(is_numeric).unwrap_or(rest.len()));
+        let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
+        if matches!(number, "" | ".") || fraction.contains('.') {
+            return Err(NO_NUMBER);
+        }
+        let unit = parse_unit(name.trim())?;
+        if unit >= smallest {
+            return Err(RUN_TOGETHER);
+        }
+        let nanos = scale(whole, fraction, unit).ok_or(TOO_LONG)?;
+        (total, smallest, text) = (total.saturating_add(nanos), unit, rest);
+    }
+    Ok((duration_from_nanos(total).ok_or(TOO_LONG)?, smallest))
+}
+
+fn parse_unit(name: &str) -> Result<u128, &'static str> {
+    let lowercase = name.to_lowercase();
+    match name {
+        "" => Err(NO_UNIT),
+        "M" => Err(MONTHS),
+        _ => (UNITS.iter().find(|(_, names)| names.contains(&lowercase.as_str())))
+            .map(|(nanos, _)| *nanos)
+            .ok_or(UNKNOWN_UNIT),
+    }
+}
+
+/// `whole.fraction` units in nanoseconds, exactly, rounded up.
+fn scale(whole: &str, fraction: &str, unit: u128) -> Option<u128> {
+    let digits: u128 = format!("{whole}{fraction}").parse().ok()?;
+    let divisor = 10_u128.checked_pow(fraction.len().try_into().ok()?)?;
+    Some(digits.checked_mul(unit)?.div_ceil(divisor))
+}
+
+/// A ladder without jitter prints as text that parses back to it. Others print a description.
+impl fmt::Display for Backoff {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut text = match &self.waits {
+            Waits::Ladder(steps) if steps.is_empty() => "none".to_owned(),
+            Waits::Ladder(steps) => steps.iter().map(print_step).collect::<Vec<_>>().join(" "),
+            Waits::Exponential { first, cap, attempts } => {
+                format!(
+                    "doubling from {} to {}, {attempts} attempts",
+                    print_step(first),
+                    print_step(cap)
+                )
+            }
+        };
+        if self.jitter > 0.0 {
+            text += &format!(" (jitter {})", self.jitter);
+        }
+        f.pad(&text)
+    }
+}
+
+/// In the longest unit that divides it.
+fn print_step(step: &Duration) -> String {
+    let nanos = step.as_nanos();
+    match UNITS.iter().find(|(unit, _)| nanos >= *unit && nanos % unit == 0) {
+        Some((unit, names)) => format!("{}{}", nanos / unit, names[0]),
+        None => "0s".to_owned(),
+    }
+}

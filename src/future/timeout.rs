@@ -1,0 +1,80 @@
+use std::error::Error;
+use std::pin::Pin;
+use std::task::{Context, Poll};
+use std::time::{Duration, Instant};
+use std::{fmt, io};
+
+use super::Sleep;
+use crate::wheel::Wheel;
+
+impl Wheel {
+    /// Awaits `future`, but for no longer than `delay`, counted from this call.
+    ///
+    /// The future is polled first, so one that is ready wins even when the time is up.
+    ///
+    /// ```
+    /// # use std::{future, time::Duration};
+    /// # let wheel = tickwheel::Wheel::new();
+    /// # futures_lite::future::block_on(async {
+    /// let limit = Duration::from_millis(5);
+    /// assert_eq!(wheel.timeout(limit, async { 42 }).await, Ok(42));
+    /// assert!(wheel.timeout(limit, future::pending::<()>()).await.is_err());
+    /// # });
+    /// ```
+    #[inline]
+    pub fn timeout<F: IntoFuture>(&self, delay: Duration, future: F) -> Timeout<F::IntoFuture> {
+        Timeout { sleep: self.sleep(delay), future: future.into_future() }
+    }
+
+    /// Like [`timeout`](Self::timeout), until an instant on the wheel's clock.
+    pub fn timeout_at<F: IntoFuture>(
+        &self,
+        deadline: Instant,
+        future: F,
+    ) -> Timeout<F::IntoFuture> {
+        Timeout { sleep: self.sleep_until(deadline), future: future.into_future() }
+    }
+}
+
+pin_project_lite::pin_project! {
+    /// The future of [`Wheel::timeout`] and [`Wheel::timeout_at`].
+    #[derive(Debug)]
+    #[must_use = "a timeout does nothing unless it is awaited"]
+    pub struct Timeout<F> {
+        #[pin]
+        future: F,
+        sleep: Sleep,
+    }
+}
+
+impl<F: Future> Future for Timeout<F> {
+    type Output = Result<F::Output, Elapsed>;
+
+    #[inline]
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let this = self.project();
+        match this.future.poll(cx) {
+            Poll::Ready(output) => Poll::Ready(Ok(output)),
+            Poll::Pending => Pin::new(this.sleep).poll(cx).map(|()| Err(Elapsed)),
+        }
+    }
+}
+
+/// The error of a [`Timeout`] whose time ran out. It converts to [`io::ErrorKind::TimedOut`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct Elapsed;
+
+impl fmt::Display for Elapsed {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("the time limit has elapsed")
+    }
+}
+
+impl Error for Elapsed {}
+
+impl From<Elapsed> for io::Error {
+    fn from(elapsed: Elapsed) -> Self {
+        Self::new(io::ErrorKind::TimedOut, elapsed)
+    }
+}

@@ -1,0 +1,1 @@
+//! Delayed messages with acknowledgement, retry and dead letters.

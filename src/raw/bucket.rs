@@ -1,0 +1,176 @@
+//! A bucket: timers in insertion order, as a linked list of chunks of their indices.
+//!
+//! A list of the timers themselves would cost one cache miss after another to walk. A chunk names
+//! many at once, so their misses overlap, and removing a timer only clears a bit.
+
+use std::iter;
+use std::num::NonZeroU32;
+
+use super::arena::Arena;
+
+/// Makes a chunk 128 bytes.
+pub(super) const CHUNK_LEN: usize = 29;
+const NONE: u32 = u32::MAX;
+
+pub(super) type Chunks = Arena<Chunk, 256>;
+
+#[derive(Clone)]
+#[repr(C)] // The header first: a removal then touches one cache line.
+pub(super) struct Chunk {
+    /// A bit for each position in use. A chunk that empties is freed.
+    live: NonZeroU32,
+    prev: u32,
+    next: u32,
+    timers: [u32; CHUNK_LEN],
+}
+
+impl Chunk {
+    #[inline]
+    pub(super) fn timers(&self) -> impl Iterator<Item = u32> {
+        let mut live = self.live.get();
+        iter::from_fn(move || {
+            let position = NonZeroU32::new(live)?.trailing_zeros();
+            live &= live - 1;
+            Some(self.timers[position as usize])
+        })
+    }
+}
+
+/// Where in its bucket a timer stands.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) struct Spot {
+    pub(super) chunk: u32,
+    pub(super) position: u8,
+}
+
+#[derive(Clone)]
+pub(super) struct Bucket {
+    head: u32,
+    tail: u32,
+    len: u32,
+    /// No deadline in here is earlier. A removal does not raise it.
+    earliest: u64,
+}
+
+impl Default for Bucket {
+    #[inline]
+    fn default() -> Self {
+        Self { head: NONE, tail: NONE, len: 0, earliest: u64::MAX }
+    }
+}
+
+impl Bucket {
+    #[inline]
+    pub(super) fn len(&self) -> usize {
+        self.len as usize
+    }
+
+    #[inline]
+    pub(super) fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    #[inline]
+    pub(super) fn earliest(&self) -> u64 {
+        self.earliest
+    }
+
+    #[inline]
+    pub(super) fn first(&self, chunks: &Chunks) -> Option<u32> {
+        chunks.get(self.head)?.timers().next()
+    }
+
+    #[inline]
+    pub(super) fn push(&mut self, chunks: &mut Chunks, timer: u32, deadline: u64) -> Spot {
+        self.len += 1;
+        self.earliest = self.earliest.min(deadline);
+        if let Some(tail) = chunks.get_mut(self.tail) {
+            let position = tail.live.ilog2() + 1;
+            if let Some(free) = tail.timers.get_mut(position as usize) {
+                *free = timer;
+                tail.live |= 1 << position;
+                return Spot { chunk: self.tail, position: position as u8 };
+            }
+        }
+        self.push_chunk(chunks, timer)
+    }
+
+    fn push_chunk(&mut self, chunks: &mut Chunks, timer: u32) -> Spot {
+        let chunk = chunks.insert(Chunk {
+            live: NonZeroU32::MIN,
+            prev: self.tail,
+            next: NONE,
+            timers: [timer; CHUNK_LEN],
+        });
+        match chunks.get_mut(self.tail) {
+            Some(tail) => tail.next = chunk,
+            None => self.head = chunk,
+        }
+        self.tail = chunk;
+        Spot { chunk, position: 0 }
+    }
+
+    #[inline]
+    pub(super) fn remove(&mut self, chunks: &mut Chunks, spot: Spot) {
+        self.len -= 1;
+        let chunk = &mut chunks[spot.chunk];
+        match NonZeroU32::new(chunk.live.get() & !(1 << spot.position)) {
+            Some(live) => chunk.live = live,
+            None => _ = self.unlink(chunks, spot.chunk),
+        }
+    }
+
+    /// Takes the first chunk off a bucket that is not empty.
+    #[inline]
+    pub(super) fn pop_chunk(&mut self, chunks: &mut Chunks) -> Chunk {
+        let chunk = self.unlink(chunks, self.head);
+        self.len -= chunk.live.get().count_ones();
+        chunk
+    }
+
+    #[inline]
+    fn unlink(&mut self, chunks: &mut Chunks, index: u32) -> Chunk {
+        let chunk = chunks.remove(index);
+        match chunks.get_mut(chunk.prev) {
+            Some(prev) => prev.next = chunk.next,
+            None => self.head = chunk.next,
+        }
+        match chunks.get_mut(chunk.next) {
+            Some(next) => next.prev = chunk.prev,
+            None => self.tail = chunk.prev,
+        }
+        chunk
+    }
+
+    /// Joins a bucket that is not empty to the end of this one, in O(1). Spots stay valid.
+    #[inline]
+    pub(super) fn append(&mut self, chunks: &mut Chunks, other: Bucket) {
+        match chunks.get_mut(self.tail) {
+            Some(tail) => {
+                tail.next = other.head;
+                chunks[other.head].prev = self.tail;
+            }
+            None => self.head = other.head,
+        }
+        self.tail = other.tail;
+        self.len += other.len;
+        self.earliest = self.earliest.min(other.earliest);
+    }
+
+    /// Every timer in order, with the links checked on the way.
+    #[cfg(test)]
+    pub(super) fn walk(&self, chunks: &Chunks) -> Vec<(Spot, u32)> {
+        let mut found = Vec::new();
+        let (mut prev, mut index) = (NONE, self.head);
+        while index != NONE {
+            let chunk = &chunks[index];
+            assert_eq!(chunk.prev, prev);
+            let positions = (0..32).filter(|position| chunk.live.get() & (1 << position) != 0);
+            let spots = positions.map(|position| Spot { chunk: index, position });
+            found.extend(spots.zip(chunk.timers()));
+            (prev, index) = (index, chunk.next);
+        }
+        assert_eq!((self.tail, self.len()), (prev, found.len()));
+        found
+    }
+}

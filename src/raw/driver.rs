@@ -1,0 +1,76 @@
+//! What the layers above need in order to run a [`RawWheel`] under a lock: every call here does
+//! bounded work, and frees no large block of memory.
+
+use slab::Slab;
+
+use super::bucket::Chunk;
+use super::cascade::SLICE;
+use super::{Key, Place, RawWheel, Timer, arena};
+
+/// Emptied pages. Freeing them can make the allocator trim its heap, so drop them under no lock.
+pub(crate) struct Spare<T> {
+    _timers: Option<Slab<Timer<T>>>,
+    _chunks: Option<Slab<Chunk>>,
+}
+
+impl<T> RawWheel<T> {
+    /// Like [`advance`](Self::advance), but never more than a slice. Returns how many timers have
+    /// fallen due since the last call.
+    pub(crate) fn advance_slice(&mut self, now: u64) -> usize {
+        self.now = self.now.max(now);
+        if self.needs_turn() {
+            self.turn(SLICE);
+        }
+        self.due.take_arrivals()
+    }
+
+    /// The tick by which more timers may fall due, or `u64::MAX`. Those due already do not count.
+    #[inline]
+    pub(crate) fn next_turn(&self) -> u64 {
+        self.wake
+    }
+
+    /// Like [`peek`](Self::peek), but does not look for timers that the cursor has yet to reach.
+    #[inline]
+    pub(crate) fn first_due(&mut self) -> Option<(Key, u64, &mut T)> {
+        let index = self.first_due_index()?;
+        let timer = &mut self.timers[index];
+        Some((timer.key(index), timer.deadline, &mut timer.value))
+    }
+
+    pub(crate) fn due_len(&self) -> usize {
+        self.due.len()
+    }
+
+    #[inline]
+    pub(crate) fn is_full(&self) -> bool {
+        self.len() >= arena::MAX_LEN
+    }
+
+    /// Takes a timer out of its bucket. It keeps its key and value, and is not due until reset.
+    pub(crate) fn park(&mut self, key: Key) {
+        if let Some(timer) = self.timer(key) {
+            self.unlink(timer.place, timer.deadline);
+            self.timers[key.index].place = Place::PARKED;
+        }
+    }
+
+    pub(crate) fn page_count(&self) -> usize {
+        self.timers.page_count()
+    }
+
+    pub(crate) fn iter_page(&self, page: usize) -> impl Iterator<Item = (Key, u64, &T)> {
+        let timers = self.timers.iter_page(page);
+        timers.map(|(index, timer)| (timer.key(index), timer.deadline, &timer.value))
+    }
+
+    #[inline]
+    pub(crate) fn has_spare(&self) -> bool {
+        self.timers.has_spare() || self.chunks.has_spare()
+    }
+
+    pub(crate) fn take_spare(&mut self) -> Option<Spare<T>> {
+        self.has_spare()
+            .then(|| Spare { _timers: self.timers.take_spare(), _chunks: self.chunks.take_spare() })
+    }
+}

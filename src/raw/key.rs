@@ -1,0 +1,24 @@
+use std::num::NonZeroU64;
+
+/// Names one timer of a [`RawWheel`](super::RawWheel).
+///
+/// Once its timer is gone, a key never matches another, even one that reuses its storage. It means
+/// something only to the wheel that issued it, and to clones of that wheel.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Key {
+    pub(super) index: u32,
+    /// Rises with each insert. At a billion inserts a second, it lasts 584 years.
+    pub(super) stamp: NonZeroU64,
+}
+
+#[cfg(feature = "queue")]
+#[allow(dead_code)]
+impl Key {
+    pub(crate) fn to_parts(self) -> (u32, u64) {
+        (self.index, self.stamp.get())
+    }
+
+    pub(crate) fn from_parts(index: u32, stamp: u64) -> Option<Self> {
+        NonZeroU64::new(stamp).map(|stamp| Self { index, stamp })
+    }
+}

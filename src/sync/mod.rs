@@ -1,0 +1,14 @@
+//! Every primitive that the timer's threads share, so that loom can stand in for them.
+
+#[cfg(tickwheel_loom)]
+mod modelled;
+
+#[cfg(tickwheel_loom)]
+pub(crate) use self::modelled::{Condvar, Mutex, MutexGuard, channel, per_thread, thread};
+
+#[cfg(not(tickwheel_loom))]
+pub(crate) use {
+    crossbeam_channel as channel,
+    parking_lot::{Condvar, Mutex, MutexGuard},
+    std::{thread, thread_local as per_thread},
+};

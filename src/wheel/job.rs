@@ -1,0 +1,37 @@
+use std::fmt;
+use std::sync::Arc;
+
+use super::batch::Batch;
+
+pub(super) type Executor = Arc<dyn Fn(Job) + Send + Sync>;
+
+/// The turn of one due task, handed to your [executor](crate::WheelBuilder::executor).
+///
+/// A job picks its task only when it is run: the first that is due. Until then, a cancel still wins.
+/// If a job is dropped without being run, that task is discarded instead, and
+/// [counted](crate::Stats::discarded).
+#[must_use = "dropping a job discards a task"]
+pub struct Job(pub(super) Option<Batch>);
+
+impl Job {
+    /// Runs the task on this thread. A panic in it is caught and reported by the wheel.
+    pub fn run(mut self) {
+        if let Some(batch) = self.0.take() {
+            batch.run_one();
+        }
+    }
+}
+
+impl Drop for Job {
+    fn drop(&mut self) {
+        if let Some(batch) = &self.0 {
+            batch.shard.abandon(batch.tick);
+        }
+    }
+}
+
+impl fmt::Debug for Job {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Job").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,72 @@
+//! A shard's part in shutting down.
+
+use std::mem;
+
+use super::{Shard, State};
+use crate::raw::Key;
+use crate::wheel::task::Task;
+
+/// Ordered by strictness: a shard only ever moves to a lesser phase.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(in crate::wheel) enum Phase {
+    Closed,
+    /// New tasks are refused, and those due by this tick still run.
+    Grace(u64),
+    Open,
+}
+
+impl Phase {
+    #[inline]
+    pub(super) fn will_run(self, deadline: u64) -> bool {
+        self >= Self::Grace(deadline)
+    }
+}
+
+impl Shard {
+    pub(in crate::wheel) fn enter(&self, phase: Phase) {
+        let mut state = self.state.lock();
+        state.phase = state.phase.min(phase);
+    }
+
+    /// Discards the tasks that will no longer run, a page at a time. A running series is left to
+    /// its worker, who alone knows whether it has another run.
+    pub(in crate::wheel) fn sweep(&self) {
+        for page in 0.. {
+            let mut state = self.state.lock();
+            if page >= state.tasks.page_count() {
+                return;
+            }
+            let keys: Vec<_> = (state.tasks.iter_page(page))
+                .filter(|&(_, deadline, task)| {
+                    !state.phase.will_run(deadline) && !task.is_running()
+                })
+                .map(|(key, ..)| key)
+                .collect();
+            let tasks: Vec<_> = keys.into_iter().map(|key| self.discard(&mut state, key)).collect();
+            self.unlock(state);
+            tasks.into_iter().for_each(|task| self.shared.panics.dispose(task));
+        }
+    }
+
+    pub(in crate::wheel) fn is_empty(&self) -> bool {
+        self.state.lock().tasks.is_empty()
+    }
+
+    pub(in crate::wheel) fn wait_until_empty(&self) {
+        let mut state = self.state.lock();
+        while !state.tasks.is_empty() {
+            self.emptied.wait(&mut state);
+        }
+    }
+
+    pub(in crate::wheel) fn take_unreported(&self) -> usize {
+        mem::take(&mut self.state.lock().unreported)
+    }
+
+    pub(super) fn discard(&self, state: &mut State, key: Key) -> Option<Task> {
+        let task = self.remove(state, key)?;
+        state.stats.discarded += 1;
+        state.unreported += usize::from(state.phase != Phase::Open);
+        Some(task)
+    }
+}

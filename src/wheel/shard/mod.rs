@@ -1,0 +1,176 @@
+//! A shard: the timers of the threads that map to it, under one lock.
+//!
+//! # Who touches what
+//!
+//! - *Any thread* schedules into its own shard, and cancels or resets through a handle.
+//! - *The ticker* turns the shard's wheels, wakes its sleeps, and announces tasks that fell due.
+//! - *A worker* claims due tasks one at a time.
+//!
+//! # Why the races are safe
+//!
+//! A task stays in the shard's `RawWheel`, due or not, until one party removes it under the lock:
+//! a worker, a cancel or shutdown. That party decides its fate. The channel carries only the news
+//! that tasks are due, never a task or its key, so nothing in it can go stale.
+//!
+//! A series stays too while it runs, parked and with its closure lent out. A cancel removes it as
+//! usual, and the worker then finds nothing to put the closure back into.
+//!
+//! Whatever is removed is carried out of the lock before it is run, woken or dropped.
+
+mod closing;
+mod sleeps;
+mod tasks;
+
+use std::iter;
+use std::sync::Arc;
+use std::task::Waker;
+
+pub(super) use self::closing::Phase;
+pub(super) use self::tasks::Claim;
+
+use super::shared::Shared;
+use super::stats::Stats;
+use super::task::Task;
+use crate::clock::NEVER;
+use crate::raw::RawWheel;
+use crate::sync::{Condvar, Mutex, MutexGuard};
+
+/// The wakers that one visit takes out.
+const WAKERS_PER_VISIT: usize = 256;
+
+/// Aligned so that neither its lock nor its reference count shares a cache line with another's.
+#[repr(align(128))]
+pub(crate) struct Shard {
+    pub(crate) shared: Arc<Shared>,
+    index: usize,
+    state: Mutex<State>,
+    /// Told when the last task goes, during a grace period.
+    emptied: Condvar,
+}
+
+struct State {
+    tasks: RawWheel<Task>,
+    /// Apart from the tasks, so that a sleep never stands in line behind one.
+    sleeps: RawWheel<Waker>,
+    /// This shard's entry in the alarm.
+    armed: u64,
+    /// Workers may claim tasks due by this tick: the latest whose batch has left the channel.
+    released: u64,
+    /// The series among `tasks` that are running.
+    parked: usize,
+    phase: Phase,
+    /// Those counts that cannot be read off the wheels.
+    stats: Stats,
+    /// Discarded by a shutdown that has not reported them yet.
+    unreported: usize,
+}
+
+/// What came of the ticker's visit.
+pub(super) struct Visit {
+    pub(super) fell_due: usize,
+    /// None of those tasks is due after this tick.
+    pub(super) reached: u64,
+    /// When more may fall due.
+    pub(super) next: u64,
+}
+
+impl Shard {
+    pub(super) fn new(shared: Arc<Shared>, index: usize) -> Self {
+        Self {
+            shared,
+            index,
+            state: Mutex::new(State {
+                tasks: RawWheel::new(),
+                sleeps: RawWheel::new(),
+                armed: NEVER,
+                released: 0,
+                parked: 0,
+                phase: Phase::Open,
+                stats: Stats::default(),
+                unreported: 0,
+            }),
+            emptied: Condvar::default(),
+        }
+    }
+
+    /// Does a slice of the work that is due by `tick`. Sleeps that ended go into `wakers`.
+    pub(super) fn visit(&self, tick: u64, wakers: &mut Vec<Waker>) -> Visit {
+        let mut guard = self.state.lock();
+        let State { tasks, sleeps, armed, .. } = &mut *guard;
+        let fell_due = tasks.advance_slice(tick);
+        sleeps.advance_slice(tick);
+        let ended = iter::from_fn(|| {
+            let (key, ..) = sleeps.first_due()?;
+            sleeps.remove(key)
+        });
+        wakers.extend(ended.take(WAKERS_PER_VISIT));
+
+        let mut next = tasks.next_turn().min(sleeps.next_turn());
+        if sleeps.due_len() > 0 {
+            next = next.min(tick);
+        }
+        // A cascade that is behind gets a slice in every round, but holds up no other shard.
+        let behind = tasks.is_behind() || sleeps.is_behind();
+        *armed = if behind { next.min(tick) } else { next };
+        self.shared.alarm.arm(self.index, *armed);
+
+        let (reached, has_spare) = (tasks.now(), guard.has_spare());
+        // The ticker may be straight back, and must not starve a thread that is waiting.
+        MutexGuard::unlock_fair(guard);
+        if has_spare {
+            self.free_spare_pages();
+        }
+        Visit { fell_due, reached, next }
+    }
+
+    pub(super) fn add_stats_to(&self, total: &mut Stats) {
+        let state = self.state.lock();
+        total.add(&state.stats);
+        total.due += state.tasks.due_len();
+        total.waiting += state.pending() - state.tasks.due_len();
+        total.sleeping += state.sleeps.len();
+    }
+
+    pub(super) fn pending(&self) -> usize {
+        self.state.lock().pending()
+    }
+
+    /// Makes sure that the ticker comes by `tick`. For most timers it was going to anyway.
+    #[inline]
+    fn need_visit(&self, state: &mut State, tick: u64) {
+        if tick < state.armed {
+            state.armed = tick;
+            self.shared.alarm.arm(self.index, tick);
+        }
+    }
+
+    /// Unlocks after a removal, which may have emptied a page.
+    #[inline]
+    fn unlock(&self, state: MutexGuard<'_, State>) {
+        let has_spare = state.has_spare();
+        drop(state);
+        if has_spare {
+            self.free_spare_pages();
+        }
+    }
+
+    #[cold]
+    fn free_spare_pages(&self) {
+        let take = || {
+            let mut state = self.state.lock();
+            (state.tasks.take_spare(), state.sleeps.take_spare())
+        };
+        while !matches!(take(), (None, None)) {}
+    }
+}
+
+impl State {
+    fn pending(&self) -> usize {
+        self.tasks.len() - self.parked
+    }
+
+    #[inline]
+    fn has_spare(&self) -> bool {
+        self.tasks.has_spare() || self.sleeps.has_spare()
+    }
+}

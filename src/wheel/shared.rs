@@ -1,0 +1,35 @@
+use super::activity::Activity;
+use super::alarm::Alarm;
+use super::limit::Limit;
+use super::panic::PanicGuard;
+use crate::clock::{Clock, Driven, Rest};
+
+/// What all shards of a wheel have in common.
+///
+/// Locks are taken in one order: a shard's, the alarm's, a manual clock's. The activity's lock is
+/// held alone.
+pub(crate) struct Shared {
+    pub(crate) clock: Clock,
+    pub(super) limit: Limit,
+    pub(super) panics: PanicGuard,
+    pub(super) alarm: Alarm,
+    pub(super) activity: Activity,
+}
+
+impl Driven for Shared {
+    fn time_moved(&self) {
+        self.alarm.time_moved(&self.clock);
+    }
+
+    fn settle(&self) -> Rest {
+        let Some(rest) = self.alarm.wait_for_rest(&self.clock) else {
+            return Rest { wakeups: u64::MAX, until: None };
+        };
+        self.activity.wait_for_batches();
+        rest
+    }
+
+    fn is_caller(&self) -> bool {
+        self.activity.is_caller()
+    }
+}

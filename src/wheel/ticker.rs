@@ -1,0 +1,85 @@
+//! The ticker: the one thread that follows the clock.
+
+use std::cmp::Reverse;
+use std::io;
+use std::sync::Arc;
+
+use super::alarm::Visits;
+use super::pool::Feed;
+use super::shard::Shard;
+use super::shared::Shared;
+use crate::sync::thread::{self, JoinHandle};
+
+/// Keeps the ticker running. The wheel owns it, and so does every sleep, through a [`Tether`].
+pub(super) struct Ticker {
+    shared: Arc<Shared>,
+    thread: Option<JoinHandle<()>>,
+}
+
+/// A sleep's hold on its shard and on the ticker. There is one per shard, so that threads count
+/// their references apart.
+#[repr(align(128))]
+pub(crate) struct Tether {
+    pub(crate) shard: Arc<Shard>,
+    pub(super) _ticker: Arc<Ticker>,
+}
+
+impl Ticker {
+    pub(super) fn spawn(
+        name: &str,
+        shared: &Arc<Shared>,
+        shards: &[Arc<Shard>],
+        feed: Feed,
+    ) -> io::Result<Self> {
+        let thread = thread::Builder::new().name(format!("{name}-ticker")).spawn({
+            let (shared, shards) = (Arc::clone(shared), shards.to_vec());
+            move || run(&shared, &shards, &feed)
+        })?;
+        Ok(Self { shared: Arc::clone(shared), thread: Some(thread) })
+    }
+
+    pub(super) fn stop_and_join(&mut self) {
+        self.shared.alarm.stop();
+        if let Some(thread) = self.thread.take() {
+            _ = thread.join();
+        }
+    }
+}
+
+impl Drop for Ticker {
+    /// Does not join: an executor may drop the last sleep under a lock that a waker needs.
+    fn drop(&mut self) {
+        self.shared.alarm.stop();
+    }
+}
+
+fn run(shared: &Shared, shards: &[Arc<Shard>], feed: &Feed) {
+    shared.activity.adopt_thread();
+    #[cfg(target_os = "linux")]
+    lower_timer_slack(shared.clock.tick_length());
+
+    let (mut visits, mut wakers) = (Visits::new(), Vec::new());
+    while let Some(now) = shared.alarm.wait(&shared.clock, &mut visits) {
+        while let Some(Reverse((_, index))) = visits.pop() {
+            // A shard goes no further than where the next one waits: that merges them by tick.
+            let tick = visits.peek().map_or(now, |Reverse((tick, _))| *tick);
+            let visit = shards[index].visit(tick, &mut wakers);
+            feed.announce(&shards[index], visit.reached, visit.fell_due);
+            for waker in wakers.drain(..) {
+                shared.panics.run(|| waker.wake());
+            }
+            if visit.next <= now {
+                visits.push(Reverse((visit.next, index)));
+            }
+        }
+    }
+}
+
+/// Linux lets a timed wait run 50 µs over by default, which would swamp a fine tick.
+#[cfg(target_os = "linux")]
+fn lower_timer_slack(tick: std::time::Duration) {
+    if tick.as_millis() == 0 {
+        // If a sandbox forbids this, tasks are only a little later.
+        _ = rustix::thread::set_current_timer_slack(std::num::NonZeroU64::new(1_000));
+    }
+}
