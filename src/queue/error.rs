@@ -1,0 +1,168 @@
+use std::error::Error;
+use std::fmt;
+
+use super::{MAX_KEY_LEN, MAX_PAYLOAD_LEN, Message, MessageId};
+use crate::BackoffError;
+
+/// Why a call on a queue or a delivery failed.
+///
+/// The call has changed nothing, except after a [`StoreError`], where it may or may not have.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum QueueError {
+    /// The queue was closed or dropped.
+    Closed,
+    /// The queue is at its maximum length.
+    Full,
+    /// This live message has the same key.
+    Duplicate(MessageId),
+    /// This message has the same key, and cannot be replaced while a consumer holds it.
+    InFlight(MessageId),
+    /// The delivery's lease has lapsed. The message may be with another consumer by now.
+    LeaseLost,
+    /// The queue has no such delay level.
+    UnknownLevel(BackoffError),
+    /// The key, of this many bytes, is empty or over [`MAX_KEY_LEN`].
+    InvalidKey(usize),
+    /// The encoded payload, of this many bytes, is over [`MAX_PAYLOAD_LEN`].
+    PayloadTooLarge(usize),
+    /// [`Payload::encode`](super::Payload::encode) failed, with this message.
+    Encode(String),
+    /// An argument, such as a queue's name or a URL, cannot be used for this reason.
+    InvalidArgument(String),
+    /// The file, the server or the operating system failed.
+    Store(StoreError),
+}
+
+impl QueueError {
+    pub(super) fn store(kind: StoreErrorKind, message: impl fmt::Display) -> Self {
+        let message = message.to_string();
+        Self::Store(StoreError { kind, message })
+    }
+
+    pub(super) fn no_thread(error: std::io::Error) -> Self {
+        Self::store(StoreErrorKind::Other, format_args!("cannot start a thread: {error}"))
+    }
+}
+
+impl fmt::Display for QueueError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Closed => f.write_str("the queue is closed"),
+            Self::Full => f.write_str("the queue is at its maximum length"),
+            Self::Duplicate(id) => write!(f, "message {id} already has this key"),
+            Self::InFlight(id) => write!(f, "message {id} has this key, and a consumer holds it"),
+            Self::LeaseLost => f.write_str("the delivery's lease has lapsed"),
+            Self::UnknownLevel(error) => error.fmt(f),
+            Self::InvalidKey(0) => f.write_str("the key is empty"),
+            Self::InvalidKey(len) => {
+                write!(f, "the key has {len} bytes, over the limit of {MAX_KEY_LEN}")
+            }
+            Self::PayloadTooLarge(len) => {
+                write!(f, "the payload has {len} bytes, over the limit of {MAX_PAYLOAD_LEN}")
+            }
+            Self::Encode(cause) => write!(f, "cannot encode the payload: {cause}"),
+            Self::InvalidArgument(cause) => f.write_str(cause),
+            Self::Store(error) => error.fmt(f),
+        }
+    }
+}
+
+impl Error for QueueError {}
+
+/// A failure of the file or the server that holds a queue.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct StoreError {
+    kind: StoreErrorKind,
+    message: String,
+}
+
+impl StoreError {
+    /// The kind of failure. The error's text has the details.
+    #[must_use]
+    pub fn kind(&self) -> StoreErrorKind {
+        self.kind
+    }
+}
+
+impl fmt::Display for StoreError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+impl Error for StoreError {}
+
+/// The kinds of [`StoreError`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum StoreErrorKind {
+    /// The queue or its file is held by someone else.
+    InUse,
+    /// A later release wrote the queue, in a format that this one does not know.
+    NewerFormat,
+    /// The file or the keys hold something other than a queue, or are damaged.
+    NotAQueue,
+    /// The folder does not exist.
+    NotFound,
+    /// The file or folder is read-only, or the server refused the user or the password.
+    PermissionDenied,
+    /// The disk, or the server's memory, is full.
+    OutOfSpace,
+    /// The server cannot be reached, or did not answer in time.
+    Unreachable,
+    /// Any other failure. A later release may give it a kind of its own.
+    Other,
+}
+
+/// A message that the queue refused, and the reason. `?` turns it into a [`QueueError`].
+///
+/// ```
+/// # use tickwheel::{Wheel, queue::{DelayQueue, Message, QueueError}};
+/// let queue = DelayQueue::builder(&Wheel::new()).max_len(1).in_memory();
+/// queue.send(Message::new("first"))?;
+///
+/// let refused = queue.send(Message::new("second")).unwrap_err();
+/// assert_eq!(*refused.reason(), QueueError::Full);
+/// assert_eq!(refused.into_message().into_payload(), "second");
+/// # Ok::<(), QueueError>(())
+/// ```
+#[derive(Clone, PartialEq, Eq)]
+pub struct SendError<T>(Box<(QueueError, Message<T>)>);
+
+impl<T> SendError<T> {
+    pub(super) fn new(reason: QueueError, message: Message<T>) -> Self {
+        Self(Box::new((reason, message)))
+    }
+
+    /// Why the message was refused.
+    #[must_use]
+    pub fn reason(&self) -> &QueueError {
+        &self.0.0
+    }
+
+    /// The message as it was given, to send again or elsewhere.
+    pub fn into_message(self) -> Message<T> {
+        self.0.1
+    }
+}
+
+impl<T> From<SendError<T>> for QueueError {
+    fn from(error: SendError<T>) -> Self {
+        error.0.0
+    }
+}
+
+impl<T> fmt::Debug for SendError<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("SendError").field("reason", self.reason()).finish_non_exhaustive()
+    }
+}
+
+impl<T> fmt::Display for SendError<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.reason().fmt(f)
+    }
+}
+
+impl<T> Error for SendError<T> {}

@@ -1,0 +1,105 @@
+//! Taking messages out.
+
+use std::time::Duration;
+
+use super::rules::MAX_BATCH;
+use super::store::Leased;
+use super::wait::{Caller, block_on};
+use super::{DelayQueue, Delivery, QueueError};
+
+impl<T> DelayQueue<T> {
+    /// Waits for the next message to fall due, and leases it. An empty queue is no reason to return.
+    ///
+    /// # Errors
+    ///
+    /// [`QueueError::Closed`] once the queue is closed.
+    pub fn recv(&self) -> Result<Delivery<T>, QueueError> {
+        let found = block_on(self.claim(1, Caller::PATIENT))?;
+        self.deliver(found).next().ok_or(QueueError::Closed)
+    }
+
+    /// The async form of [`recv`](Self::recv). Dropping the future loses no message and costs no
+    /// attempt, so it is safe in a `select!` or under a timeout.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # use tickwheel::{Wheel, queue::{DelayQueue, Message, QueueError}};
+    /// # futures_lite::future::block_on(async {
+    /// # let queue = DelayQueue::builder(&Wheel::new()).in_memory();
+    /// queue.send_async(Message::new("ping").after(Duration::from_millis(5))).await?;
+    ///
+    /// let delivery = queue.recv_async().await?;
+    /// assert_eq!(*delivery.payload(), "ping");
+    /// delivery.ack_async().await?;
+    /// # Ok::<(), QueueError>(())
+    /// # }).unwrap();
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// As for `recv`.
+    pub async fn recv_async(&self) -> Result<Delivery<T>, QueueError> {
+        let found = self.claim(1, Caller::Async).await?;
+        self.deliver(found).next().ok_or(QueueError::Closed)
+    }
+
+    /// Leases the next message if one is due.
+    ///
+    /// # Errors
+    ///
+    /// As for [`recv`](Self::recv).
+    pub fn try_recv(&self) -> Result<Option<Delivery<T>>, QueueError> {
+        let shared = self.shared();
+        loop {
+            shared.check_open()?;
+            let look = shared.store.claim(1).wait()?;
+            if !look.found.is_empty() || look.next.is_none_or(|next| !next.wait.is_zero()) {
+                return Ok(self.deliver(look.found).next());
+            }
+        }
+    }
+
+    /// Like [`recv`](Self::recv), but returns `None` after `timeout` on the wheel's clock.
+    ///
+    /// # Errors
+    ///
+    /// As for `recv`.
+    pub fn recv_timeout(&self, timeout: Duration) -> Result<Option<Delivery<T>>, QueueError> {
+        let found = block_on(self.claim(1, Caller::Blocking(timeout)))?;
+        Ok(self.deliver(found).next())
+    }
+
+    /// Waits for a message to fall due, then leases those that are due: up to `max`, and up to 1,000.
+    /// All their leases start now. With a `max` of zero, it returns none at once.
+    ///
+    /// # Errors
+    ///
+    /// As for [`recv`](Self::recv).
+    pub fn recv_batch(&self, max: usize) -> Result<Vec<Delivery<T>>, QueueError> {
+        let found = block_on(self.claim(max, Caller::PATIENT))?;
+        Ok(self.deliver(found).collect())
+    }
+
+    /// The async form of [`recv_batch`](Self::recv_batch). Dropping the future loses no message.
+    ///
+    /// # Errors
+    ///
+    /// As for [`recv`](Self::recv).
+    pub async fn recv_batch_async(&self, max: usize) -> Result<Vec<Delivery<T>>, QueueError> {
+        let found = self.claim(max, Caller::Async).await?;
+        Ok(self.deliver(found).collect())
+    }
+
+    async fn claim(&self, max: usize, caller: Caller) -> Result<Vec<Leased<T>>, QueueError> {
+        let shared = self.shared();
+        if max == 0 {
+            return shared.check_open().map(|()| Vec::new());
+        }
+        let look = || shared.store.claim(max.min(MAX_BATCH));
+        shared.wait_for(&shared.signals.receivers, caller, look).await
+    }
+
+    fn deliver(&self, found: Vec<Leased<T>>) -> impl Iterator<Item = Delivery<T>> {
+        found.into_iter().map(|record| Delivery::new(self.shared().clone(), record))
+    }
+}

@@ -1,0 +1,137 @@
+//! Putting messages in.
+
+use super::rules::{MAX_BATCH, Terms};
+use super::store::{Reply, Sent};
+use super::{DelayQueue, Message, MessageId, SendError};
+
+/// What [`DelayQueue::replace`] did.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Replaced {
+    /// The new message.
+    pub id: MessageId,
+    /// The waiting message that had the same key and is now gone, if there was one.
+    pub previous: Option<MessageId>,
+}
+
+impl<T> DelayQueue<T> {
+    /// Adds a message. If a live message has the same key, the new one is kept out.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # use tickwheel::{Wheel, queue::{DelayQueue, Message, QueueError}};
+    /// # let queue = DelayQueue::builder(&Wheel::new()).in_memory();
+    /// let timeout = Message::new("close it").after(Duration::from_secs(1800)).key("order-42");
+    /// let id = queue.send(timeout.clone())?;
+    ///
+    /// let again = queue.send(timeout).unwrap_err();
+    /// assert_eq!(*again.reason(), QueueError::Duplicate(id));
+    /// # Ok::<(), QueueError>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// The error gives the message back, with one of these [reasons](super::QueueError): `Duplicate`,
+    /// `Full`, `Closed`, `UnknownLevel`, `InvalidKey`, and for a stored queue `Encode` or
+    /// `PayloadTooLarge`.
+    pub fn send(&self, message: Message<T>) -> Result<MessageId, SendError<T>> {
+        self.insert(message, false).wait().map(|sent| sent.id)
+    }
+
+    /// The async form of [`send`](Self::send).
+    ///
+    /// # Errors
+    ///
+    /// As for `send`.
+    pub async fn send_async(&self, message: Message<T>) -> Result<MessageId, SendError<T>> {
+        self.insert(message, false).get().await.map(|sent| sent.id)
+    }
+
+    /// Adds a message in place of the waiting one with the same key, if there is one.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # use tickwheel::{Wheel, queue::{DelayQueue, Message, QueueError}};
+    /// # let queue = DelayQueue::builder(&Wheel::new()).in_memory();
+    /// let save = |text| Message::new(text).after(Duration::from_secs(5)).key("draft-7");
+    /// let first = queue.replace(save("Dear"))?;
+    /// let second = queue.replace(save("Dear Sir"))?;
+    /// assert_eq!((first.previous, second.previous), (None, Some(first.id)));
+    /// # Ok::<(), QueueError>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// As for [`send`](Self::send), but in place of `Duplicate` there is `InFlight`, if a consumer
+    /// holds the message with that key.
+    pub fn replace(&self, message: Message<T>) -> Result<Replaced, SendError<T>> {
+        self.insert(message, true).wait()
+    }
+
+    /// The async form of [`replace`](Self::replace).
+    ///
+    /// # Errors
+    ///
+    /// As for `replace`.
+    pub async fn replace_async(&self, message: Message<T>) -> Result<Replaced, SendError<T>> {
+        self.insert(message, true).get().await
+    }
+
+    /// [Sends](Self::send) each message, and returns a result for each, in order. One that is refused
+    /// does not stop the rest. A stored queue writes up to 1,000 at a time.
+    #[must_use = "some messages may have been refused"]
+    pub fn send_batch(
+        &self,
+        messages: impl IntoIterator<Item = Message<T>>,
+    ) -> Vec<Result<MessageId, SendError<T>>> {
+        let mut messages = messages.into_iter().fuse();
+        let mut results = Vec::with_capacity(messages.size_hint().0.min(MAX_BATCH));
+        while let Some(reply) = self.insert_some(&mut messages) {
+            results.extend(reply.wait().into_iter().map(|result| result.map(|sent| sent.id)));
+        }
+        results
+    }
+
+    /// The async form of [`send_batch`](Self::send_batch).
+    #[must_use = "some messages may have been refused"]
+    pub async fn send_batch_async(
+        &self,
+        messages: impl IntoIterator<Item = Message<T>>,
+    ) -> Vec<Result<MessageId, SendError<T>>> {
+        let mut messages = messages.into_iter().fuse();
+        let mut results = Vec::with_capacity(messages.size_hint().0.min(MAX_BATCH));
+        while let Some(reply) = self.insert_some(&mut messages) {
+            results.extend(reply.get().await.into_iter().map(|result| result.map(|sent| sent.id)));
+        }
+        results
+    }
+
+    #[inline]
+    fn insert(&self, message: Message<T>, replace: bool) -> Reply<Sent<T>> {
+        match self.check(message, replace) {
+            Ok((message, terms)) => self.shared().store.insert(message, terms),
+            Err(refused) => Reply::Ready(Err(refused)),
+        }
+    }
+
+    fn insert_some(
+        &self,
+        messages: &mut impl Iterator<Item = Message<T>>,
+    ) -> Option<Reply<Vec<Sent<T>>>> {
+        let batch: Vec<_> = messages.take(MAX_BATCH).map(|next| self.check(next, false)).collect();
+        (!batch.is_empty()).then(|| self.shared().store.insert_batch(batch))
+    }
+
+    #[inline]
+    fn check(
+        &self,
+        message: Message<T>,
+        replace: bool,
+    ) -> Result<(Message<T>, Terms), SendError<T>> {
+        let shared = self.shared();
+        match shared.check_open().and_then(|()| shared.rules.terms(&message, replace)) {
+            Ok(terms) => Ok((message, terms)),
+            Err(reason) => Err(SendError::new(reason, message)),
+        }
+    }
+}

@@ -1,0 +1,73 @@
+//! The memory store's time. It starts at the wall time and then follows the wheel's monotonic clock, so
+//! a step of the system clock moves no message.
+
+use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use crate::Wheel;
+use crate::queue::Due;
+use crate::queue::time::{self, Millis, Now};
+
+const NANOS_PER_MILLI: i64 = 1_000_000;
+
+pub(super) struct Clock {
+    wheel: Wheel,
+    origin: Instant,
+    /// The store's time at `origin`.
+    start: Duration,
+    /// How far the wall clock was ahead when last compared, in nanoseconds; never an overestimate.
+    skew: AtomicI64,
+}
+
+impl Clock {
+    pub(super) fn new(wheel: Wheel) -> Self {
+        let start = time::since_epoch(wheel.system_time());
+        Self { origin: wheel.now(), start, wheel, skew: AtomicI64::new(0) }
+    }
+
+    #[inline]
+    pub(super) fn now(&self) -> Now {
+        Now(self.start.saturating_add(self.wheel.now().saturating_duration_since(self.origin)))
+    }
+
+    #[inline]
+    pub(super) fn resolve(&self, now: Now, due: Due) -> Millis {
+        match due {
+            Due::After(_) => now.resolve(due),
+            Due::At(wall) => {
+                let (wall, skew) = (time::since_epoch(wall), self.compare());
+                let size = Duration::from_nanos(skew.unsigned_abs());
+                time::ceil(if skew < 0 {
+                    wall.saturating_add(size)
+                } else {
+                    wall.saturating_sub(size)
+                })
+            }
+        }
+    }
+
+    /// The wall time of a store time, as of the last comparison.
+    #[inline]
+    pub(super) fn to_wall(&self, time: Millis) -> Millis {
+        time.saturating_add_signed(self.skew.load(Relaxed) / NANOS_PER_MILLI)
+    }
+
+    /// Returns the skew. The known value is kept while it is right to a millisecond, so that messages
+    /// sent for one wall time get one due time, and stay in order.
+    pub(super) fn compare(&self) -> i64 {
+        let before = self.now();
+        let wall = time::since_epoch(self.wheel.system_time());
+        let (least, most) = (difference(wall, self.now().0), difference(wall, before.0));
+        let known = self.skew.load(Relaxed);
+        if (least.saturating_sub(NANOS_PER_MILLI)..=most).contains(&known) {
+            return known;
+        }
+        self.skew.store(least, Relaxed);
+        least
+    }
+}
+
+fn difference(a: Duration, b: Duration) -> i64 {
+    let size = i64::try_from(a.abs_diff(b).as_nanos()).unwrap_or(i64::MAX);
+    if a < b { -size } else { size }
+}
