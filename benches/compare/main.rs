@@ -1,0 +1,89 @@
+//! The whole comparison: every run of every peer in a process of its own.
+//!
+//! `cargo bench --bench compare` prints a table and rewrites `docs/chart.svg`. Words after `--` pick
+//! cases by their `workload/peer` name, and leave the chart alone.
+
+mod chart;
+mod report;
+#[path = "../suite/mod.rs"]
+mod suite;
+
+use std::error::Error;
+use std::process::{self, Command, Stdio};
+use std::{env, fs};
+
+use report::{Figure, Row};
+use suite::schedulers::{HashWheelThread, Kestrel, Scheduler, ThreadPool, Tickwheel, Tokio};
+use suite::structures::{HashWheel, Nexus, Raw, Structure, TokioUtil, Tree};
+use suite::{Entrant, Unit, Workload};
+
+type Result<T> = std::result::Result<T, Box<dyn Error>>;
+
+fn main() -> Result<()> {
+    let args: Vec<_> = env::args().skip(1).collect();
+    let workloads: Vec<_> = suite::workloads().into_iter().chain(memory_workloads()).collect();
+    match args.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+        ["--measure", id, name] => {
+            let entrants =
+                workloads.iter().filter(|workload| workload.id == id).flat_map(|w| &w.entrants);
+            let entrant = entrants.into_iter().find(|entrant| entrant.name == name);
+            println!("{}", (entrant.ok_or("no such case")?.measure)());
+            process::exit(0)
+        }
+        [ref filters @ .., "--bench"] => compare(&workloads, filters),
+        // `cargo test --all-targets` starts it with no arguments.
+        _ => Ok(()),
+    }
+}
+
+fn compare(workloads: &[Workload], filters: &[&str]) -> Result<()> {
+    let mut rows = Vec::new();
+    for workload in workloads {
+        let is_picked = |entrant: &&Entrant| {
+            let case = format!("{}/{}", workload.id, entrant.name);
+            filters.is_empty() || filters.iter().any(|filter| case.contains(filter))
+        };
+        let figures = workload.entrants.iter().filter(is_picked).map(|entrant| {
+            let runs = (0..entrant.runs).map(|_| measure(workload, entrant));
+            Ok(Figure::new(entrant.name, runs.collect::<Result<_>>()?))
+        });
+        let row = Row { workload, figures: figures.collect::<Result<_>>()? };
+        if !row.figures.is_empty() {
+            println!("{row}");
+            rows.push(row);
+        }
+    }
+    if filters.is_empty() {
+        fs::write(concat!(env!("CARGO_MANIFEST_DIR"), "/docs/chart.svg"), chart::draw(&rows))?;
+    }
+    Ok(())
+}
+
+fn measure(workload: &Workload, entrant: &Entrant) -> Result<f64> {
+    let mut command = Command::new(env::current_exe()?);
+    if workload.unit == Unit::Bytes {
+        command = Command::new(env!("CARGO"));
+        command.args(["bench", "--quiet", "--bench", "heap", "--"]);
+    }
+    let output =
+        command.args(["--measure", workload.id, entrant.name]).stderr(Stdio::inherit()).output()?;
+    let figure = String::from_utf8(output.stdout)?.trim().parse();
+    Ok(figure.map_err(|_| format!("{}/{} failed", workload.id, entrant.name))?)
+}
+
+/// These are measured by the `heap` program.
+fn memory_workloads() -> [Workload; 2] {
+    let workload = |id, title, names: [&'static str; 5]| Workload {
+        id,
+        title,
+        unit: Unit::Bytes,
+        entrants: names.map(|name| Entrant { name, runs: 1, measure: || unreachable!() }).into(),
+    };
+    let structures = [Raw::NAME, Nexus::NAME, TokioUtil::NAME, HashWheel::NAME, Tree::NAME];
+    let schedulers =
+        [Tickwheel::NAME, ThreadPool::NAME, Tokio::NAME, HashWheelThread::NAME, Kestrel::NAME];
+    [
+        workload("raw-memory", "RawWheel: memory per timer", structures),
+        workload("task-memory", "Memory per pending task", schedulers),
+    ]
+}

@@ -1,0 +1,103 @@
+//! The workloads, and the peers that run them.
+
+pub mod futures;
+pub mod purgatory;
+pub mod raw;
+pub mod schedulers;
+pub mod structures;
+pub mod tasks;
+
+use std::time::{Duration, Instant};
+
+use self::futures::{AsyncIo, TickwheelTimeout, TokioTimeout};
+use self::schedulers::{HashWheelThread, Kestrel, Scheduler, ThreadPool, Tickwheel, Tokio};
+use self::structures::{HashWheel, Heap, Nexus, Raw, Structure, TokioUtil, Tree};
+
+pub const OURS: &str = "tickwheel";
+pub const MILLION: usize = 1_000_000;
+
+pub struct Workload {
+    pub id: &'static str,
+    pub title: &'static str,
+    pub unit: Unit,
+    pub entrants: Vec<Entrant>,
+}
+
+pub struct Entrant {
+    pub name: &'static str,
+    pub runs: usize,
+    pub measure: fn() -> f64,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Unit {
+    Nanos,
+    Micros,
+    Millis,
+    Bytes,
+    MillionsPerSec,
+}
+
+macro_rules! workload {
+    ($id:literal, $title:literal, $unit:ident, $runs:literal runs of $measure:ident $args:tt by $($peer:ty),+) => {
+        Workload {
+            id: $id,
+            title: $title,
+            unit: Unit::$unit,
+            entrants: vec![$(Entrant { name: <$peer>::NAME, runs: $runs, measure: || $measure::<$peer> $args }),+],
+        }
+    };
+}
+
+#[rustfmt::skip]
+pub fn workloads() -> Vec<Workload> {
+    use self::futures::{Timeouts, timeout};
+    use self::purgatory::purgatory;
+    use self::raw::{cancel, insert, lifecycle, pause, sparse};
+    use self::tasks::{burst, churn, cross_cancel, fine_lateness, lateness, replace, worst_schedule};
+
+    let mut all = vec![
+        workload!("raw-lifecycle", "RawWheel: insert, cascade and expire 1M", Nanos, 3 runs of lifecycle() by Raw, Nexus, TokioUtil, HashWheel, Tree, Heap),
+        workload!("raw-insert", "RawWheel: insert 1M", Nanos, 3 runs of insert() by Raw, Nexus, TokioUtil, HashWheel, Tree, Heap),
+        workload!("raw-cancel", "RawWheel: cancel 1M in random order", Nanos, 3 runs of cancel() by Raw, Nexus, TokioUtil, HashWheel, Tree),
+        workload!("raw-pause", "RawWheel: longest step while 1M cascade", Micros, 1 runs of pause() by Raw, Nexus, TokioUtil, HashWheel, Tree),
+        workload!("raw-sparse-10", "RawWheel: 10 timers, sparse", Nanos, 3 runs of sparse(10) by Raw, Nexus, TokioUtil, HashWheel, Tree, Heap),
+        workload!("raw-sparse-10k", "RawWheel: 10,000 timers, sparse", Nanos, 3 runs of sparse(10_000) by Raw, Nexus, TokioUtil, HashWheel, Tree, Heap),
+        workload!("churn-1", "Schedule + cancel, one thread", Nanos, 3 runs of churn(1) by Tickwheel, ThreadPool, Tokio, HashWheelThread, Kestrel),
+        workload!("churn-2", "Schedule + cancel, two threads", Nanos, 3 runs of churn(2) by Tickwheel, ThreadPool, Tokio, HashWheelThread, Kestrel),
+        workload!("churn-8", "Schedule + cancel, 8 threads", Nanos, 3 runs of churn(8) by Tickwheel, ThreadPool, Tokio, HashWheelThread, Kestrel),
+        workload!("churn-32", "Schedule + cancel, 32 threads", Nanos, 3 runs of churn(32) by Tickwheel, ThreadPool, Tokio, HashWheelThread, Kestrel),
+        workload!("cross-cancel", "Schedule, and cancel on another thread", Nanos, 3 runs of cross_cancel() by Tickwheel, ThreadPool, Tokio, HashWheelThread, Kestrel),
+        workload!("worst-schedule", "Longest schedule while growing to 1M", Micros, 3 runs of worst_schedule() by Tickwheel, ThreadPool, Tokio, HashWheelThread, Kestrel),
+        workload!("burst", "Run 1M tasks due at once", Millis, 3 runs of burst() by Tickwheel, ThreadPool, Tokio, HashWheelThread, Kestrel),
+        workload!("lateness", "p99.9 lateness while 1M cascade", Millis, 1 runs of lateness() by Tickwheel, ThreadPool, Tokio, HashWheelThread, Kestrel),
+        workload!("fine-lateness", "Median lateness at a 10 µs tick", Micros, 3 runs of fine_lateness() by Tickwheel, ThreadPool, Tokio),
+        workload!("timeout-1", "timeout, pending once, one thread", Nanos, 3 runs of timeout(1) by TickwheelTimeout, TokioTimeout, AsyncIo),
+        workload!("timeout-2", "timeout, pending once, two threads", Nanos, 3 runs of timeout(2) by TickwheelTimeout, TokioTimeout, AsyncIo),
+        workload!("purgatory-fast", "Purgatory, median 20 ms", MillionsPerSec, 1 runs of purgatory(20.0, 60.0) by Tickwheel, ThreadPool, Tokio, HashWheelThread, Kestrel),
+        workload!("purgatory-slow", "Purgatory, median 200 ms", MillionsPerSec, 1 runs of purgatory(200.0, 400.0) by Tickwheel, ThreadPool, Tokio, HashWheelThread, Kestrel),
+        workload!("scale-1k", "Replace a random task of 1,000", Nanos, 3 runs of replace(1_000) by Tickwheel),
+        workload!("scale-10k", "Replace a random task of 10,000", Nanos, 3 runs of replace(10_000) by Tickwheel),
+        workload!("scale-100k", "Replace a random task of 100,000", Nanos, 3 runs of replace(100_000) by Tickwheel),
+        workload!("scale-1m", "Replace a random task of 1M", Nanos, 3 runs of replace(MILLION) by Tickwheel),
+        workload!("scale-10m", "Replace a random task of 10M", Nanos, 3 runs of replace(10 * MILLION) by Tickwheel),
+    ];
+    // Peers get a single run of the slowest workloads, to keep the whole under five minutes.
+    all.iter_mut().for_each(|workload| workload.entrants[0].runs = 3);
+    all
+}
+
+/// The same numbers for every peer.
+fn rng() -> fastrand::Rng {
+    fastrand::Rng::with_seed(1)
+}
+
+fn nanos_each(count: usize, work: impl FnOnce()) -> f64 {
+    let start = Instant::now();
+    work();
+    start.elapsed().as_nanos() as f64 / count as f64
+}
+
+fn millis(count: u64) -> Duration {
+    Duration::from_millis(count)
+}

@@ -1,0 +1,168 @@
+//! Workloads for timers that run closures. Every task captures at least one word.
+
+use std::collections::VecDeque;
+use std::hint::black_box;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Barrier, mpsc};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use super::schedulers::{Scheduler, Task};
+use super::{MILLION, millis, nanos_each, rng};
+
+pub const TICK: Duration = Duration::from_millis(1);
+const LIVE: usize = 10_000;
+
+pub fn task(word: usize) -> impl Task {
+    move || _ = black_box(word)
+}
+
+/// From 30 to 60 s, so that none fires during a run.
+pub fn long_delay(rng: &mut fastrand::Rng) -> Duration {
+    millis(rng.u64(30_000..60_000))
+}
+
+fn fill<S: Scheduler, C: FromIterator<S::Handle>>(timer: &mut S, count: usize) -> C {
+    let mut rng = rng();
+    (0..count).map(|word| timer.schedule(long_delay(&mut rng), task(word))).collect()
+}
+
+/// Each thread keeps 10,000 tasks, and replaces its oldest. Wall time over the pairs of all threads.
+pub fn churn<S: Scheduler>(threads: usize) -> f64 {
+    let (mut timer, ready) = (S::start(TICK), Barrier::new(threads + 1));
+    thread::scope(|scope| {
+        let spawn = |_| {
+            let (mut timer, ready) = (timer.clone(), &ready);
+            scope.spawn(move || {
+                let (mut live, mut rng) = (fill::<S, VecDeque<_>>(&mut timer, LIVE), rng());
+                ready.wait();
+                ready.wait();
+                for word in 0..MILLION / threads {
+                    timer.cancel(live.pop_front().unwrap());
+                    live.push_back(timer.schedule(long_delay(&mut rng), task(word)));
+                }
+                live
+            })
+        };
+        let workers: Vec<_> = (0..threads).map(spawn).collect();
+        ready.wait();
+        timer.catch_up(threads * LIVE);
+        let mut kept = Vec::new();
+        nanos_each(MILLION, || {
+            ready.wait();
+            kept.extend(workers.into_iter().map(|worker| worker.join().unwrap()));
+            timer.catch_up(threads * LIVE);
+        })
+    })
+}
+
+/// One thread schedules, and passes the handles in lots of 1,000 to another, which cancels.
+pub fn cross_cancel<S: Scheduler>() -> f64 {
+    let mut timer = S::start(TICK);
+    let mut canceller = timer.clone();
+    let (send, lots) = mpsc::sync_channel::<Vec<S::Handle>>(LIVE / 1_000);
+    nanos_each(MILLION, || {
+        thread::scope(|scope| {
+            scope.spawn(move || lots.iter().flatten().for_each(|handle| canceller.cancel(handle)));
+            (0..MILLION / 1_000).for_each(|_| send.send(fill(&mut timer, 1_000)).unwrap());
+            drop(send);
+        });
+        timer.catch_up(0);
+    })
+}
+
+/// Like [`churn`] on one thread, but the task to go is picked at random, which defeats the cache.
+pub fn replace<S: Scheduler>(pending: usize) -> f64 {
+    let mut timer = S::start(TICK);
+    let (mut live, mut rng) = (fill::<S, Vec<_>>(&mut timer, pending), rng());
+    nanos_each(MILLION, || {
+        for word in 0..MILLION {
+            timer.cancel(live.swap_remove(rng.usize(..pending)));
+            live.push(timer.schedule(long_delay(&mut rng), task(word)));
+        }
+    })
+}
+
+pub fn worst_schedule<S: Scheduler>() -> f64 {
+    let (mut timer, mut rng) = (S::start(TICK), rng());
+    let calls = (0..MILLION).map(|word| {
+        let (delay, start) = (long_delay(&mut rng), Instant::now());
+        timer.schedule(delay, task(word));
+        start.elapsed()
+    });
+    calls.max().unwrap().as_secs_f64() * 1e6
+}
+
+/// A count that two workers can raise without fighting over a cache line.
+#[derive(Default)]
+pub struct Tally([Lane; 16]);
+
+#[derive(Default)]
+#[repr(align(128))]
+struct Lane(AtomicUsize);
+
+impl Tally {
+    pub fn new() -> &'static Self {
+        Box::leak(Box::default())
+    }
+
+    pub fn add(&self) {
+        static THREADS: AtomicUsize = AtomicUsize::new(0);
+        thread_local!(static LANE: usize = THREADS.fetch_add(1, Relaxed) % 16);
+        self.0[LANE.with(|lane| *lane)].0.fetch_add(1, Relaxed);
+    }
+
+    pub fn total(&self) -> usize {
+        self.0.iter().map(|lane| lane.0.load(Relaxed)).sum()
+    }
+}
+
+/// From the due time that all share until the last has run.
+pub fn burst<S: Scheduler>() -> f64 {
+    let (mut timer, ran) = (S::start(TICK), Tally::new());
+    let due = Instant::now() + millis(1_500);
+    for _ in 0..MILLION {
+        timer.schedule(due - Instant::now(), || ran.add());
+    }
+    timer.catch_up(MILLION);
+    thread::sleep(due.checked_duration_since(Instant::now()).expect("scheduling took too long"));
+    while ran.total() < MILLION {
+        thread::sleep(millis(1));
+    }
+    due.elapsed().as_secs_f64() * 1e3
+}
+
+/// Sets a short timer every `gap` until `end`, and returns how late each ran, sorted.
+fn probe(timer: &mut impl Scheduler, gap: Duration, end: Instant) -> Vec<Duration> {
+    let (mut rng, (report, reports)) = (rng(), mpsc::channel());
+    let mut sent = 0;
+    while Instant::now() < end {
+        let (report, delay) = (report.clone(), Duration::from_micros(rng.u64(2_000..10_000)));
+        let due = Instant::now() + delay;
+        timer.schedule(delay, move || _ = report.send(due.elapsed()));
+        sent += 1;
+        thread::sleep(gap);
+    }
+    let mut lateness: Vec<_> = reports.iter().take(sent).collect();
+    lateness.sort();
+    lateness
+}
+
+/// A million tasks are due from 8.7 s on. Wheels of 64 slots move them down a level by 8.2 s, tickwheel
+/// from 4.1 s on, and the probes run through both. Rounding up to the tick counts as lateness.
+pub fn lateness<S: Scheduler>() -> f64 {
+    let (start, mut timer, mut rng) = (Instant::now(), S::start(TICK), rng());
+    for word in 0..MILLION {
+        timer.schedule(millis(rng.u64(8_700..12_000)) - start.elapsed(), task(word));
+    }
+    timer.catch_up(MILLION);
+    thread::sleep(millis(4_000).saturating_sub(start.elapsed()));
+    let lateness = probe(&mut timer, Duration::from_micros(500), start + millis(8_400));
+    lateness[lateness.len() * 999 / 1_000].as_secs_f64() * 1e3
+}
+
+pub fn fine_lateness<S: Scheduler>() -> f64 {
+    let mut timer = S::start(Duration::from_micros(10));
+    let lateness = probe(&mut timer, millis(1), Instant::now() + millis(500));
+    lateness[lateness.len() / 2].as_secs_f64() * 1e6
+}
