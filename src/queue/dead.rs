@@ -45,7 +45,6 @@ impl DeadReason {
     }
 
     /// A name that is not known is a damaged record.
-    #[allow(dead_code)]
     pub(super) fn from_name(name: &str) -> Self {
         let known = [Self::Rejected, Self::Expired, Self::OverLength, Self::OutOfAttempts];
         known.into_iter().find(|reason| reason.name() == name).unwrap_or(Self::Undecodable)

@@ -40,6 +40,10 @@ impl QueueError {
         Self::Store(StoreError { kind, message })
     }
 
+    pub(super) fn is_unreachable(&self) -> bool {
+        matches!(self, Self::Store(error) if error.kind == StoreErrorKind::Unreachable)
+    }
+
     pub(super) fn no_thread(error: std::io::Error) -> Self {
         Self::store(StoreErrorKind::Other, format_args!("cannot start a thread: {error}"))
     }

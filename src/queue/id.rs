@@ -16,7 +16,6 @@ pub struct MessageId {
 }
 
 impl MessageId {
-    #[allow(dead_code)]
     pub(super) fn stored(serial: u64) -> Self {
         Self { serial, slot: 0 }
     }

@@ -86,7 +86,7 @@ impl<T> DelayQueue<T> {
     ) -> Vec<Result<MessageId, SendError<T>>> {
         let mut messages = messages.into_iter().fuse();
         let mut results = Vec::with_capacity(messages.size_hint().0.min(MAX_BATCH));
-        while let Some(reply) = self.insert_some(&mut messages) {
+        while let Some(reply) = self.insert_some(&mut messages, &results) {
             results.extend(reply.wait().into_iter().map(|result| result.map(|sent| sent.id)));
         }
         results
@@ -100,7 +100,7 @@ impl<T> DelayQueue<T> {
     ) -> Vec<Result<MessageId, SendError<T>>> {
         let mut messages = messages.into_iter().fuse();
         let mut results = Vec::with_capacity(messages.size_hint().0.min(MAX_BATCH));
-        while let Some(reply) = self.insert_some(&mut messages) {
+        while let Some(reply) = self.insert_some(&mut messages, &results) {
             results.extend(reply.get().await.into_iter().map(|result| result.map(|sent| sent.id)));
         }
         results
@@ -114,11 +114,21 @@ impl<T> DelayQueue<T> {
         }
     }
 
+    /// Starts on the next part of a batch, given the results so far.
     fn insert_some(
         &self,
         messages: &mut impl Iterator<Item = Message<T>>,
+        results: &[Result<MessageId, SendError<T>>],
     ) -> Option<Reply<Vec<Sent<T>>>> {
-        let batch: Vec<_> = messages.take(MAX_BATCH).map(|next| self.check(next, false)).collect();
+        // Waiting out an outage once for each part would take without bound.
+        let recent = results.iter().rev().take(MAX_BATCH);
+        let mut reasons = recent.filter_map(|result| Some(result.as_ref().err()?.reason()));
+        let outage = reasons.find(|reason| reason.is_unreachable());
+        let check = |message| match outage {
+            Some(outage) => Err(SendError::new(outage.clone(), message)),
+            None => self.check(message, false),
+        };
+        let batch: Vec<_> = messages.take(MAX_BATCH).map(check).collect();
         (!batch.is_empty()).then(|| self.shared().store.insert_batch(batch))
     }
 

@@ -17,11 +17,13 @@
 //! look again, by [`Look::next`] and by [`News`](super::signal::News).
 
 pub(super) mod memory;
+#[cfg(feature = "redis")]
+mod redis;
 mod reply;
 #[cfg(feature = "sqlite")]
 mod sqlite;
 #[cfg(any(feature = "sqlite", feature = "redis"))]
-#[allow(dead_code, unused_imports)]
+#[allow(unused_imports)]
 mod stored;
 
 use std::sync::Arc;

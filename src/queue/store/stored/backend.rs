@@ -69,6 +69,17 @@ pub(in crate::queue::store) enum Answer {
     Stats(QueueStats),
 }
 
+impl Answer {
+    /// Whether the caller may now wait for a signal.
+    pub(in crate::queue::store) fn found_nothing(&self) -> bool {
+        match self {
+            Self::Claimed(look) => look.found.is_empty(),
+            Self::Dead(look) => look.found.is_empty(),
+            _ => false,
+        }
+    }
+}
+
 /// A message whose key and payload are within the limits.
 #[derive(Debug)]
 pub(in crate::queue::store) struct NewMessage {

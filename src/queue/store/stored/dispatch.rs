@@ -132,15 +132,22 @@ impl Dispatcher {
         let wanted = line.steps.drain(..count).filter(|(step, slot)| {
             !matches!(step, Step::Claim { .. }) || !matches!(*slot.lock(), Slot::Closed)
         });
-        let (steps, slots): (Vec<_>, Vec<_>) = wanted.unzip();
+        let (steps, mut slots): (Vec<_>, Vec<_>) = wanted.unzip();
+        let backlog = line.steps.len();
         drop(line);
 
         let mut news = News::NONE;
         let apply = || if steps.is_empty() { Vec::new() } else { backend.apply(&steps, &mut news) };
         let results = panic::catch_unwind(AssertUnwindSafe(apply)).unwrap_or_default();
-        let unanswered =
-            || Err(QueueError::store(StoreErrorKind::Other, "the store gave no answer"));
-        let results = results.into_iter().chain(iter::repeat_with(unanswered));
+        let outage = results.last().and_then(outage).cloned();
+        if outage.is_some() {
+            // Those who have waited through it fail too, or a long line would wait once for each batch.
+            let mut line = self.line.lock();
+            slots.extend(line.steps.drain(..backlog).map(|(_, slot)| slot));
+        }
+        let unanswered = || QueueError::store(StoreErrorKind::Other, "the store gave no answer");
+        let failure = || Err(outage.clone().unwrap_or_else(unanswered));
+        let results = results.into_iter().chain(iter::repeat_with(failure));
 
         let (mut wakers, mut unwanted) = (Vec::new(), Vec::new());
         for (slot, result) in slots.iter().zip(results) {
@@ -172,6 +179,14 @@ impl Dispatcher {
             self.call.notify_one();
         }
     }
+}
+
+fn outage(result: &StepResult) -> Option<&QueueError> {
+    let error = match result {
+        Ok(Answer::Inserted(results)) => results.last()?.as_ref().err(),
+        result => result.as_ref().err(),
+    };
+    error.filter(|error| error.is_unreachable())
 }
 
 impl Line {
