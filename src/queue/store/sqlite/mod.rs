@@ -1,1 +1,5 @@
 //! The SQLite store.
+
+mod sync;
+
+pub use self::sync::SqliteSync;
