@@ -5,6 +5,8 @@ use std::time::Duration;
 
 use super::rules::Rules;
 use super::signal::Signals;
+#[cfg(feature = "sqlite")]
+use super::store::sqlite::SqliteSync;
 use super::store::memory::Memory;
 use super::{DelayQueue, Overflow};
 use crate::{Backoff, Wheel};
@@ -29,6 +31,8 @@ use crate::{Backoff, Wheel};
 pub struct QueueBuilder<T> {
     pub(super) wheel: Wheel,
     pub(super) rules: Rules,
+    #[cfg(feature = "sqlite")]
+    pub(super) sqlite_sync: SqliteSync,
     payload: PhantomData<fn() -> T>,
 }
 
@@ -43,7 +47,13 @@ impl<T> QueueBuilder<T> {
             overflow: Overflow::Refuse,
             max_dead: 100_000,
         };
-        Self { wheel: wheel.clone(), rules, payload: PhantomData }
+        Self {
+            wheel: wheel.clone(),
+            rules,
+            #[cfg(feature = "sqlite")]
+            sqlite_sync: SqliteSync::default(),
+            payload: PhantomData,
+        }
     }
 
     /// How long a consumer has for a message, from its delivery. After that, the attempt has failed.
@@ -109,7 +119,7 @@ impl<T: Send + Sync + 'static> QueueBuilder<T> {
 
 impl<T> Clone for QueueBuilder<T> {
     fn clone(&self) -> Self {
-        Self { wheel: self.wheel.clone(), rules: self.rules.clone(), payload: PhantomData }
+        Self { wheel: self.wheel.clone(), rules: self.rules.clone(), ..*self }
     }
 }
 

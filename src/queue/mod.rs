@@ -59,4 +59,6 @@ pub use self::payload::Json;
 pub use self::payload::Payload;
 pub use self::rules::{MAX_KEY_LEN, MAX_PAYLOAD_LEN, Overflow};
 pub use self::send::Replaced;
+#[cfg(feature = "sqlite")]
+pub use self::store::sqlite::SqliteSync;
 pub use self::time::Due;

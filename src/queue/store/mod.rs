@@ -21,7 +21,7 @@ pub(super) mod memory;
 mod redis;
 mod reply;
 #[cfg(feature = "sqlite")]
-mod sqlite;
+pub(super) mod sqlite;
 #[cfg(any(feature = "sqlite", feature = "redis"))]
 #[allow(unused_imports)]
 mod stored;
