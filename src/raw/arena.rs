@@ -68,30 +68,20 @@ impl<T, const PAGE: usize> Arena<T, PAGE> {
         page.slots.get_mut(index % PAGE)
     }
 
-    /// The index that the next insert will return.
-    #[inline]
-    pub(super) fn next_index(&mut self) -> u32 {
-        let (base, slots) = self.page_with_room();
-        (base + slots.vacant_key()) as u32
-    }
-
-    #[inline]
-    pub(super) fn insert(&mut self, value: T) -> u32 {
-        let (base, slots) = self.page_with_room();
-        let index = base + slots.insert(value);
-        self.len += 1;
-        index as u32
-    }
-
-    #[inline]
-    fn page_with_room(&mut self) -> (usize, &mut Slab<T>) {
-        let filling = self.pages.get(self.filling);
-        if filling.is_none_or(|page| page.slots.len() == PAGE) {
+    /// `make` is given the index that its value will have.
+    #[inline(always)]
+    pub(super) fn insert_with(&mut self, make: impl FnOnce(u32) -> T) -> u32 {
+        if self.pages.get(self.filling).is_none_or(|page| page.slots.len() == PAGE) {
             self.fill_another_page();
         }
-        (self.filling * PAGE, &mut self.pages[self.filling].slots)
+        let slots = &mut self.pages[self.filling].slots;
+        let index = (self.filling * PAGE + slots.vacant_key()) as u32;
+        slots.insert(make(index));
+        self.len += 1;
+        index
     }
 
+    #[cold]
     fn fill_another_page(&mut self) {
         assert!(self.len < MAX_LEN, "capacity overflow");
         self.filling = self.roomy.pop().unwrap_or_else(|| {
@@ -108,20 +98,27 @@ impl<T, const PAGE: usize> Arena<T, PAGE> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn remove(&mut self, index: u32) -> T {
-        let (number, slot) = (index as usize / PAGE, index as usize % PAGE);
-        let page = &mut self.pages[number];
-        let left = page.slots.len() - 1;
-        if (left == PAGE - 1 || left == 0) && number != self.filling {
-            if left > 0 {
-                self.roomy.push(number);
-            } else if !mem::replace(&mut page.in_emptied, true) {
-                self.emptied.push(number);
-            }
-        }
+        let number = index as usize / PAGE;
+        let slots = &mut self.pages[number].slots;
+        let value = slots.remove(index as usize % PAGE);
         self.len -= 1;
-        page.slots.remove(slot)
+        if (slots.len() == PAGE - 1 || slots.is_empty()) && number != self.filling {
+            self.list(number);
+        }
+        value
+    }
+
+    /// Notes a page that has just gained room, or has just emptied.
+    #[cold]
+    fn list(&mut self, number: usize) {
+        let page = &mut self.pages[number];
+        if !page.slots.is_empty() {
+            self.roomy.push(number);
+        } else if !mem::replace(&mut page.in_emptied, true) {
+            self.emptied.push(number);
+        }
     }
 
     /// One emptied page is kept, so that a steady flow of values does not allocate.

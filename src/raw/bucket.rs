@@ -38,6 +38,7 @@ impl Chunk {
 
 /// Where in its bucket a timer stands.
 #[derive(Clone, Copy, Debug, PartialEq)]
+#[repr(Rust, packed)] // Five bytes, so that a `Place` fits in eight.
 pub(super) struct Spot {
     pub(super) chunk: u32,
     pub(super) position: u8,
@@ -80,7 +81,7 @@ impl Bucket {
         chunks.get(self.head)?.timers().next()
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn push(&mut self, chunks: &mut Chunks, timer: u32, deadline: u64) -> Spot {
         self.len += 1;
         self.earliest = self.earliest.min(deadline);
@@ -96,7 +97,7 @@ impl Bucket {
     }
 
     fn push_chunk(&mut self, chunks: &mut Chunks, timer: u32) -> Spot {
-        let chunk = chunks.insert(Chunk {
+        let chunk = chunks.insert_with(|_| Chunk {
             live: NonZeroU32::MIN,
             prev: self.tail,
             next: NONE,
@@ -110,36 +111,35 @@ impl Bucket {
         Spot { chunk, position: 0 }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn remove(&mut self, chunks: &mut Chunks, spot: Spot) {
         self.len -= 1;
         let chunk = &mut chunks[spot.chunk];
         match NonZeroU32::new(chunk.live.get() & !(1 << spot.position)) {
             Some(live) => chunk.live = live,
-            None => _ = self.unlink(chunks, spot.chunk),
+            None => self.unlink(chunks, spot.chunk),
         }
     }
 
     /// Takes the first chunk off a bucket that is not empty.
     #[inline]
     pub(super) fn pop_chunk(&mut self, chunks: &mut Chunks) -> Chunk {
-        let chunk = self.unlink(chunks, self.head);
+        let chunk = chunks[self.head].clone();
+        self.unlink(chunks, self.head);
         self.len -= chunk.live.get().count_ones();
         chunk
     }
 
-    #[inline]
-    fn unlink(&mut self, chunks: &mut Chunks, index: u32) -> Chunk {
-        let chunk = chunks.remove(index);
-        match chunks.get_mut(chunk.prev) {
-            Some(prev) => prev.next = chunk.next,
-            None => self.head = chunk.next,
+    fn unlink(&mut self, chunks: &mut Chunks, index: u32) {
+        let Chunk { prev, next, .. } = chunks.remove(index);
+        match chunks.get_mut(prev) {
+            Some(before) => before.next = next,
+            None => self.head = next,
         }
-        match chunks.get_mut(chunk.next) {
-            Some(next) => next.prev = chunk.prev,
-            None => self.tail = chunk.prev,
+        match chunks.get_mut(next) {
+            Some(after) => after.prev = prev,
+            None => self.tail = prev,
         }
-        chunk
     }
 
     /// Joins a bucket that is not empty to the end of this one, in O(1). Spots stay valid.

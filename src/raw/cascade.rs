@@ -4,52 +4,72 @@
 //! One habit keeps it smooth: a crowded bucket is cascaded in slices while the cursor is still in the
 //! bucket before, so that next to nothing is left to move when it opens.
 
+use std::hint::black_box;
+use std::mem;
+
 use super::RawWheel;
-use super::bucket::CHUNK_LEN;
+use super::layout::CROWDED;
 use super::levels::{Front, Level};
 
 /// The timers that one turn moves, give or take the rest of a chunk.
 pub(super) const SLICE: usize = 512;
-/// A bucket with more timers than this is cascaded early. A smaller one is not worth a wake-up.
-pub(super) const CROWDED: usize = 64;
 /// The timers per tick that an early cascade counts on moving. Half a slice leaves slack for
 /// latecomers and for other levels.
 const PACE: usize = SLICE / 2;
 
 impl<T> RawWheel<T> {
     /// Moves the cursor towards `now` until it is there or `budget` is spent, and sets `wake`.
-    pub(super) fn turn(&mut self, mut budget: usize) {
-        while let Some(front) = self.levels.front().filter(|front| front.start <= self.now) {
+    #[inline]
+    pub(super) fn turn(&mut self, budget: usize) {
+        if !self.layout.uses_buckets() {
+            self.backlog = 0;
+            self.layout.turn_few(self.now);
+        } else if self.now < self.layout.calm && !self.is_behind() {
+            self.turn_lowest();
+        } else {
+            self.turn_all(budget);
+        }
+    }
+
+    fn turn_lowest(&mut self) {
+        let layout = &mut self.layout;
+        layout.wake = layout.calm;
+        while let Some(start) = layout.levels.first_of_lowest() {
+            if start > self.now {
+                layout.wake = layout.wake.min(start);
+                break;
+            }
+            layout.reach(start);
+        }
+        layout.cursor = self.now;
+    }
+
+    fn turn_all(&mut self, mut budget: usize) {
+        while let Some(front) = self.layout.levels.front().filter(|front| front.start <= self.now) {
             if budget == 0 {
-                (self.wake, self.backlog) = (front.start, 0);
+                (self.layout.wake, self.layout.calm, self.backlog) = (front.start, front.start, 0);
                 return;
             }
             budget = budget.saturating_sub(self.open(&front, budget));
         }
-        self.cursor = self.now;
-        for level in self.levels.active() {
-            let start = self.levels.first(level);
-            if budget > 0 && self.is_crowded(level, start) && level.opens_next(start, self.cursor) {
-                budget = budget.saturating_sub(self.cascade(level, start, budget));
-            }
+        self.layout.cursor = self.now;
+        // Lowest first: the bucket that opens soonest has first call on the budget.
+        while let Some((level, start)) = self.plan().filter(|_| budget > 0) {
+            budget = budget.saturating_sub(self.cascade(level, start, budget));
         }
-        self.plan();
     }
 
     /// Brings the cursor to the front bucket and works on that. Returns the work done.
     #[inline]
-    fn open(&mut self, front: &Front, budget: usize) -> usize {
-        let Front { level, start, .. } = *front;
+    fn open(&mut self, &Front { level, start, clear_until }: &Front, budget: usize) -> usize {
         if level == Level::LOWEST {
-            self.cursor = start;
-            let bucket = self.levels.take(level, start);
-            self.due.append(&mut self.chunks, bucket);
+            self.layout.reach(start);
             return 1;
         }
-        let bucket = self.levels.bucket(level, start);
-        self.cursor = if bucket.len() <= budget {
+        let bucket = self.layout.levels.bucket(level, start);
+        self.layout.cursor = if bucket.len() <= budget {
             // It empties in one go, so the cursor can leap to its first timer, which skips levels.
-            bucket.earliest().min(self.now).min(front.clear_until)
+            bucket.earliest().min(self.now).min(clear_until)
         } else {
             start - 1
         };
@@ -58,23 +78,22 @@ impl<T> RawWheel<T> {
 
     /// Moves whole chunks down from the head of a bucket. Returns the number of timers moved.
     fn cascade(&mut self, level: Level, start: u64, budget: usize) -> usize {
-        let mut moved = 0;
-        let mut deadlines = [0; CHUNK_LEN];
+        let (layout, mut moved) = (&mut self.layout, 0);
         while moved < budget {
-            let bucket = self.levels.bucket(level, start);
-            let chunk = bucket.pop_chunk(&mut self.chunks);
+            let bucket = layout.levels.bucket_mut(level, start);
+            let chunk = bucket.pop_chunk(&mut layout.chunks);
             let emptied = bucket.is_empty();
-            // Read in a loop of their own, the timers' cache misses overlap.
-            for (deadline, timer) in deadlines.iter_mut().zip(chunk.timers()) {
-                *deadline = self.timers[timer].deadline;
+            if !emptied {
+                // Touched in a tight loop first, the timers' cache misses overlap.
+                black_box(chunk.timers().fold(0, |sum, index| sum ^ self.timers[index].deadline));
             }
-            for (&deadline, timer) in deadlines.iter().zip(chunk.timers()) {
-                let place = self.link(timer, deadline, Some(level));
-                self.timers[timer].place = place;
+            for index in chunk.timers() {
+                let timer = &mut self.timers[index];
+                timer.place = layout.link_to_bucket(index, timer.deadline, Some(level));
                 moved += 1;
             }
             if emptied {
-                self.levels.take(level, start);
+                layout.levels.take(level, start);
                 break;
             }
         }
@@ -85,30 +104,43 @@ impl<T> RawWheel<T> {
         moved
     }
 
-    /// Works out when the next turn is needed, with the cursor at `now`.
+    /// Works out when the next turn is needed, with the cursor at `now`. Returns the lowest bucket
+    /// that is ready for its early cascade.
     #[inline]
-    fn plan(&mut self) {
-        (self.wake, self.backlog) = (u64::MAX, 0);
-        for level in self.levels.active() {
-            let start = self.levels.first(level);
-            let bucket = self.levels.bucket(level, start);
-            let (len, earliest) = (bucket.len(), bucket.earliest());
-            let wake = if !self.is_crowded(level, start) {
-                let following = start.wrapping_add(level.span());
-                if self.is_crowded(level, following) { start } else { earliest }
-            } else if level.opens_next(start, self.cursor) {
-                self.backlog += (len as u64 / (start - self.cursor)) as usize;
-                self.cursor + 1
+    fn plan(&mut self) -> Option<(Level, u64)> {
+        let (levels, now) = (&self.layout.levels, self.now);
+        let mut wake = levels.first_of_lowest().unwrap_or(u64::MAX);
+        let (mut calm, mut backlog, mut ready) = (u64::MAX, 0, None);
+        for level in levels.active().filter(|&level| level > Level::LOWEST) {
+            let start = levels.first(level);
+            let bucket = levels.bucket(level, start);
+            let needed = if bucket.len() <= CROWDED {
+                let following = levels.bucket(level, start.wrapping_add(level.span()));
+                if following.len() > CROWDED { start } else { bucket.earliest() }
+            } else if level.opens_next(start, now) {
+                backlog += bucket.len() as u64 / (start - now);
+                ready = ready.or(Some((level, start)));
+                now + 1
             } else {
                 start - level.span()
             };
-            self.wake = self.wake.min(wake);
+            (wake, calm) = (wake.min(needed), calm.min(needed).min(start));
         }
+        (self.layout.wake, self.layout.calm, self.backlog) = (wake, calm, backlog as usize);
+        ready
     }
 
-    #[inline]
-    fn is_crowded(&self, level: Level, tick: u64) -> bool {
-        level > Level::LOWEST && self.levels.len(level, tick) > CROWDED
+    /// Moves a full list of few into the levels.
+    #[cold]
+    pub(super) fn spill(&mut self) {
+        let layout = &mut self.layout;
+        layout.levels.allocate();
+        let (few, arrivals) = (mem::take(&mut layout.few), layout.arrivals);
+        layout.due_len = 0;
+        for (deadline, index) in (0..).map_while(|position| few.get(position)) {
+            self.timers[index].place = layout.link_to_bucket(index, deadline, None);
+        }
+        layout.arrivals = arrivals;
     }
 
     /// Whether a slice per tick is too little for the early cascade to finish in time.

@@ -1,11 +1,14 @@
 //! What the layers above need in order to run a [`RawWheel`] under a lock: every call here does
 //! bounded work, and frees no large block of memory.
 
+use std::mem;
+
 use slab::Slab;
 
 use super::bucket::Chunk;
 use super::cascade::SLICE;
-use super::{Key, Place, RawWheel, Timer, arena};
+use super::layout::Place;
+use super::{Key, RawWheel, Timer, arena};
 
 /// Emptied pages. Freeing them can make the allocator trim its heap, so drop them under no lock.
 pub(crate) struct Spare<T> {
@@ -21,13 +24,13 @@ impl<T> RawWheel<T> {
         if self.needs_turn() {
             self.turn(SLICE);
         }
-        self.due.take_arrivals()
+        mem::take(&mut self.layout.arrivals)
     }
 
     /// The tick by which more timers may fall due, or `u64::MAX`. Those due already do not count.
     #[inline]
     pub(crate) fn next_turn(&self) -> u64 {
-        self.wake
+        self.layout.wake
     }
 
     /// Like [`peek`](Self::peek), but does not look for timers that the cursor has yet to reach.
@@ -39,7 +42,7 @@ impl<T> RawWheel<T> {
     }
 
     pub(crate) fn due_len(&self) -> usize {
-        self.due.len()
+        self.layout.due_len
     }
 
     #[inline]
@@ -50,8 +53,8 @@ impl<T> RawWheel<T> {
     /// Takes a timer out of its bucket. It keeps its key and value, and is not due until reset.
     pub(crate) fn park(&mut self, key: Key) {
         if let Some(timer) = self.timer(key) {
-            self.unlink(timer.place, timer.deadline);
-            self.timers[key.index].place = Place::PARKED;
+            self.layout.unlink(key.index, timer.deadline, timer.place);
+            self.timers[key.index].place = Place::Parked;
         }
     }
 
@@ -66,11 +69,13 @@ impl<T> RawWheel<T> {
 
     #[inline]
     pub(crate) fn has_spare(&self) -> bool {
-        self.timers.has_spare() || self.chunks.has_spare()
+        self.timers.has_spare() || self.layout.chunks.has_spare()
     }
 
     pub(crate) fn take_spare(&mut self) -> Option<Spare<T>> {
-        self.has_spare()
-            .then(|| Spare { _timers: self.timers.take_spare(), _chunks: self.chunks.take_spare() })
+        self.has_spare().then(|| Spare {
+            _timers: self.timers.take_spare(),
+            _chunks: self.layout.chunks.take_spare(),
+        })
     }
 }

@@ -1,24 +1,47 @@
+use std::fmt;
+use std::hash::{Hash, Hasher};
 use std::num::NonZeroU64;
 
 /// Names one timer of a [`RawWheel`](super::RawWheel).
 ///
 /// Once its timer is gone, a key never matches another, even one that reuses its storage. It means
 /// something only to the wheel that issued it, and to clones of that wheel.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy)]
 pub struct Key {
     pub(super) index: u32,
     /// Rises with each insert. At a billion inserts a second, it lasts 584 years.
     pub(super) stamp: NonZeroU64,
+    /// The chunk that the timer was in when the key was made. It is no part of the key's identity.
+    pub(super) hint: u32,
+}
+
+impl PartialEq for Key {
+    fn eq(&self, other: &Self) -> bool {
+        (self.index, self.stamp) == (other.index, other.stamp)
+    }
+}
+
+impl Eq for Key {}
+
+impl Hash for Key {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.stamp.hash(state);
+    }
+}
+
+impl fmt::Debug for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Key").field(&self.stamp).finish()
+    }
 }
 
 #[cfg(feature = "queue")]
-#[allow(dead_code)]
 impl Key {
     pub(crate) fn to_parts(self) -> (u32, u64) {
         (self.index, self.stamp.get())
     }
 
     pub(crate) fn from_parts(index: u32, stamp: u64) -> Option<Self> {
-        NonZeroU64::new(stamp).map(|stamp| Self { index, stamp })
+        NonZeroU64::new(stamp).map(|stamp| Self { index, stamp, hint: u32::MAX })
     }
 }

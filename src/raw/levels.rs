@@ -4,14 +4,14 @@
 //! A level's ring holds two laps, the cursor's and the next, so that the upper bucket which opens
 //! next can be cascaded ahead of time.
 
-use std::iter;
-use std::mem;
 use std::num::NonZeroU16;
+use std::{array, iter, mem};
 
 use super::bucket::Bucket;
 
 const LEVEL_BITS: u32 = 6;
-const RING: usize = 2 << LEVEL_BITS;
+const LAP: usize = 1 << LEVEL_BITS;
+const RING: usize = 2 * LAP;
 /// Enough for every `u64`, so there is no overflow list.
 const LEVELS: usize = u64::BITS.div_ceil(LEVEL_BITS) as usize;
 
@@ -71,20 +71,30 @@ pub(super) struct Front {
 
 #[derive(Clone, Default)]
 pub(super) struct Levels {
-    /// Ring after ring, as far up as any timer has needed.
-    buckets: Vec<Bucket>,
+    /// One for each level, or none until [`allocate`](Self::allocate).
+    rings: Vec<Ring>,
     /// A bit for each level that holds a timer, so that a sparse wheel skips the rest.
     active: u16,
-    /// For each level, a bit for each bucket that holds a timer.
-    occupied: [u128; LEVELS],
-    /// For each active level, the start of its first occupied bucket.
-    first: [u64; LEVELS],
+}
+
+#[derive(Clone)]
+struct Ring {
+    /// A word for each lap, with a bit for each bucket that holds a timer.
+    occupied: [u64; 2],
+    /// The start of the first such bucket, if there is one.
+    first: u64,
+    buckets: [Bucket; RING],
 }
 
 impl Levels {
+    pub(super) fn allocate(&mut self) {
+        let buckets = array::from_fn(|_| Bucket::default());
+        self.rings.resize(LEVELS, Ring { occupied: [0; 2], first: 0, buckets });
+    }
+
     #[inline]
-    pub(super) fn is_empty(&self) -> bool {
-        self.active == 0
+    pub(super) fn first_of_lowest(&self) -> Option<u64> {
+        (self.active & 1 == 1).then(|| self.first(Level::LOWEST))
     }
 
     /// The levels that hold timers, lowest first.
@@ -101,7 +111,7 @@ impl Levels {
     /// The start of an active level's first occupied bucket.
     #[inline]
     pub(super) fn first(&self, level: Level) -> u64 {
-        self.first[level.index()]
+        self.rings[level.index()].first
     }
 
     /// Of buckets that open together, the highest comes first: it must empty into the others.
@@ -132,78 +142,59 @@ impl Levels {
         }
         while level.opens_next(deadline, cursor)
             && level > Level::LOWEST
-            && self.len(level, deadline) == 0
+            && self.bucket(level, deadline).is_empty()
         {
             level.0 -= 1;
         }
         level
     }
 
-    /// The number of timers in the bucket that holds `tick`.
+    /// The bucket that holds `tick`.
     #[inline]
-    pub(super) fn len(&self, level: Level, tick: u64) -> usize {
-        let bucket = self.buckets.get(level.index() * RING + level.slot(tick));
-        bucket.map_or(0, Bucket::len)
+    pub(super) fn bucket(&self, level: Level, tick: u64) -> &Bucket {
+        &self.rings[level.index()].buckets[level.slot(tick)]
     }
 
-    /// An occupied bucket. If the caller empties it, it must then [`take`](Self::take) it.
+    /// A caller who starts the bucket must then [mark](Self::mark_occupied) it, and one who empties
+    /// it must [`take`](Self::take) it.
     #[inline]
-    pub(super) fn bucket(&mut self, level: Level, tick: u64) -> &mut Bucket {
-        &mut self.buckets[level.index() * RING + level.slot(tick)]
-    }
-
-    /// A bucket that the caller is about to add to.
-    #[inline]
-    pub(super) fn occupy(&mut self, level: Level, tick: u64) -> &mut Bucket {
-        if self.len(level, tick) == 0 {
-            self.mark_occupied(level, tick);
-        }
-        self.bucket(level, tick)
+    pub(super) fn bucket_mut(&mut self, level: Level, tick: u64) -> &mut Bucket {
+        &mut self.rings[level.index()].buckets[level.slot(tick)]
     }
 
     #[inline]
-    fn mark_occupied(&mut self, level: Level, tick: u64) {
-        let (index, start) = (level.index(), level.start(tick));
-        if self.buckets.len() <= index * RING {
-            self.add_rings(index + 1);
-        }
-        if self.occupied[index] == 0 || start < self.first[index] {
-            self.first[index] = start;
-        }
-        self.occupied[index] |= 1 << level.slot(tick);
-        self.active |= 1 << index;
-    }
-
-    #[cold]
-    fn add_rings(&mut self, total: usize) {
-        self.buckets.reserve_exact(total * RING - self.buckets.len());
-        self.buckets.resize(total * RING, Bucket::default());
+    pub(super) fn mark_occupied(&mut self, level: Level, start: u64) {
+        let (ring, slot) = (&mut self.rings[level.index()], level.slot(start));
+        ring.first = if ring.occupied == [0; 2] { start } else { ring.first.min(start) };
+        ring.occupied[slot / LAP] |= 1 << (slot % LAP);
+        self.active |= 1 << level.index();
     }
 
     /// Takes an occupied bucket off its ring.
     #[inline]
-    pub(super) fn take(&mut self, level: Level, tick: u64) -> Bucket {
-        let (index, slot) = (level.index(), level.slot(tick));
-        let occupied = &mut self.occupied[index];
-        *occupied &= !(1 << slot);
-        if *occupied == 0 {
-            self.active &= !(1 << index);
-        } else if self.first[index] == level.start(tick) {
-            let gap = occupied.rotate_right(slot as u32).trailing_zeros();
-            self.first[index] += u64::from(gap) << level.shift();
+    pub(super) fn take(&mut self, level: Level, start: u64) -> Bucket {
+        let (ring, slot) = (&mut self.rings[level.index()], level.slot(start));
+        let (this_lap, next_lap) =
+            (ring.occupied[slot / LAP] & !(1 << (slot % LAP)), ring.occupied[1 - slot / LAP]);
+        ring.occupied[slot / LAP] = this_lap;
+        if this_lap | next_lap == 0 {
+            self.active &= !(1 << level.index());
+        } else if ring.first == start {
+            let next = (u128::from(next_lap) << LAP | u128::from(this_lap)).trailing_zeros();
+            ring.first += (u64::from(next) - (slot % LAP) as u64) << level.shift();
         }
-        mem::take(self.bucket(level, tick))
+        mem::take(&mut ring.buckets[slot])
     }
 
     /// Every occupied bucket, highest level first, with the summaries checked on the way.
     #[cfg(test)]
     pub(super) fn walk(&self) -> Vec<(Level, u64, &Bucket)> {
         let mut found = Vec::new();
-        for (index, ring) in self.buckets.chunks(RING).enumerate().rev() {
+        for (index, ring) in self.rings.iter().enumerate().rev() {
             let level = Level(index as u8);
             let mut first = None;
-            for (slot, bucket) in ring.iter().enumerate() {
-                assert_eq!(self.occupied[index] >> slot & 1 == 0, bucket.is_empty());
+            for (slot, bucket) in ring.buckets.iter().enumerate() {
+                assert_eq!(ring.occupied[slot / LAP] >> (slot % LAP) & 1 == 0, bucket.is_empty());
                 if !bucket.is_empty() {
                     let start = level.start(bucket.earliest());
                     assert_eq!(level.slot(start), slot);

@@ -4,22 +4,24 @@ mod arena;
 mod bucket;
 mod cascade;
 mod driver;
-mod due;
+mod few;
 mod key;
+mod layout;
 mod levels;
+mod overdue;
 #[cfg(all(test, not(tickwheel_loom)))]
 mod tests;
 
-use std::fmt;
+use std::hint::black_box;
 use std::num::NonZeroU64;
+use std::{fmt, mem};
 
 pub use self::key::Key;
 
 use self::arena::Arena;
-use self::bucket::{CHUNK_LEN, Chunks, Spot};
-use self::cascade::{CROWDED, SLICE};
-use self::due::Due;
-use self::levels::{Level, Levels};
+use self::bucket::CHUNK_LEN;
+use self::cascade::SLICE;
+use self::layout::{Layout, Place};
 
 /// The most that [`RawWheel::with_capacity`] reserves.
 const MAX_RESERVED: usize = 1 << 24;
@@ -50,19 +52,13 @@ const MAX_RESERVED: usize = 1 << 24;
 /// ```
 #[derive(Clone)]
 pub struct RawWheel<T> {
-    /// The caller's time.
+    /// The caller's time. The layout's cursor trails it while there is nothing to do.
     now: u64,
-    /// The tick that the levels are laid out from. It trails `now` while there is nothing to do.
-    cursor: u64,
-    /// Before this tick, a turn would find nothing to do.
-    wake: u64,
     /// The timers per tick that the early cascade must move to finish in time.
     backlog: usize,
     next_stamp: NonZeroU64,
     timers: Arena<Timer<T>, 1024>,
-    chunks: Chunks,
-    due: Due,
-    levels: Levels,
+    layout: Layout,
     #[cfg(test)]
     moved: usize,
 }
@@ -77,34 +73,8 @@ struct Timer<T> {
 
 impl<T> Timer<T> {
     fn key(&self, index: u32) -> Key {
-        let stamp = self.stamp;
-        Key { index, stamp }
+        Key { index, stamp: self.stamp, hint: self.place.chunk() }
     }
-}
-
-/// A [`Home`] and a [`Spot`], flattened to fit eight bytes.
-#[derive(Clone, Copy, Debug, PartialEq)]
-struct Place {
-    home: Home,
-    chunk: u32,
-    position: u8,
-}
-
-impl Place {
-    const PARKED: Self = Self::new(Home::Parked, Spot { chunk: 0, position: 0 });
-
-    const fn new(home: Home, Spot { chunk, position }: Spot) -> Self {
-        Self { home, chunk, position }
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-enum Home {
-    /// In this level, or among the due timers once the cursor has reached the deadline. A bucket can
-    /// so fall due without its timers being touched.
-    Level(Level),
-    Overdue,
-    Parked,
 }
 
 impl<T> RawWheel<T> {
@@ -122,14 +92,10 @@ impl<T> RawWheel<T> {
         let capacity = capacity.min(MAX_RESERVED);
         Self {
             now: 0,
-            cursor: 0,
-            wake: u64::MAX,
             backlog: 0,
             next_stamp: NonZeroU64::MIN,
             timers: Arena::with_capacity(capacity),
-            chunks: Arena::with_capacity(capacity / CHUNK_LEN),
-            due: Due::default(),
-            levels: Levels::default(),
+            layout: Layout::new(0, Arena::with_capacity(capacity / CHUNK_LEN)),
             #[cfg(test)]
             moved: 0,
         }
@@ -142,17 +108,25 @@ impl<T> RawWheel<T> {
     /// If the wheel already holds about 2<sup>32</sup> timers.
     #[inline]
     pub fn insert(&mut self, deadline: u64, value: T) -> Key {
-        let index = self.timers.next_index();
-        let place = self.link(index, deadline, None);
+        if self.layout.few.is_full() {
+            self.spill();
+        }
         let stamp = self.next_stamp;
         self.next_stamp = stamp.saturating_add(1);
-        self.timers.insert(Timer { stamp, deadline, place, value });
-        Key { index, stamp }
+        let mut hint = 0;
+        let index = self.timers.insert_with(|index| {
+            let place = self.layout.link(index, deadline);
+            hint = place.chunk();
+            Timer { stamp, deadline, place, value }
+        });
+        Key { index, stamp, hint }
     }
 
     /// Removes a timer, due or not, and returns its value. Returns `None` for a stale key.
     #[inline]
     pub fn remove(&mut self, key: Key) -> Option<T> {
+        // Touching the likely chunk now lets its cache miss overlap the timer's.
+        black_box(self.layout.chunks.get(key.hint).is_some());
         self.timer(key)?;
         Some(self.remove_at(key.index))
     }
@@ -172,10 +146,12 @@ impl<T> RawWheel<T> {
         let Some(timer) = self.timer(key) else {
             return false;
         };
-        self.unlink(timer.place, timer.deadline);
-        let place = self.link(key.index, deadline, None);
+        self.layout.unlink(key.index, timer.deadline, timer.place);
+        if self.layout.few.is_full() {
+            self.spill();
+        }
         let timer = &mut self.timers[key.index];
-        (timer.place, timer.deadline) = (place, deadline);
+        (timer.deadline, timer.place) = (deadline, self.layout.link(key.index, deadline));
         true
     }
 
@@ -215,8 +191,8 @@ impl<T> RawWheel<T> {
     #[inline]
     #[must_use]
     pub fn next_wake(&self) -> Option<u64> {
-        let at_once = self.due.len() > 0 || self.is_behind();
-        (!self.is_empty()).then(|| if at_once { self.now } else { self.wake.max(self.now) })
+        let at_once = self.layout.due_len > 0 || self.is_behind();
+        (!self.is_empty()).then(|| if at_once { self.now } else { self.layout.wake.max(self.now) })
     }
 
     /// The latest tick given to [`advance`](Self::advance).
@@ -270,19 +246,18 @@ impl<T> RawWheel<T> {
 
     /// Removes every timer. The time and the memory are kept, and all keys become stale.
     pub fn clear(&mut self) {
-        (self.cursor, self.wake, self.backlog) = (self.now, u64::MAX, 0);
-        self.levels = Levels::default();
-        self.due = Due::default();
-        self.chunks.clear();
+        let mut chunks = mem::replace(&mut self.layout.chunks, Arena::with_capacity(0));
+        chunks.clear();
+        (self.layout, self.backlog) = (Layout::new(self.now, chunks), 0);
         self.timers.clear();
     }
 
     /// Frees every page of memory that holds no timer. Keys stay valid.
     pub fn shrink_to_fit(&mut self) {
         self.timers.shrink_to_fit();
-        self.chunks.shrink_to_fit();
-        if self.levels.is_empty() {
-            self.levels = Levels::default();
+        self.layout.chunks.shrink_to_fit();
+        if !self.layout.uses_buckets() {
+            self.layout.levels = Default::default();
         }
     }
 
@@ -294,12 +269,15 @@ impl<T> RawWheel<T> {
 
     #[inline]
     fn needs_turn(&self) -> bool {
-        self.wake <= self.now || self.is_behind()
+        self.layout.wake <= self.now || self.is_behind()
     }
 
     #[inline]
     fn find_due(&mut self) -> Option<u32> {
-        while self.wake <= self.now && !self.due.has_reached() && !self.levels.is_empty() {
+        while self.layout.wake <= self.now
+            && self.layout.cursor < self.now
+            && self.layout.reached.is_empty()
+        {
             self.turn(SLICE);
         }
         self.first_due_index()
@@ -307,53 +285,14 @@ impl<T> RawWheel<T> {
 
     #[inline]
     fn first_due_index(&self) -> Option<u32> {
-        if self.due.len() == 0 {
-            return None;
-        }
-        self.due.first(&self.chunks, |index| self.timers[index].deadline)
+        self.layout.first_due(|index| self.timers[index].deadline)
     }
 
-    #[inline]
+    #[inline(always)]
     fn remove_at(&mut self, index: u32) -> T {
         let timer = self.timers.remove(index);
-        self.unlink(timer.place, timer.deadline);
+        self.layout.unlink(index, timer.deadline, timer.place);
         timer.value
-    }
-
-    /// Puts a timer in the bucket for its deadline: below the level `leaving`, if it is cascading.
-    #[inline(always)]
-    fn link(&mut self, index: u32, deadline: u64, leaving: Option<Level>) -> Place {
-        self.wake = self.wake.min(deadline);
-        let chunks = &mut self.chunks;
-        if deadline > self.cursor {
-            let level = self.levels.level_for(deadline, self.cursor, leaving);
-            let bucket = self.levels.occupy(level, deadline);
-            if bucket.len() == CROWDED && level > Level::LOWEST {
-                self.wake = self.wake.min(level.start(deadline) - level.span());
-            }
-            Place::new(Home::Level(level), bucket.push(chunks, index, deadline))
-        } else if deadline == self.cursor {
-            Place::new(Home::Level(Level::LOWEST), self.due.push(chunks, index, deadline))
-        } else {
-            Place::new(Home::Overdue, self.due.push_overdue(chunks, index, deadline))
-        }
-    }
-
-    #[inline(always)]
-    fn unlink(&mut self, Place { home, chunk, position }: Place, deadline: u64) {
-        let spot = Spot { chunk, position };
-        match home {
-            Home::Level(_) if deadline <= self.cursor => self.due.remove(&mut self.chunks, spot),
-            Home::Level(level) => {
-                let bucket = self.levels.bucket(level, deadline);
-                bucket.remove(&mut self.chunks, spot);
-                if bucket.is_empty() {
-                    self.levels.take(level, deadline);
-                }
-            }
-            Home::Overdue => self.due.remove_overdue(&mut self.chunks, spot, deadline),
-            Home::Parked => {}
-        }
     }
 }
 

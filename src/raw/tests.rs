@@ -5,6 +5,10 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
+use super::bucket::{Bucket, Chunk, Spot};
+use super::few::FEW;
+use super::layout::CROWDED;
+use super::levels::Level;
 use super::*;
 
 /// The most timers that one step may move.
@@ -122,48 +126,53 @@ impl Pair {
 }
 
 fn check_structure(wheel: &RawWheel<u64>) {
-    assert!(wheel.cursor <= wheel.now);
+    let (now, layout) = (wheel.now, &wheel.layout);
+    assert!(layout.cursor <= now);
     let (mut timers, mut chunks) = (0, HashSet::new());
-    let mut walk = |bucket: &bucket::Bucket, home| -> Vec<(u64, u64)> {
-        let entries = bucket.walk(&wheel.chunks).into_iter().map(|(spot, index)| {
+    let mut walk = |bucket: &Bucket, place: &dyn Fn(Spot) -> Place| -> Vec<(u64, u64)> {
+        let entries = bucket.walk(&layout.chunks).into_iter().map(|(spot, index)| {
             let timer = &wheel.timers[index];
-            assert_eq!(timer.place, Place::new(home, spot));
+            assert_eq!(timer.place, place(spot));
             assert!(timer.deadline >= bucket.earliest());
             timers += 1;
-            if spot.position == 0 || !chunks.contains(&spot.chunk) {
-                chunks.insert(spot.chunk);
-            }
+            chunks.insert(spot.chunk);
             (timer.deadline, timer.value)
         });
         entries.collect()
     };
 
-    let (reached, overdue) = wheel.due.parts();
-    let reached = walk(reached, Home::Level(Level::LOWEST));
-    assert!(reached.is_sorted() && reached.iter().all(|at| at.0 <= wheel.cursor));
-    let mut due = reached.len();
-    for (&deadline, bucket) in overdue {
-        let found = walk(bucket, Home::Overdue);
-        assert!(deadline < wheel.cursor && !found.is_empty() && found.is_sorted());
+    let few: Vec<_> = (0..).map_while(|position| layout.few.get(position)).collect();
+    assert!(few.is_empty() || !layout.uses_buckets());
+    assert!(few.is_sorted_by_key(|&(deadline, index)| (deadline, wheel.timers[index].value)));
+    assert!(few.iter().all(|&(_, index)| wheel.timers[index].place == Place::Few));
+    let mut due = few.iter().filter(|at| at.0 <= layout.cursor).count();
+
+    let reached = walk(&layout.reached, &|spot| Place::Level(Level::LOWEST, spot));
+    assert!(reached.is_sorted() && reached.iter().all(|at| at.0 <= layout.cursor));
+    due += reached.len();
+    for (&deadline, bucket) in &layout.overdue.0 {
+        let found = walk(bucket, &Place::Overdue);
+        assert!(deadline < layout.cursor && !found.is_empty() && found.is_sorted());
         assert!(found.iter().all(|at| at.0 == deadline));
         due += found.len();
     }
     assert_eq!(wheel.due_len(), due);
 
     let mut lowest_first = Vec::new();
-    for (level, start, bucket) in wheel.levels.walk().into_iter().rev() {
-        let found = walk(bucket, Home::Level(level));
-        assert!(start > wheel.cursor && (start - wheel.cursor) / level.span() < 128);
-        assert!(found.iter().all(|at| level.start(at.0) == start && wheel.wake <= at.0));
-        if level > Level::LOWEST && found.len() > CROWDED && wheel.cursor == wheel.now {
-            let early = (start - level.span()).max(wheel.cursor + 1);
-            assert!(wheel.wake <= early, "a crowded bucket would be cascaded late");
+    for (level, start, bucket) in layout.levels.walk().into_iter().rev() {
+        let found = walk(bucket, &|spot| Place::Level(level, spot));
+        assert!(start > layout.cursor && (start - layout.cursor) / level.span() < 128);
+        assert!(found.iter().all(|at| level.start(at.0) == start && layout.wake <= at.0));
+        if level > Level::LOWEST && found.len() > CROWDED && layout.cursor == now {
+            let early = (start - level.span()).max(layout.cursor + 1);
+            assert!(layout.wake <= early, "a crowded bucket would be cascaded late");
         }
+        assert!(level == Level::LOWEST || layout.calm <= start);
         lowest_first.extend(found);
     }
     lowest_first.sort_by_key(|at| at.0);
     assert!(lowest_first.is_sorted(), "equal deadlines have changed places");
-    assert_eq!((timers, chunks.len()), (wheel.len(), wheel.chunks.len()));
+    assert_eq!((timers + few.len(), chunks.len()), (wheel.len(), layout.chunks.len()));
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -203,7 +212,7 @@ fn step() -> impl Strategy<Value = Step> {
     prop_oneof![
         20 => offset().prop_map(Step::Insert),
         4 => boundary().prop_map(Step::InsertAt),
-        4 => (offset(), spread, prop_oneof![60..70_u64, 500..1_300_u64])
+        4 => (offset(), spread, prop_oneof![20..70_u64, 60..70_u64, 500..1_300_u64])
             .prop_map(|(offset, spread, count)| Step::Crowd { offset, spread, count }),
         12 => choice().prop_map(Step::Twin),
         10 => (choice(), prop_oneof![1..3_usize, 1..1_200_usize])
@@ -299,9 +308,17 @@ fn a_cascade_with_time_to_spare_takes_one_slice_a_tick() {
 }
 
 #[test]
-fn a_lone_timer_takes_one_wake_and_one_move() {
-    let mut wheel = filled(1, (1 << 50) + 123_456_789, 1);
-    assert_eq!(drain(&mut wheel, by_wake), (1, 1));
+fn a_few_timers_take_one_wake_each_and_no_move() {
+    assert_eq!(drain(&mut filled(FEW as u64, 1 << 50, 1 << 20), by_wake), (0, FEW));
+}
+
+#[test]
+fn a_timer_alone_in_its_bucket_takes_one_wake_and_one_move() {
+    let mut wheel = RawWheel::new();
+    for deadline in (1..=50).map(|n| (n << 48) + 123_456_789) {
+        wheel.insert(deadline, deadline);
+    }
+    assert_eq!(drain(&mut wheel, by_wake), (1, 50));
 }
 
 #[test]
@@ -318,13 +335,13 @@ fn a_leap_is_made_up_in_slices() {
 
 #[test]
 fn a_survivor_pins_at_most_one_chunk() {
-    assert_eq!(size_of::<bucket::Chunk>(), 128);
+    assert_eq!(size_of::<Chunk>(), 128);
     let mut wheel = RawWheel::new();
     let keys: Vec<_> = (0..CHUNK_LEN * 2_000).map(|_| wheel.insert(1 << 20, 1 << 20)).collect();
     for key in keys.chunks(CHUNK_LEN).flat_map(|chunk| &chunk[1..]) {
         wheel.remove(*key);
     }
-    assert_eq!((wheel.len(), wheel.chunks.len()), (2_000, 2_000));
+    assert_eq!((wheel.len(), wheel.layout.chunks.len()), (2_000, 2_000));
 
     // The next cascade packs them again, in slices as small as ever.
     while wheel.now() < (1 << 20) - 100 {
@@ -332,7 +349,7 @@ fn a_survivor_pins_at_most_one_chunk() {
         wheel.advance(by_wake(&wheel));
         assert!(wheel.moved - before <= STEP_BOUND);
     }
-    assert_eq!(wheel.chunks.len(), 2_000_usize.div_ceil(CHUNK_LEN));
+    assert_eq!(wheel.layout.chunks.len(), 2_000_usize.div_ceil(CHUNK_LEN));
 }
 
 #[test]

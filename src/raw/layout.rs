@@ -1,0 +1,196 @@
+//! Where each timer stands. The layout knows a timer only by its index and deadline.
+
+use super::bucket::{Bucket, Chunks, Spot};
+use super::few::Few;
+use super::levels::{Level, Levels};
+use super::overdue::Overdue;
+
+/// A bucket with more timers than this is cascaded early. A smaller one is not worth a wake-up.
+pub(super) const CROWDED: usize = 64;
+
+/// Eight bytes, kept with each timer.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Place {
+    /// In this level, or among the reached once the cursor is at its deadline. A bucket can so fall
+    /// due without its timers being touched.
+    Level(Level, Spot),
+    Overdue(Spot),
+    Few,
+    Parked,
+}
+
+impl Place {
+    #[inline]
+    pub(super) fn chunk(self) -> u32 {
+        match self {
+            Self::Level(_, spot) | Self::Overdue(spot) => spot.chunk,
+            Self::Few | Self::Parked => u32::MAX,
+        }
+    }
+}
+
+#[derive(Clone)]
+pub(super) struct Layout {
+    /// The tick that the levels are laid out from. Timers up to it are due.
+    pub(super) cursor: u64,
+    /// Before this tick, a turn would find nothing to do.
+    pub(super) wake: u64,
+    /// Before this tick, a turn need not look above the lowest level.
+    pub(super) calm: u64,
+    pub(super) due_len: usize,
+    /// How many timers have fallen due since this was last cleared.
+    pub(super) arrivals: usize,
+    pub(super) chunks: Chunks,
+    pub(super) levels: Levels,
+    /// Due timers. They are in order, because the cursor only moves forward.
+    pub(super) reached: Bucket,
+    pub(super) overdue: Overdue,
+    /// Holds all timers, due or not, or else none.
+    pub(super) few: Few,
+}
+
+impl Layout {
+    pub(super) fn new(cursor: u64, chunks: Chunks) -> Self {
+        Self {
+            cursor,
+            wake: u64::MAX,
+            calm: u64::MAX,
+            due_len: 0,
+            arrivals: 0,
+            chunks,
+            levels: Levels::default(),
+            reached: Bucket::default(),
+            overdue: Overdue::default(),
+            few: Few::default(),
+        }
+    }
+
+    /// Once the few have moved into buckets, they come back only when all buckets are empty.
+    #[inline]
+    pub(super) fn uses_buckets(&self) -> bool {
+        self.chunks.len() > 0
+    }
+
+    /// Gives a timer a place. The list of few is not full.
+    #[inline(always)]
+    pub(super) fn link(&mut self, timer: u32, deadline: u64) -> Place {
+        self.wake = self.wake.min(deadline);
+        if self.uses_buckets() {
+            return self.link_to_bucket(timer, deadline, None);
+        }
+        self.count_due(usize::from(deadline <= self.cursor));
+        self.few.insert(timer, deadline);
+        Place::Few
+    }
+
+    /// If the timer is cascading, it goes below the level that it is `leaving`.
+    #[inline(always)]
+    pub(super) fn link_to_bucket(
+        &mut self,
+        timer: u32,
+        deadline: u64,
+        leaving: Option<Level>,
+    ) -> Place {
+        if deadline <= self.cursor {
+            return self.link_due(timer, deadline);
+        }
+        let level = self.levels.level_for(deadline, self.cursor, leaving);
+        let bucket = self.levels.bucket_mut(level, deadline);
+        let len_before = bucket.len();
+        let spot = bucket.push(&mut self.chunks, timer, deadline);
+        if len_before % CROWDED == 0 {
+            self.note_growth(level, deadline, len_before);
+        }
+        Place::Level(level, spot)
+    }
+
+    #[inline]
+    fn note_growth(&mut self, level: Level, deadline: u64, len_before: usize) {
+        let start = level.start(deadline);
+        if len_before == 0 {
+            self.levels.mark_occupied(level, start);
+        }
+        if level > Level::LOWEST {
+            self.calm = self.calm.min(start);
+            if len_before == CROWDED {
+                self.calm = self.calm.min(start - level.span());
+                self.wake = self.wake.min(start - level.span());
+            }
+        }
+    }
+
+    #[inline]
+    fn link_due(&mut self, timer: u32, deadline: u64) -> Place {
+        self.count_due(1);
+        if deadline == self.cursor {
+            Place::Level(Level::LOWEST, self.reached.push(&mut self.chunks, timer, deadline))
+        } else {
+            Place::Overdue(self.overdue.push(&mut self.chunks, timer, deadline))
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn unlink(&mut self, timer: u32, deadline: u64, place: Place) {
+        let is_due = deadline <= self.cursor;
+        match place {
+            Place::Level(_, spot) if is_due => self.reached.remove(&mut self.chunks, spot),
+            Place::Level(level, spot) => {
+                let bucket = self.levels.bucket_mut(level, deadline);
+                bucket.remove(&mut self.chunks, spot);
+                if bucket.is_empty() {
+                    self.levels.take(level, level.start(deadline));
+                }
+                return;
+            }
+            Place::Overdue(spot) => self.overdue.remove(&mut self.chunks, spot, deadline),
+            Place::Few => self.few.remove(timer),
+            Place::Parked => return,
+        }
+        self.due_len -= usize::from(is_due);
+    }
+
+    #[inline]
+    pub(super) fn count_due(&mut self, timers: usize) {
+        self.due_len += timers;
+        self.arrivals = self.arrivals.wrapping_add(timers);
+    }
+
+    #[inline]
+    pub(super) fn first_due(&self, deadline_of: impl Fn(u32) -> u64) -> Option<u32> {
+        if self.due_len == 0 {
+            return None;
+        }
+        if !self.uses_buckets() {
+            return self.few.get(0).map(|(_, timer)| timer);
+        }
+        let reached = self.reached.first(&self.chunks);
+        if self.overdue.is_empty() {
+            return reached;
+        }
+        // On a tie the reached timer wins: it was there before the cursor passed.
+        let (deadline, overdue) = self.overdue.first(&self.chunks)?;
+        reached.filter(|&timer| deadline_of(timer) <= deadline).or(Some(overdue))
+    }
+
+    /// Moves the cursor of a wheel that has only a few timers.
+    #[inline]
+    pub(super) fn turn_few(&mut self, now: u64) {
+        (self.cursor, self.wake) = (now, u64::MAX);
+        while let Some((deadline, _)) = self.few.get(self.due_len) {
+            if deadline > now {
+                self.wake = deadline;
+                break;
+            }
+            self.count_due(1);
+        }
+    }
+
+    /// Moves the cursor to a bucket of the lowest level, all of which falls due at once.
+    #[inline]
+    pub(super) fn reach(&mut self, start: u64) {
+        self.cursor = start;
+        let bucket = self.levels.take(Level::LOWEST, start);
+        self.count_due(bucket.len());
+        self.reached.append(&mut self.chunks, bucket);
+    }
+}
