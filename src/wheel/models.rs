@@ -1,1 +1,158 @@
+//! loom runs the real wheel, threads and all, through the interleavings of each race.
+//!
+//! A lost wake-up shows as a deadlock, which loom reports.
 
+use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::task::{Context, Wake, Waker};
+use std::time::Duration;
+
+use crate::sync::{channel, thread};
+use crate::{ManualClock, Repeat, Wheel};
+
+const TICK: Duration = Duration::from_millis(1);
+const HOUR: Duration = Duration::from_secs(3_600);
+
+fn model(workers: usize, preemptions: usize, race: fn(&ManualClock, &Wheel)) {
+    let mut model = loom::model::Builder::new();
+    model.preemption_bound.get_or_insert(preemptions);
+    model.max_branches = 10_000;
+    model.check(move || {
+        let clock = ManualClock::new();
+        race(&clock, &Wheel::builder().workers(workers).clock(&clock).build().unwrap());
+    });
+}
+
+#[derive(Clone, Default)]
+struct Runs(Arc<AtomicUsize>);
+
+impl Runs {
+    fn task(&self) -> impl Fn() + Send + use<> {
+        let runs = self.clone();
+        move || _ = runs.0.fetch_add(1, Relaxed)
+    }
+
+    fn count(&self) -> usize {
+        self.0.load(Relaxed)
+    }
+}
+
+#[test]
+fn schedule_against_the_ticker_going_to_sleep() {
+    model(1, 3, |_, wheel| {
+        let (done, wait) = channel::unbounded();
+        wheel.schedule(HOUR, || {}).unwrap();
+        for _ in 0..2 {
+            let done = done.clone();
+            wheel.schedule(Duration::ZERO, move || done.send(()).unwrap()).unwrap();
+            wait.recv().unwrap();
+        }
+        assert_eq!(wheel.pending(), 1);
+    });
+}
+
+#[test]
+fn schedule_on_two_shards_against_time_moving() {
+    model(1, 2, |clock, wheel| {
+        let ((done, wait), due) = (channel::unbounded(), clock.now() + TICK);
+        let schedule = {
+            let (wheel, clock) = (wheel.clone(), clock.clone());
+            move || {
+                let (done, clock) = (done.clone(), clock.clone());
+                wheel.schedule_at(due, move || done.send(clock.now()).unwrap()).unwrap();
+            }
+        };
+        let other = thread::spawn(schedule.clone());
+        schedule();
+        clock.jump(TICK);
+        assert_eq!([wait.recv(), wait.recv()], [Ok(due); 2]);
+        other.join().unwrap();
+    });
+}
+
+#[test]
+fn cancel_against_claim() {
+    model(1, 3, |clock, wheel| {
+        let runs = Runs::default();
+        let cancelled = wheel.schedule(Duration::ZERO, runs.task()).unwrap().cancel();
+        clock.advance(Duration::ZERO);
+        assert_eq!(runs.count(), usize::from(!cancelled));
+    });
+}
+
+#[test]
+fn reset_against_claim() {
+    model(1, 3, |clock, wheel| {
+        let runs = Runs::default();
+        let moved = wheel.schedule(Duration::ZERO, runs.task()).unwrap().reset(HOUR);
+        clock.advance(Duration::ZERO);
+        assert_eq!((runs.count(), wheel.pending()), if moved { (0, 1) } else { (1, 0) });
+    });
+}
+
+#[test]
+fn cancel_against_rearming() {
+    model(1, 3, |clock, wheel| {
+        let (runs, (started, wait)) = (Runs::default(), channel::unbounded());
+        let task = runs.task();
+        let series =
+            wheel.repeat(Repeat::fixed_rate(TICK).first_after(Duration::ZERO), move |_| {
+                task();
+                started.send(()).unwrap();
+            });
+        wait.recv().unwrap();
+        assert!(series.unwrap().cancel());
+        clock.advance(TICK);
+        assert_eq!((runs.count(), Arc::strong_count(&runs.0), wheel.pending()), (1, 1, 0));
+    });
+}
+
+#[test]
+fn schedule_against_shutdown() {
+    model(1, 2, |_, wheel| {
+        let runs = Runs::default();
+        let (other, task) = (wheel.clone(), runs.task());
+        let scheduler = thread::spawn(move || other.schedule(Duration::ZERO, task).is_err());
+        let discarded = wheel.shutdown().discarded;
+        let ran = runs.count();
+        let refused = usize::from(scheduler.join().unwrap());
+        assert_eq!((ran + discarded + refused, Arc::strong_count(&runs.0)), (1, 1));
+    });
+}
+
+#[test]
+fn a_blocked_task_against_a_later_batch() {
+    model(2, 2, |clock, wheel| {
+        let ((unblock, blocked), (done, wait)) = (channel::unbounded(), channel::unbounded());
+        let first = move || done.send(blocked.recv()).unwrap();
+        wheel.schedule(Duration::ZERO, first).unwrap();
+        wheel.schedule(TICK, move || unblock.send(()).unwrap()).unwrap();
+        clock.jump(TICK);
+        assert_eq!(wait.recv(), Ok(Ok(())));
+    });
+}
+
+#[test]
+fn a_change_of_waker_against_the_ticker() {
+    struct Signal(channel::Sender<()>);
+
+    impl Wake for Signal {
+        fn wake(self: Arc<Self>) {
+            self.0.send(()).unwrap();
+        }
+    }
+
+    model(1, 3, |clock, wheel| {
+        let (signal, woken) = channel::unbounded();
+        let waker = Waker::from(Arc::new(Signal(signal)));
+        let mut sleep = wheel.sleep(TICK);
+        let mut poll = |waker| Pin::new(&mut sleep).poll(&mut Context::from_waker(waker));
+        assert!(poll(Waker::noop()).is_pending());
+        clock.jump(TICK);
+        if poll(&waker).is_pending() {
+            woken.recv().unwrap();
+            assert!(poll(&waker).is_ready());
+        }
+    });
+}
