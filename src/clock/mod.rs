@@ -69,6 +69,13 @@ impl Clock {
         self.whole_ticks(self.time().as_nanos())
     }
 
+    /// Whether `tick` is past, if that can be told without the cost of reading the system's clock.
+    /// Where it cannot, the ticker finds out a moment later.
+    #[inline]
+    pub(crate) fn is_known_past(&self, tick: u64) -> bool {
+        self.manual.is_some() && tick <= self.tick()
+    }
+
     /// The first tick that is not before `time`. Rounding up is what keeps a task from being early.
     #[inline]
     pub(crate) fn deadline(&self, time: Duration) -> u64 {

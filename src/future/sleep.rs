@@ -122,7 +122,7 @@ impl Future for Sleep {
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
         let shard = &self.tether.shard;
         match self.state {
-            State::Unpolled if self.clock().tick() < self.deadline => {
+            State::Unpolled if !self.clock().is_known_past(self.deadline) => {
                 self.state = State::Waiting(shard.start_sleep(self.deadline, cx.waker().clone()));
                 Poll::Pending
             }

@@ -2,12 +2,17 @@
 
 #[cfg(tickwheel_loom)]
 mod modelled;
+#[cfg(not(tickwheel_loom))]
+mod patient;
 
 #[cfg(tickwheel_loom)]
-pub(crate) use self::modelled::{Condvar, Mutex, MutexGuard, channel, per_thread, thread};
+pub(crate) use self::modelled::{
+    Condvar, Mutex, MutexGuard, channel, lock_patiently, per_thread, thread,
+};
 
 #[cfg(not(tickwheel_loom))]
 pub(crate) use {
+    self::patient::lock_patiently,
     crossbeam_channel as channel,
     parking_lot::{Condvar, Mutex, MutexGuard},
     std::{thread, thread_local as per_thread},

@@ -25,6 +25,10 @@ impl<T> Mutex<T> {
     }
 }
 
+pub(crate) fn lock_patiently<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock()
+}
+
 /// `None` only inside [`Condvar::wait`].
 pub(crate) struct MutexGuard<'a, T>(Option<loom::sync::MutexGuard<'a, T>>);
 

@@ -1,9 +1,15 @@
 //! The news that tasks are due in a shard, and what a thread does about it.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::panic::Outcome;
 use super::shard::{Claim, Shard};
+
+/// Reading the clock for the lateness summary costs as much as the rest of a claim. So once a worker
+/// has run this many tasks in a row, one reading serves several.
+const TIMED_ONE_BY_ONE: u64 = 256;
+const TIMED_TOGETHER: u64 = 16;
 
 /// The right to claim a shard's tasks that are due by `tick`.
 pub(super) struct Batch {
@@ -21,8 +27,12 @@ impl Batch {
     /// other, and so that a cancel wins until the last moment.
     pub(super) fn run_all(self) {
         self.shard.shared.activity.while_running(|| {
-            let mut previous = None;
-            while let Some(claim) = self.claim(previous) {
+            let (clock, mut now, mut previous) = (&self.shard.shared.clock, Duration::ZERO, None);
+            for count in 0_u64.. {
+                if count < TIMED_ONE_BY_ONE || count % TIMED_TOGETHER == 0 {
+                    now = clock.time();
+                }
+                let Some(claim) = self.shard.claim(self.tick, now, previous) else { break };
                 previous = Some(self.run(claim));
             }
         });
@@ -30,15 +40,10 @@ impl Batch {
 
     pub(super) fn run_one(self) {
         self.shard.shared.activity.while_running(|| {
-            if let Some(claim) = self.claim(None) {
+            if let Some(claim) = self.shard.claim(self.tick, self.shard.shared.clock.time(), None) {
                 self.shard.record_end(self.run(claim));
             }
         });
-    }
-
-    #[inline]
-    fn claim(&self, previous: Option<Outcome>) -> Option<Claim> {
-        self.shard.claim(self.tick, self.shard.shared.clock.time(), previous)
     }
 
     #[inline]

@@ -7,7 +7,8 @@ const BIN_BITS: u32 = 3;
 /// A summary of how late tasks started, since the wheel was built.
 ///
 /// Lateness is counted from the due tick, so it leaves out the rounding of a deadline up to that
-/// tick. While no task has started, every figure is zero.
+/// tick. While no task has started, every figure is zero. When a worker has run hundreds of tasks
+/// without a break, it reads the clock only for every sixteenth, so those between count a little low.
 ///
 /// ```
 /// # let wheel = tickwheel::Wheel::new();

@@ -24,7 +24,7 @@ impl Phase {
 
 impl Shard {
     pub(in crate::wheel) fn enter(&self, phase: Phase) {
-        let mut state = self.state.lock();
+        let mut state = self.lock();
         state.phase = state.phase.min(phase);
     }
 
@@ -32,7 +32,7 @@ impl Shard {
     /// its worker, who alone knows whether it has another run.
     pub(in crate::wheel) fn sweep(&self) {
         for page in 0.. {
-            let mut state = self.state.lock();
+            let mut state = self.lock();
             if page >= state.tasks.page_count() {
                 return;
             }
@@ -49,18 +49,18 @@ impl Shard {
     }
 
     pub(in crate::wheel) fn is_empty(&self) -> bool {
-        self.state.lock().tasks.is_empty()
+        self.lock().tasks.is_empty()
     }
 
     pub(in crate::wheel) fn wait_until_empty(&self) {
-        let mut state = self.state.lock();
+        let mut state = self.lock();
         while !state.tasks.is_empty() {
             self.emptied.wait(&mut state);
         }
     }
 
     pub(in crate::wheel) fn take_unreported(&self) -> usize {
-        mem::take(&mut self.state.lock().unreported)
+        mem::take(&mut self.lock().unreported)
     }
 
     pub(super) fn discard(&self, state: &mut State, key: Key) -> Option<Task> {

@@ -33,7 +33,7 @@ use super::stats::Stats;
 use super::task::Task;
 use crate::clock::NEVER;
 use crate::raw::RawWheel;
-use crate::sync::{Condvar, Mutex, MutexGuard};
+use crate::sync::{Condvar, Mutex, MutexGuard, lock_patiently};
 
 /// The wakers that one visit takes out.
 const WAKERS_PER_VISIT: usize = 256;
@@ -95,7 +95,7 @@ impl Shard {
 
     /// Does a slice of the work that is due by `tick`. Sleeps that ended go into `wakers`.
     pub(super) fn visit(&self, tick: u64, wakers: &mut Vec<Waker>) -> Visit {
-        let mut guard = self.state.lock();
+        let mut guard = self.lock();
         let State { tasks, sleeps, armed, .. } = &mut *guard;
         let fell_due = tasks.advance_slice(tick);
         sleeps.advance_slice(tick);
@@ -124,7 +124,7 @@ impl Shard {
     }
 
     pub(super) fn add_stats_to(&self, total: &mut Stats) {
-        let state = self.state.lock();
+        let state = self.lock();
         total.add(&state.stats);
         total.due += state.tasks.due_len();
         total.waiting += state.pending() - state.tasks.due_len();
@@ -132,7 +132,12 @@ impl Shard {
     }
 
     pub(super) fn pending(&self) -> usize {
-        self.state.lock().pending()
+        self.lock().pending()
+    }
+
+    #[inline]
+    fn lock(&self) -> MutexGuard<'_, State> {
+        lock_patiently(&self.state)
     }
 
     /// Makes sure that the ticker comes by `tick`. For most timers it was going to anyway.
@@ -157,7 +162,7 @@ impl Shard {
     #[cold]
     fn free_spare_pages(&self) {
         let take = || {
-            let mut state = self.state.lock();
+            let mut state = self.lock();
             (state.tasks.take_spare(), state.sleeps.take_spare())
         };
         while !matches!(take(), (None, None)) {}

@@ -9,7 +9,7 @@ use crate::raw::Key;
 impl Shard {
     #[inline]
     pub(crate) fn start_sleep(&self, deadline: u64, waker: Waker) -> Key {
-        let mut state = self.state.lock();
+        let mut state = self.lock();
         let key = state.sleeps.insert(deadline, waker);
         let wake = state.sleeps.next_turn();
         self.need_visit(&mut state, wake);
@@ -18,14 +18,14 @@ impl Shard {
 
     /// Makes `waker` the one to be woken. Returns `false` if the sleep has ended.
     pub(crate) fn renew_sleep(&self, key: Key, waker: &Waker) -> bool {
-        match self.state.lock().sleeps.get(key) {
+        match self.lock().sleeps.get(key) {
             None => return false,
             Some(stored) if stored.will_wake(waker) => return true,
             Some(_) => {}
         }
         // Cloning and dropping a waker is user code, so both happen outside the lock.
         let mut waker = waker.clone();
-        let mut state = self.state.lock();
+        let mut state = self.lock();
         let stored = state.sleeps.get_mut(key);
         let renewed = stored.map(|stored| mem::swap(stored, &mut waker)).is_some();
         drop(state);
@@ -34,7 +34,7 @@ impl Shard {
 
     /// Returns `false` if the sleep has ended.
     pub(crate) fn move_sleep(&self, key: Key, deadline: u64) -> bool {
-        let mut state = self.state.lock();
+        let mut state = self.lock();
         let moved = state.sleeps.reset(key, deadline);
         let wake = state.sleeps.next_turn();
         self.need_visit(&mut state, wake);
@@ -43,7 +43,7 @@ impl Shard {
 
     #[inline]
     pub(crate) fn cancel_sleep(&self, key: Key) -> Option<Waker> {
-        let mut state = self.state.lock();
+        let mut state = self.lock();
         let waker = state.sleeps.remove(key);
         self.unlock(state);
         waker

@@ -23,7 +23,7 @@ impl Shard {
         deadline: u64,
         task: Task,
     ) -> Result<Key, ScheduleError> {
-        let mut state = self.state.lock();
+        let mut state = self.lock();
         if state.phase != Phase::Open {
             return Err(self.refuse(state, task, ScheduleError::ShutDown));
         }
@@ -50,7 +50,7 @@ impl Shard {
 
     #[inline]
     pub(in crate::wheel) fn cancel(&self, key: Key) -> bool {
-        let mut state = self.state.lock();
+        let mut state = self.lock();
         let Some(task) = self.remove(&mut state, key) else {
             return false;
         };
@@ -62,13 +62,13 @@ impl Shard {
 
     #[inline]
     pub(in crate::wheel) fn reset(&self, key: Key, deadline: u64) -> bool {
-        let state = self.state.lock();
+        let state = self.lock();
         state.is_pending(key) && self.move_or_discard(state, key, deadline)
     }
 
     /// The deadline of a task that is pending.
     pub(in crate::wheel) fn deadline(&self, key: Key) -> Option<u64> {
-        let state = self.state.lock();
+        let state = self.lock();
         state.tasks.deadline(key).filter(|_| state.is_pending(key))
     }
 
@@ -81,7 +81,7 @@ impl Shard {
         now: Duration,
         previous: Option<Outcome>,
     ) -> Option<Claim> {
-        let mut state = self.state.lock();
+        let mut state = self.lock();
         if let Some(outcome) = previous {
             state.stats.record_end(outcome);
         }
@@ -105,12 +105,12 @@ impl Shard {
 
     /// Records how a worker's last task ended, when it claims no other.
     pub(in crate::wheel) fn record_end(&self, outcome: Outcome) {
-        self.state.lock().stats.record_end(outcome);
+        self.lock().stats.record_end(outcome);
     }
 
     /// Discards the task that [`claim`](Self::claim) would have taken.
     pub(in crate::wheel) fn abandon(&self, tick: u64) {
-        let mut state = self.state.lock();
+        let mut state = self.lock();
         let task = match state.first_released(tick) {
             Some((key, ..)) => self.discard(&mut state, key),
             None => None,
@@ -121,7 +121,7 @@ impl Shard {
 
     /// Puts a series back for another run, unless it was cancelled during this one.
     pub(in crate::wheel) fn rearm(&self, key: Key, series: Box<Box<dyn Series>>, deadline: u64) {
-        let mut state = self.state.lock();
+        let mut state = self.lock();
         if let Some(task) = state.tasks.get_mut(key) {
             *task = Task::Series(Some(series));
             state.parked -= 1;
@@ -134,7 +134,7 @@ impl Shard {
 
     /// Ends a series after its last run. Returns `false` if a cancel came first.
     pub(in crate::wheel) fn retire(&self, key: Key) -> bool {
-        let mut state = self.state.lock();
+        let mut state = self.lock();
         let retired = self.remove(&mut state, key).is_some();
         self.unlock(state);
         retired
