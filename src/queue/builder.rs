@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use super::rules::Rules;
 use super::signal::Signals;
+use super::store::memory::Memory;
 #[cfg(feature = "sqlite")]
 use super::store::sqlite::SqliteSync;
-use super::store::memory::Memory;
 use super::{DelayQueue, Overflow};
 use crate::{Backoff, Wheel};
 

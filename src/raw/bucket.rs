@@ -158,7 +158,7 @@ impl Bucket {
     }
 
     /// Every timer in order, with the links checked on the way.
-    #[cfg(test)]
+    #[cfg(all(test, not(tickwheel_loom)))]
     pub(super) fn walk(&self, chunks: &Chunks) -> Vec<(Spot, u32)> {
         let mut found = Vec::new();
         let (mut prev, mut index) = (NONE, self.head);

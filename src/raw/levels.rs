@@ -187,7 +187,7 @@ impl Levels {
     }
 
     /// Every occupied bucket, highest level first, with the summaries checked on the way.
-    #[cfg(test)]
+    #[cfg(all(test, not(tickwheel_loom)))]
     pub(super) fn walk(&self) -> Vec<(Level, u64, &Bucket)> {
         let mut found = Vec::new();
         for (index, ring) in self.rings.iter().enumerate().rev() {
