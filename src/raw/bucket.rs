@@ -81,6 +81,13 @@ impl Bucket {
         chunks.get(self.head)?.timers().next()
     }
 
+    /// The timers of the first chunk.
+    #[cfg(feature = "queue")]
+    #[inline]
+    pub(super) fn front<'a>(&self, chunks: &'a Chunks) -> impl Iterator<Item = u32> + use<'a> {
+        chunks.get(self.head).into_iter().flat_map(Chunk::timers)
+    }
+
     #[inline(always)]
     pub(super) fn push(&mut self, chunks: &mut Chunks, timer: u32, deadline: u64) -> Spot {
         self.len += 1;

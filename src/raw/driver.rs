@@ -23,6 +23,9 @@ impl<T> RawWheel<T> {
         self.now = self.now.max(now);
         if self.needs_turn() {
             self.turn(SLICE);
+        } else if !self.layout.uses_buckets() {
+            // With the cursor up to date, the next timers start on a lower level.
+            self.layout.cursor = self.now;
         }
         mem::take(&mut self.layout.arrivals)
     }
@@ -39,6 +42,15 @@ impl<T> RawWheel<T> {
         let index = self.first_due_index()?;
         let timer = &mut self.timers[index];
         Some((timer.key(index), timer.deadline, &mut timer.value))
+    }
+
+    /// Some of the due timers that are next in line, for a caller who wants them in the cache.
+    #[cfg(feature = "queue")]
+    #[inline]
+    pub(crate) fn next_due(&self) -> impl Iterator<Item = (u64, &T)> {
+        let timers =
+            self.layout.reached.front(&self.layout.chunks).map(|index| &self.timers[index]);
+        timers.map(|timer| (timer.deadline, &timer.value))
     }
 
     pub(crate) fn due_len(&self) -> usize {
