@@ -15,7 +15,7 @@ const DROPPED: &str = "the delivery was dropped";
 ///
 /// Settle it with [`ack`](Self::ack), [`retry`](Self::retry), [`retry_after`](Self::retry_after) or
 /// [`reject`](Self::reject). If it is dropped, or its lease lapses, the attempt has failed, as with
-/// `retry`.
+/// `retry`. A drop does not wait for a stored queue; the retry's wait starts when the store gets to it.
 ///
 /// ```
 /// # use tickwheel::{Wheel, queue::{DelayQueue, Message, QueueError}};

@@ -14,8 +14,7 @@ impl<T> DelayQueue<T> {
     ///
     /// [`QueueError::Closed`] once the queue is closed.
     pub fn recv(&self) -> Result<Delivery<T>, QueueError> {
-        let found = block_on(self.claim(1, Caller::PATIENT))?;
-        self.deliver(found).next().ok_or(QueueError::Closed)
+        self.recv_timeout(Duration::MAX)?.ok_or(QueueError::Closed)
     }
 
     /// The async form of [`recv`](Self::recv). Dropping the future loses no message and costs no
@@ -39,6 +38,9 @@ impl<T> DelayQueue<T> {
     ///
     /// As for `recv`.
     pub async fn recv_async(&self) -> Result<Delivery<T>, QueueError> {
+        if let Some(delivery) = self.shortcut() {
+            return Ok(delivery);
+        }
         let found = self.claim(1, Caller::Async).await?;
         self.deliver(found).next().ok_or(QueueError::Closed)
     }
@@ -49,14 +51,7 @@ impl<T> DelayQueue<T> {
     ///
     /// As for [`recv`](Self::recv).
     pub fn try_recv(&self) -> Result<Option<Delivery<T>>, QueueError> {
-        let shared = self.shared();
-        loop {
-            shared.check_open()?;
-            let look = shared.store.claim(1).wait()?;
-            if !look.found.is_empty() || look.next.is_none_or(|next| !next.wait.is_zero()) {
-                return Ok(self.deliver(look.found).next());
-            }
-        }
+        self.recv_timeout(Duration::ZERO)
     }
 
     /// Like [`recv`](Self::recv), but returns `None` after `timeout` on the wheel's clock.
@@ -65,6 +60,9 @@ impl<T> DelayQueue<T> {
     ///
     /// As for `recv`.
     pub fn recv_timeout(&self, timeout: Duration) -> Result<Option<Delivery<T>>, QueueError> {
+        if let Some(delivery) = self.shortcut() {
+            return Ok(Some(delivery));
+        }
         let found = block_on(self.claim(1, Caller::Blocking(timeout)))?;
         Ok(self.deliver(found).next())
     }
@@ -88,6 +86,13 @@ impl<T> DelayQueue<T> {
     pub async fn recv_batch_async(&self, max: usize) -> Result<Vec<Delivery<T>>, QueueError> {
         let found = self.claim(max, Caller::Async).await?;
         Ok(self.deliver(found).collect())
+    }
+
+    #[inline]
+    fn shortcut(&self) -> Option<Delivery<T>> {
+        let shared = self.shared();
+        shared.check_open().ok()?;
+        shared.store.claim_at_once().map(|record| Delivery::new(shared.clone(), record))
     }
 
     async fn claim(&self, max: usize, caller: Caller) -> Result<Vec<Leased<T>>, QueueError> {

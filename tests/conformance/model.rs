@@ -237,7 +237,11 @@ impl Run<'_> {
                 match wait {
                     Some(wait) => assert_eq!(delivery.retry_after(millis(wait)), expected),
                     None if back < 3 => assert_eq!(delivery.retry(), expected),
-                    None => drop(delivery),
+                    None => {
+                        drop(delivery);
+                        // A drop does not wait for a store, and the clock must not move before it is done.
+                        queue.stats().unwrap();
+                    }
                 }
             }
             Call::Reject(back) => {

@@ -52,6 +52,12 @@ pub(super) trait Store<T>: Send + Sync {
     /// dropped, the messages are released.
     fn claim(&self, max: usize) -> Fallible<Look<Leased<T>>>;
 
+    /// A shortcut to a `claim` of one message, for a store that can do that without waiting. After
+    /// `None`, the caller takes the long way.
+    fn claim_at_once(&self) -> Option<Leased<T>> {
+        None
+    }
+
     /// Carries out the fate of a message that is leased for that very attempt, or else fails with
     /// [`QueueError::LeaseLost`].
     fn settle(&self, settlement: Settlement) -> Fallible<()>;

@@ -104,6 +104,8 @@ impl<T> Memory<T> {
             Ok(admission) => {
                 let previous = state.make_way(admission, now);
                 let due = self.clock.resolve(now, terms.due);
+                // A wheel that knows the time puts the message in a lower level.
+                state.find_due(now.millis(), false);
                 let entry = Entry::new(message.payload);
                 Ok(Replaced {
                     id: state.add(entry, message.key, due, terms.time_to_live),
@@ -229,6 +231,15 @@ impl<T: Send + Sync> Store<T> for Memory<T> {
             let next = if found.is_empty() { now.next(next) } else { None };
             Some(Look { found: mem::take(&mut found), next })
         }))
+    }
+
+    fn claim_at_once(&self) -> Option<Leased<T>> {
+        let claim = |state: &mut State<T>, now: Now| {
+            state.find_due(now.millis(), false).then(|| state.lease_next(now))
+        };
+        let mut record = self.sliced(claim).ok()??;
+        record.due = self.clock.to_wall(record.due);
+        Some(record)
     }
 
     fn settle(&self, Settlement { id, attempt, fate, error }: Settlement) -> Fallible<()> {
