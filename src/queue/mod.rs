@@ -11,10 +11,9 @@
 //! let wheel = Wheel::new();
 //! let queue = DelayQueue::builder(&wheel).retry("1s 5s 30s".parse()?).in_memory();
 //!
-//! let soon = Duration::from_millis(10);
-//! queue.send(Message::new("close order 41").after(soon).key("order-41"))?;
-//! queue.send(Message::new("close order 42").after(soon).key("order-42"))?;
-//! # queue.reschedule_key("order-41", Duration::from_secs(60))?;
+//! let time_to_pay = Duration::from_millis(10);
+//! queue.send(Message::new("close order 41").after(time_to_pay).key("order-41"))?;
+//! queue.send(Message::new("close order 42").after(time_to_pay).key("order-42"))?;
 //! queue.cancel_key("order-41")?; // It was paid.
 //!
 //! let delivery = queue.recv()?;

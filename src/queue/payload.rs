@@ -31,7 +31,8 @@ pub trait Payload: Sized + Send + Sync + 'static {
     ///
     /// # Errors
     ///
-    /// If the bytes are not such a value. The message then becomes a dead letter that keeps them.
+    /// If the bytes are not such a value. The message then becomes a dead letter that keeps them, as
+    /// it does after a panic.
     fn decode(bytes: &[u8]) -> Result<Self, Box<dyn Error + Send + Sync>>;
 }
 

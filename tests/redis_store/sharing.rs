@@ -1,8 +1,9 @@
 //! Several clients on one queue, and what they ask of the server.
 
+use std::error::Error;
 use std::time::Duration;
 
-use tickwheel::queue::{DeadReason, MAX_PAYLOAD_LEN, Message, Overflow};
+use tickwheel::queue::{DeadReason, MAX_PAYLOAD_LEN, Message, Overflow, Payload};
 use tickwheel::{Backoff, ManualClock};
 
 use super::conformance::{HOUR, Task, assert_nothing, counts, dead, drain, message, take};
@@ -133,6 +134,32 @@ fn a_damaged_message_is_set_aside_and_the_rest_flow_on() {
     assert_eq!((letters[0].payload(), letters[0].undecoded()), (None, Some(&[0xff, 0, 0xfe][..])));
     assert!(letters[0].last_error().unwrap().contains("utf-8"));
     assert_eq!(letters[1].id(), missing);
+}
+
+/// Cannot encode 0, and panics on decoding 1.
+#[derive(Debug)]
+struct Brittle(u8);
+
+impl Payload for Brittle {
+    fn encode(&self) -> Result<Vec<u8>, Box<dyn Error + Send + Sync>> {
+        if self.0 == 0 { Err("zero".into()) } else { Ok(vec![self.0]) }
+    }
+
+    fn decode(bytes: &[u8]) -> Result<Self, Box<dyn Error + Send + Sync>> {
+        if bytes == [1] { std::panic::resume_unwind(Box::new(())) } else { Ok(Self(bytes[0])) }
+    }
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn a_failing_encoder_or_a_panicking_decoder_costs_only_its_message() {
+    let server = Server::start("");
+    let queue = DelayQueue::builder(&Wheel::new()).connect_redis(server.url(), "q").unwrap();
+    let sent = queue.send_batch((0..3).map(|n| Message::new(Brittle(n))));
+    assert_eq!(*sent[0].as_ref().unwrap_err().reason(), QueueError::Encode("zero".into()));
+    assert!(queue.list(None, 1).unwrap().items[0].payload().is_none());
+    assert_eq!(queue.try_recv().unwrap().unwrap().payload().0, 2);
+    assert_eq!(queue.watch_dead().recv().unwrap().undecoded(), Some(&[1][..]));
 }
 
 #[test]

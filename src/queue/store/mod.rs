@@ -23,7 +23,6 @@ mod reply;
 #[cfg(feature = "sqlite")]
 pub(super) mod sqlite;
 #[cfg(any(feature = "sqlite", feature = "redis"))]
-#[allow(unused_imports)]
 mod stored;
 
 use std::sync::Arc;

@@ -6,6 +6,7 @@
 //! that is merged with the wheel.
 
 use std::collections::{BTreeSet, HashMap};
+use std::hint::black_box;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -34,6 +35,8 @@ pub(super) struct State<T> {
     /// The waiting messages, if the oldest may have to be found.
     by_age: Option<BTreeSet<MessageId>>,
     leased: u64,
+    /// How many of the next due messages [`read_ahead`](Self::read_ahead) has read.
+    cached: usize,
     pub(super) dead: Graveyard<T>,
     /// To announce once the lock is released.
     pub(super) news: News,
@@ -63,6 +66,7 @@ impl<T> State<T> {
             keys: HashMap::new(),
             by_age: evicts.then(BTreeSet::new),
             leased: 0,
+            cached: 0,
             dead: Graveyard::new(),
             news: News::NONE,
             trash: Vec::new(),
@@ -185,6 +189,7 @@ impl<T> State<T> {
     /// Leases the first due message, once [`find_due`](Self::find_due) has found it.
     #[inline]
     pub(super) fn lease_next(&mut self, now: Now) -> Option<Record<Arc<T>>> {
+        self.read_ahead();
         let sent = self.messages.first_due().map(|(key, due, _)| (due, id_of(key)));
         let (due, id) = sent.into_iter().chain(self.returned.first().copied()).min()?;
         let key = key_of(id).expect(LIVE);
@@ -198,6 +203,16 @@ impl<T> State<T> {
         self.set_alarm(key, end);
         self.news.may_die_at(end);
         Some(record)
+    }
+
+    /// Due messages lie all over memory. Read in a loop of their own, their cache misses overlap.
+    #[inline]
+    fn read_ahead(&mut self) {
+        if self.cached == 0 {
+            let touch = |(due, entry): (Millis, &Entry<T>)| black_box(due ^ entry.expires);
+            self.cached = self.messages.next_due().map(touch).fold(0, |count, _| count + 1);
+        }
+        self.cached = self.cached.saturating_sub(1);
     }
 
     /// The message that is leased for this very attempt.

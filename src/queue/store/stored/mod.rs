@@ -4,7 +4,9 @@
 mod backend;
 mod dispatch;
 
+use std::error::Error;
 use std::marker::PhantomData;
+use std::panic;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
@@ -136,6 +138,11 @@ fn encode<T: Payload>(message: &Message<T>, terms: Terms) -> Result<NewMessage, 
     Ok(NewMessage { payload, key: message.key.clone(), terms })
 }
 
+/// Damaged bytes can make a decoder panic, which must not end every consumer that meets them.
+fn decode<T: Payload>(bytes: &[u8]) -> Result<T, Box<dyn Error + Send + Sync>> {
+    panic::catch_unwind(|| T::decode(bytes)).unwrap_or_else(|_| Err("the decoder panicked".into()))
+}
+
 /// Decodes the messages of a claim. Those that cannot be decoded become dead letters.
 fn decode_claim<T: Payload>(
     dispatcher: &Arc<Dispatcher>,
@@ -143,7 +150,7 @@ fn decode_claim<T: Payload>(
 ) -> Look<Leased<T>> {
     let mut found = Vec::with_capacity(records.len());
     for record in records {
-        match T::decode(&record.payload) {
+        match decode(&record.payload) {
             Ok(payload) => found.push(record.map(|_| Arc::new(payload))),
             Err(error) => {
                 drop(dispatcher.submit(Step::Settle(Settlement {
@@ -160,7 +167,7 @@ fn decode_claim<T: Payload>(
 }
 
 fn contents<T: Payload>(bytes: Vec<u8>) -> Contents<T> {
-    T::decode(&bytes).map(Arc::new).map_err(|_| bytes)
+    decode(&bytes).map(Arc::new).map_err(|_| bytes)
 }
 
 fn info<T: Payload>((record, state): (Record<Vec<u8>>, MessageState)) -> (Cursor, MessageInfo<T>) {
