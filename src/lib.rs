@@ -1,5 +1,45 @@
-//! A hierarchical timing wheel that runs work after a delay.
-
+//! Runs work after a delay, inside your process: any delay, never early, and on time while millions
+//! of other timers are pending.
+//!
+//! ```
+//! use std::time::Duration;
+//! use tickwheel::Wheel;
+//!
+//! let wheel = Wheel::new();
+//! let expiry = wheel.schedule(Duration::from_secs(30 * 60), || println!("order 42 expired"))?;
+//!
+//! // The customer pays.
+//! assert!(expiry.cancel());
+//! # Ok::<(), tickwheel::ScheduleError>(())
+//! ```
+//!
+//! | Start at | For |
+//! |---|---|
+//! | [`Wheel`] | Tasks that run [once](Wheel::schedule), [repeatedly](Wheel::repeat) or [until they succeed](Wheel::retry); [`sleep`](Wheel::sleep) and [`timeout`](Wheel::timeout) on any executor |
+//! | [`ManualClock`] | Testing code that uses a wheel, without waiting |
+//! | [`RawWheel`] | The data structure alone, for your own event loop |
+#![cfg_attr(
+    feature = "queue",
+    doc = "| [`queue`] | Delayed messages with acknowledgement, retry and dead letters |"
+)]
+//!
+//! # Costs
+//!
+//! To schedule, cancel or reset takes O(1), whatever the delay and however many tasks are pending.
+//! Threads do so without sharing a lock. A task takes about 45 bytes beside what its closure captures.
+//! An idle wheel uses no CPU.
+//!
+//! # Features
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `queue` (default) | `DelayQueue`, in memory |
+//! | `sqlite` | Its SQLite store, linked to the system's library |
+//! | `sqlite-bundled` | The same, with SQLite compiled in |
+//! | `redis` | Its Redis store |
+//! | `serde` | `Json<T>` payloads for those two stores |
+//!
+#![doc = include_str!("../docs/timer.md")]
 #![forbid(unsafe_code)]
 #![warn(missing_docs, unreachable_pub)]
 
