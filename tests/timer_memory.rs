@@ -2,6 +2,7 @@
 
 use std::alloc::System;
 use std::hint::black_box;
+use std::thread;
 use std::time::Duration;
 
 use stats_alloc::{INSTRUMENTED_SYSTEM, Region, StatsAlloc};
@@ -21,6 +22,7 @@ fn memory_is_small_and_goes_back() {
     a_raw_wheel_keeps_its_memory_until_it_is_shrunk();
     a_spike_is_given_back(true);
     a_spike_is_given_back(false);
+    emptied_shards_keep_next_to_nothing();
     a_reset_allocates_nothing();
 }
 
@@ -60,6 +62,18 @@ fn a_spike_is_given_back(by_cancelling: bool) {
         clock.advance(Duration::from_secs(11));
     }
     assert!(held(&region) < peak / 100, "{} of {peak}", held(&region));
+}
+
+fn emptied_shards_keep_next_to_nothing() {
+    let wheel = Wheel::builder().clock(&ManualClock::new()).build().unwrap();
+    let region = Region::new(ALLOCATOR);
+    let spike = || {
+        let handles: Vec<_> =
+            (0..5_000).map(|_| wheel.schedule(Duration::MAX, || {}).unwrap()).collect();
+        assert!(handles.iter().all(|handle| handle.cancel()));
+    };
+    (0..16).for_each(|_| thread::scope(|scope| _ = scope.spawn(spike)));
+    assert!(held(&region) < 20_000, "{}", held(&region));
 }
 
 fn a_reset_allocates_nothing() {

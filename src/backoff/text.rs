@@ -20,8 +20,8 @@ const UNITS: [(u128, &[&str]); 7] = [
     (1, &["ns", "nanosecond", "nanoseconds"]),
 ];
 
-/// Besides white space.
-const SEPARATORS: [char; 8] = [',', ';', '/', '|', '、', '，', '；', '／'];
+/// Besides spaces.
+const SEPARATORS: [char; 9] = ['\n', ',', ';', '/', '|', '、', '，', '；', '／'];
 
 const NO_NUMBER: &str = "is not a number with a unit, such as `30s` or `1.5h`";
 const NO_UNIT: &str = "has no unit: add one of ms, s, m, h, d";
@@ -43,7 +43,7 @@ impl FromStr for Backoff {
             text.split(SEPARATORS).map(words).filter(|group| !group.is_empty()).collect();
         let mut steps = Vec::new();
         for group in &groups {
-            let mut unit_before = 0;
+            let (mut unit_before, mut is_prose) = (0, groups.len() > 1);
             for word in group {
                 let invalid = |reason| BackoffError::InvalidStep {
                     position: steps.len() + 1,
@@ -51,8 +51,9 @@ impl FromStr for Backoff {
                     reason,
                 };
                 let (step, unit) = parse_step(word).map_err(invalid)?;
-                // Someone who parts steps with commas means `1h 30m` as one.
-                if groups.len() > 1 && unit < unit_before {
+                // Someone who parts steps with commas, or writes units out, means `1h 30m` as one.
+                is_prose |= word.bytes().filter(|&byte| !is_numeric(byte.into())).count() > 2;
+                if is_prose && unit < unit_before {
                     return Err(invalid(SPLIT));
                 }
                 unit_before = unit;

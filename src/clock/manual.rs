@@ -1,4 +1,5 @@
 use std::fmt;
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
@@ -97,8 +98,11 @@ impl ManualClock {
     /// Moves time forward, and returns once all that fell due has finished.
     ///
     /// It stops at each deadline on the way, so a task sees its own due time, and tasks that it
-    /// schedules run too. If a task blocks until the test does something, or until a later time, use
-    /// [`jump`](Self::jump) instead. Called from inside a task, this cannot wait, and acts as `jump`.
+    /// schedules run too. Futures are woken, but it is up to their executor to poll them.
+    ///
+    /// Time stands still while tasks run. If one waits for the test or for a later time, by blocking
+    /// or by running again with no delay, use [`jump`](Self::jump) instead. Called from inside a
+    /// task, this cannot wait, and acts as `jump`.
     pub fn advance(&self, duration: Duration) {
         self.advance_until(duration, || false);
     }
@@ -163,6 +167,10 @@ impl ManualClock {
         self.0.wheels.lock().iter().filter_map(Weak::upgrade).collect()
     }
 }
+
+// No user code runs while its state is half changed.
+impl UnwindSafe for ManualClock {}
+impl RefUnwindSafe for ManualClock {}
 
 impl Default for ManualClock {
     fn default() -> Self {

@@ -107,6 +107,8 @@ impl Clock {
         match u64::try_from(nanos) {
             // The first 584 years are spared a 128-bit division.
             Ok(nanos) => nanos / self.tick_nanos,
+            // A sum that saturated is never, at any tick.
+            Err(_) if nanos >= Duration::MAX.as_nanos() => NEVER,
             Err(_) => u64::try_from(nanos / u128::from(self.tick_nanos)).unwrap_or(NEVER),
         }
     }

@@ -7,7 +7,7 @@ use super::Sleep;
 use crate::wheel::{Missed, ScheduleError, Wheel};
 
 impl Wheel {
-    /// A fixed rate for async code. It is first due one `period` from now.
+    /// A fixed rate for async code. Unlike tokio's, it is first due one `period` from now, not at once.
     ///
     /// ```
     /// # use std::time::Duration;

@@ -36,6 +36,9 @@ impl Wheel {
 ///
 /// It works on any executor. It enters the wheel when first polled, and leaves when dropped. It
 /// completes on time even if every worker is blocked, or the wheel has been shut down or dropped.
+///
+/// A poll does not read the system's clock. So if the time runs out before the first poll, that poll
+/// may be pending, and is then followed by a wake at once.
 #[must_use = "a sleep does nothing unless it is awaited"]
 pub struct Sleep {
     tether: Arc<Tether>,

@@ -175,7 +175,7 @@ impl<T, const PAGE: usize> Arena<T, PAGE> {
     }
 
     pub(super) fn iter_page(&self, number: usize) -> impl Iterator<Item = (u32, &T)> {
-        let slots = self.pages[number].slots.iter();
+        let slots = self.pages.get(number).into_iter().flat_map(|page| &page.slots);
         slots.map(move |(slot, value)| ((number * PAGE + slot) as u32, value))
     }
 }

@@ -10,10 +10,13 @@ use super::cascade::SLICE;
 use super::layout::Place;
 use super::{Key, RawWheel, Timer, arena};
 
+const OVERSIZED_PAGES: usize = 2;
+
 /// Emptied pages. Freeing them can make the allocator trim its heap, so drop them under no lock.
 pub(crate) struct Spare<T> {
     _timers: Option<Slab<Timer<T>>>,
     _chunks: Option<Slab<Chunk>>,
+    _all: Option<Box<RawWheel<T>>>,
 }
 
 impl<T> RawWheel<T> {
@@ -53,6 +56,11 @@ impl<T> RawWheel<T> {
         timers.map(|timer| (timer.deadline, &timer.value))
     }
 
+    /// What the next [`advance_slice`](Self::advance_slice) will return at the least.
+    pub(crate) fn unreported_arrivals(&self) -> usize {
+        self.layout.arrivals
+    }
+
     pub(crate) fn due_len(&self) -> usize {
         self.layout.due_len
     }
@@ -81,13 +89,26 @@ impl<T> RawWheel<T> {
 
     #[inline]
     pub(crate) fn has_spare(&self) -> bool {
-        self.timers.has_spare() || self.layout.chunks.has_spare()
+        self.timers.has_spare() || self.layout.chunks.has_spare() || self.is_oversized()
     }
 
     pub(crate) fn take_spare(&mut self) -> Option<Spare<T>> {
         self.has_spare().then(|| Spare {
             _timers: self.timers.take_spare(),
             _chunks: self.layout.chunks.take_spare(),
+            _all: self.is_oversized().then(|| Box::new(self.start_afresh())),
         })
+    }
+
+    /// Empty after a spike, so that even the pages kept for the next timers are too much.
+    #[inline]
+    fn is_oversized(&self) -> bool {
+        self.is_empty() && self.page_count() > OVERSIZED_PAGES
+    }
+
+    fn start_afresh(&mut self) -> Self {
+        let mut fresh = Self { now: self.now, next_stamp: self.next_stamp, ..Self::new() };
+        fresh.layout.cursor = self.now;
+        mem::replace(self, fresh)
     }
 }

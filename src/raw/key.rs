@@ -5,7 +5,7 @@ use std::num::NonZeroU64;
 /// Names one timer of a [`RawWheel`](super::RawWheel).
 ///
 /// Once its timer is gone, a key never matches another, even one that reuses its storage. It means
-/// something only to the wheel that issued it, and to clones of that wheel.
+/// something only to the wheel that issued it, and to clones of that wheel made since.
 #[derive(Clone, Copy)]
 pub struct Key {
     pub(super) index: u32,

@@ -1,20 +1,17 @@
 //! Who is doing a wheel's work, so that others can wait for them and they never wait for themselves.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::ptr;
 
 use crate::sync::{Condvar, Mutex, per_thread};
 
+// A wheel is named here by the address of its `Activity`.
 per_thread! {
-    static DUTY: Cell<Duty> = const { Cell::new(Duty { wheel: 0, runs: 0 }) };
+    static OWNER: Cell<usize> = const { Cell::new(0) };
 }
-
-/// The wheel that a thread works for, by the address of its `Activity`.
-#[derive(Clone, Copy)]
-struct Duty {
-    wheel: usize,
-    /// More than one if an executor starts a job while another waits on the same thread.
-    runs: usize,
+// Several, if an executor starts a job while another waits on the same thread.
+per_thread! {
+    static RUNNING_FOR: RefCell<Vec<usize>> = const { RefCell::new(Vec::new()) };
 }
 
 #[derive(Default)]
@@ -31,6 +28,7 @@ struct Counts {
     running: usize,
     /// Those of them whose task is itself waiting for the others.
     waiting: usize,
+    closed: bool,
 }
 
 impl Activity {
@@ -48,56 +46,59 @@ impl Activity {
 
     /// Marks this thread, for the rest of its life, as one of the wheel's own.
     pub(super) fn adopt_thread(&self) {
-        DUTY.with(|duty| duty.set(Duty { wheel: self.id(), runs: 0 }));
+        OWNER.with(|owner| owner.set(self.id()));
     }
 
     /// Counts this thread as running tasks during `run`, which does not unwind.
     pub(super) fn while_running(&self, run: impl FnOnce()) {
-        let runs = self.runs_of_caller().unwrap_or(0) + 1;
-        let before = DUTY.with(|duty| duty.replace(Duty { wheel: self.id(), runs }));
+        // The list is gone only while the thread exits.
+        _ = RUNNING_FOR.try_with(|wheels| wheels.borrow_mut().push(self.id()));
         self.counts.lock().running += 1;
         run();
         self.counts.lock().running -= 1;
         self.changed.notify_all();
-        DUTY.with(|duty| duty.set(before));
+        _ = RUNNING_FOR.try_with(|wheels| wheels.borrow_mut().pop());
     }
 
     /// Whether this thread is one of the wheel's own, or is inside one of its tasks.
     pub(super) fn is_caller(&self) -> bool {
-        self.runs_of_caller().is_some()
+        OWNER.with(Cell::get) == self.id() || self.runs_of_caller() > 0
     }
 
-    pub(super) fn wait_for_batches(&self) {
+    /// Waits until no task runs, and none that was handed out can start.
+    pub(super) fn wait_until_idle(&self) {
         let mut counts = self.counts.lock();
-        while counts.batches > 0 {
+        while counts.running > 0 || (counts.batches > 0 && !counts.closed) {
             self.changed.wait(&mut counts);
         }
     }
 
-    /// Waits for the running tasks, as far as that cannot deadlock.
-    pub(super) fn wait_for_running(&self) {
+    /// Notes that no task will start any more, and waits for those that run, as far as that cannot
+    /// deadlock.
+    pub(super) fn close(&self) {
         let mut counts = self.counts.lock();
-        match self.runs_of_caller() {
-            None => {
-                while counts.running > 0 {
-                    self.changed.wait(&mut counts);
-                }
+        counts.closed = true;
+        self.changed.notify_all();
+        let own = self.runs_of_caller();
+        if own > 0 {
+            counts.waiting += own;
+            while counts.running > counts.waiting {
+                self.changed.wait(&mut counts);
             }
-            // The ticker, in a waker: a task may be blocked on a sleep that only it can end.
-            Some(0) => {}
-            Some(own) => {
-                counts.waiting += own;
-                while counts.running > counts.waiting {
-                    self.changed.wait(&mut counts);
-                }
-                counts.waiting -= own;
+            counts.waiting -= own;
+        } else if !self.is_caller() {
+            // The ticker must not wait, in a waker: a task may be blocked on one of its sleeps.
+            while counts.running > 0 {
+                self.changed.wait(&mut counts);
             }
         }
     }
 
-    fn runs_of_caller(&self) -> Option<usize> {
-        let duty = DUTY.with(Cell::get);
-        (duty.wheel == self.id()).then_some(duty.runs)
+    fn runs_of_caller(&self) -> usize {
+        let count = |wheels: &RefCell<Vec<usize>>| {
+            wheels.borrow().iter().filter(|&&id| id == self.id()).count()
+        };
+        RUNNING_FOR.try_with(count).unwrap_or(0)
     }
 
     fn id(&self) -> usize {

@@ -40,7 +40,8 @@ impl Batch {
 
     pub(super) fn run_one(self) {
         self.shard.shared.activity.while_running(|| {
-            if let Some(claim) = self.shard.claim(self.tick, self.shard.shared.clock.time(), None) {
+            if let Some(claim) = self.shard.claim_for_job(self.tick, self.shard.shared.clock.time())
+            {
                 self.shard.record_end(self.run(claim));
             }
         });

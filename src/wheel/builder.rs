@@ -63,6 +63,9 @@ impl WheelBuilder {
     /// `executor` is given a [`Job`] for each task that falls due, to run anywhere. It is called on a
     /// thread of its own: if it blocks, it delays later tasks but no sleep.
     ///
+    /// [`Wheel::shutdown_with_grace`] and [`ManualClock::advance`] wait for jobs to be run, so do not
+    /// call them on the only thread that runs them.
+    ///
     /// ```
     /// use tickwheel::Wheel;
     ///

@@ -15,7 +15,7 @@ use crate::clock::{Driven, NEVER};
 use crate::sync::per_thread;
 
 /// What a shutdown did.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct ShutdownReport {
     /// The tasks that were dropped without running. A series with runs to come counts once. Of
@@ -62,7 +62,7 @@ impl Engine {
 
     pub(super) fn shutdown(&self) -> ShutdownReport {
         self.enter(Phase::Closed);
-        self.shared.activity.wait_for_running();
+        self.shared.activity.close();
         if self.shared.activity.is_caller() {
             self.pool.stop();
         } else {
@@ -102,11 +102,12 @@ impl Drop for Engine {
     fn drop(&mut self) {
         self.shutdown();
         self.tethers.clear();
-        // If a sleep still holds the ticker, the last one to go stops it.
-        if let Some(ticker) = Arc::get_mut(&mut self.ticker) {
-            if !self.shared.activity.is_caller() {
-                ticker.stop_and_join();
-            }
+        // If a sleep still holds the ticker, the last one to go stops it. And a waker that is being
+        // called may need a lock that this thread holds, so only a ticker that has none is joined.
+        let may_join =
+            !self.shared.activity.is_caller() && !self.shards.iter().any(|shard| shard.has_woken());
+        if let Some(ticker) = Arc::get_mut(&mut self.ticker).filter(|_| may_join) {
+            ticker.stop_and_join();
         }
     }
 }

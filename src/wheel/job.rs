@@ -8,8 +8,8 @@ pub(super) type Executor = Arc<dyn Fn(Job) + Send + Sync>;
 /// The turn of one due task, handed to your [executor](crate::WheelBuilder::executor).
 ///
 /// A job picks its task only when it is run: the first that is due. Until then, a cancel still wins.
-/// If a job is dropped without being run, that task is discarded instead, and
-/// [counted](crate::Stats::discarded).
+/// If a job is dropped without being run, and that leaves more due tasks than jobs, the first of them
+/// is discarded and [counted](crate::Stats::discarded). If it is a series, the series ends.
 #[must_use = "dropping a job discards a task"]
 pub struct Job(pub(super) Option<Batch>);
 
@@ -25,7 +25,7 @@ impl Job {
 impl Drop for Job {
     fn drop(&mut self) {
         if let Some(batch) = &self.0 {
-            batch.shard.abandon(batch.tick);
+            batch.shard.abandon_job(batch.tick);
         }
     }
 }

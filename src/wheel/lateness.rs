@@ -8,7 +8,8 @@ const BIN_BITS: u32 = 3;
 ///
 /// Lateness is counted from the due tick, so it leaves out the rounding of a deadline up to that
 /// tick. While no task has started, every figure is zero. When a worker has run hundreds of tasks
-/// without a break, it reads the clock only for every sixteenth, so those between count a little low.
+/// without a break, it reads the clock only for every sixteenth, and those between are taken to start
+/// at that reading. A slow task among them is then missed.
 ///
 /// ```
 /// # let wheel = tickwheel::Wheel::new();
@@ -42,8 +43,8 @@ impl Lateness {
         Duration::from_nanos(self.max_nanos)
     }
 
-    /// The lateness that `percent` of the runs, from 0 to 100, did not exceed. It may be too high by
-    /// an eighth, and is never too low.
+    /// The lateness that `percent` of the runs, from 0 to 100, did not exceed. It is rounded up, by
+    /// at most an eighth.
     #[must_use]
     pub fn percentile(&self, percent: f64) -> Duration {
         let rank = ((self.count() as f64 * percent / 100.0).ceil() as u64).max(1);

@@ -4,6 +4,9 @@ use crate::clock::{Clock, duration_from_nanos};
 
 /// What a fixed rate does about runs whose time went by while an earlier run was held up.
 ///
+/// Only `Burst` runs more than once in a tick, so under the others a period shorter than the tick
+/// gives one run per tick.
+///
 /// Say that the period is 100 ms, and the run due at 100 ms ends at 1,050 ms.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
@@ -22,14 +25,16 @@ impl Missed {
     /// whole ticks, so that rounding does not add up to drift.
     pub(crate) fn next(self, last: Duration, period: Duration, clock: &Clock) -> Duration {
         let (planned, now) = (last.saturating_add(period), clock.time());
-        if clock.time_of(clock.deadline(planned)) >= now {
+        // A tick has one run, so a period shorter than a tick misses some.
+        let earliest = now.max(clock.time_of(clock.deadline(last)) + Duration::from_nanos(1));
+        if clock.time_of(clock.deadline(planned)) >= earliest {
             return planned;
         }
         match self {
             Self::Burst => planned,
             Self::Delay => now.saturating_add(period),
             Self::Skip => {
-                let periods = (now - last).as_nanos().div_ceil(period.as_nanos());
+                let periods = (earliest - last).as_nanos().div_ceil(period.as_nanos());
                 let next = last.as_nanos() + periods * period.as_nanos();
                 duration_from_nanos(next).unwrap_or(Duration::MAX)
             }

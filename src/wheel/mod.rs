@@ -24,6 +24,7 @@ mod task;
 mod ticker;
 
 use std::fmt;
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
@@ -48,6 +49,9 @@ use crate::clock::Clock;
 /// Clones are cheap and share one wheel; one wheel is enough for a whole program. Dropping the last
 /// clone [shuts it down](Self::shutdown), so keep one for as long as tasks should run.
 ///
+/// A clone that a task has captured counts too: it keeps the wheel running until the task is gone, and
+/// a cancel that drops it may be what shuts down. If your tasks hold clones, call `shutdown` yourself.
+///
 /// ```
 /// use std::sync::mpsc;
 /// use std::time::Duration;
@@ -64,7 +68,7 @@ pub struct Wheel {
 }
 
 impl Wheel {
-    /// Starts a wheel with a tick of 1 ms and a worker per core.
+    /// Starts a wheel with a tick of 1 ms and a worker per core, but from 2 to 16.
     ///
     /// # Panics
     ///
@@ -173,7 +177,8 @@ impl Wheel {
 
     /// Like [`shutdown`](Self::shutdown), but tasks that are due within `grace` still run, each at its time.
     ///
-    /// It returns as soon as the last of those has finished. From inside a task, it returns without
+    /// It returns as soon as the last of those has finished, which may be before `grace` is over or
+    /// after. A series runs on to the end of the period. From inside a task, it returns without
     /// waiting for them. On a [`ManualClock`](crate::ManualClock), it advances the clock as far as
     /// they need.
     ///
@@ -207,7 +212,14 @@ impl Wheel {
     }
 }
 
+// No user code runs while a wheel's state is half changed.
+impl UnwindSafe for Wheel {}
+impl RefUnwindSafe for Wheel {}
+impl UnwindSafe for TaskHandle {}
+impl RefUnwindSafe for TaskHandle {}
+
 impl Default for Wheel {
+    /// Starts threads, as [`new`](Self::new) does.
     fn default() -> Self {
         Self::new()
     }

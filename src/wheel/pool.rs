@@ -44,6 +44,7 @@ impl Feed {
 
 pub(super) struct Pool {
     pub(super) feed: Feed,
+    /// Those that shutdown joins.
     threads: Mutex<Vec<JoinHandle<()>>>,
 }
 
@@ -62,7 +63,10 @@ impl Pool {
                 .name(format!("{name}-{number}"))
                 .spawn(move || work(&shared, &orders, executor.as_ref()))
                 .inspect_err(|_| pool.stop_and_join())?;
-            pool.threads.lock().push(thread);
+            // The caller's executor may block until the very thread that shuts down serves it.
+            if matches!(runner, Runner::Workers(_)) {
+                pool.threads.lock().push(thread);
+            }
         }
         Ok(pool)
     }
@@ -87,7 +91,7 @@ fn work(shared: &Shared, orders: &Receiver<Order>, executor: Option<&Executor>) 
             batch.run_all();
             continue;
         };
-        for _ in (0..tasks).take_while(|_| !batch.shard.is_empty()) {
+        for _ in (0..tasks).take_while(|_| !batch.shard.is_closed()) {
             let job = Job(Some(Batch::new(&batch.shard, batch.tick)));
             shared.panics.run(|| executor(job));
         }

@@ -11,8 +11,8 @@ impl Wheel {
     /// Runs `task` now, and again after each wait of `backoff` for as long as it fails.
     ///
     /// `task` is given the number of the attempt, from 1. When the attempts run out, `give_up` is
-    /// given the last error. One handle serves all attempts; after a cancel or a shutdown, `give_up`
-    /// is not called.
+    /// given the last error. One handle serves all attempts. If a cancel or a shutdown cuts them
+    /// short, `give_up` is not called.
     ///
     /// A panic is reported and counts as a failed attempt. It leaves no error, so if every attempt
     /// panics, only the [panic hook](crate::WheelBuilder::on_panic) hears of it.

@@ -25,7 +25,7 @@ impl Driven for Shared {
         let Some(rest) = self.alarm.wait_for_rest(&self.clock) else {
             return Rest { wakeups: u64::MAX, until: None };
         };
-        self.activity.wait_for_batches();
+        self.activity.wait_until_idle();
         rest
     }
 

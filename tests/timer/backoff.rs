@@ -70,6 +70,8 @@ fn what_could_be_misread_is_an_error_that_names_the_step() {
         ("5s soon", "`soon`, is not a number"),
         ("1s5s10s", "looks like several steps"),
         ("1m, 1h 30m", "step 3 of the ladder, `30m`, could be part of the step before"),
+        ("1 hour 30 minutes", "`30 minutes`, could be part of the step before"),
+        ("1h 30m\n2h 30m", "step 2 of the ladder, `30m`, could be part"),
         ("999999999999999999999d", "is too long"),
         ("9999999999999999999999999999999999999999999s", "is too long"),
         (" , ", "the ladder is empty"),

@@ -2,11 +2,11 @@
 
 use std::thread;
 
-use crossbeam_channel::{Receiver, unbounded};
+use crossbeam_channel::{Receiver, bounded, unbounded};
 use futures_lite::future::block_on;
 use tickwheel::{Job, Repeat};
 
-use crate::rig::{HOUR, Rig, ms, wait};
+use crate::rig::{HOUR, Rig, ms, wait, wait_until};
 
 /// The test itself is the executor.
 fn by_hand() -> (Rig, Receiver<Job>) {
@@ -77,6 +77,7 @@ fn shutdown_does_not_wait_for_a_job_that_has_not_started() {
     rig.clock.jump(ms(1));
     let job = wait(&jobs);
     assert_eq!(rig.wheel.shutdown().discarded, 1);
+    rig.clock.advance(HOUR);
     job.run();
     assert_eq!(rig.log.take(), []);
 }
@@ -87,8 +88,41 @@ fn a_blocked_executor_delays_no_sleep() {
     let _gate = rig.block_a_worker();
     let sleep = rig.wheel.sleep(ms(1));
     let sleeper = thread::spawn(|| block_on(sleep));
-    crate::rig::wait_until(|| rig.wheel.stats().sleeping == 1);
+    wait_until(|| rig.wheel.stats().sleeping == 1);
     rig.clock.jump(ms(1));
     sleeper.join().unwrap();
     assert_eq!(rig.wheel.stats().running, 1);
+}
+
+#[test]
+fn dropping_a_job_that_a_cancel_made_spare_discards_nothing() {
+    let (rig, jobs) = by_hand();
+    let handles = [1, 2, 3].map(|id| rig.schedule(ms(1), id));
+    rig.clock.jump(ms(1));
+    let [first, second, third] = [(); 3].map(|()| wait(&jobs));
+    handles[0].cancel();
+    drop(first);
+    second.run();
+    drop(third);
+    assert_eq!((rig.log.take_ids(), rig.wheel.stats().discarded), (vec![2], 1));
+}
+
+#[test]
+fn shutdown_does_not_wait_for_an_executor_that_is_blocked() {
+    let (send, jobs) = bounded(1);
+    let rig = Rig::with(|builder| builder.executor(move |job| _ = send.send(job)));
+    (0..100).for_each(|id| _ = rig.schedule(ms(0), id));
+    wait_until(|| jobs.is_full());
+    assert_eq!(rig.wheel.shutdown().discarded, 100);
+}
+
+#[test]
+fn a_job_inside_a_task_of_another_wheel_may_shut_that_wheel_down() {
+    let (outer, (inner, jobs)) = (Rig::new(), by_hand());
+    let (wheel, log) = (outer.wheel.clone(), outer.log.clone());
+    inner.wheel.schedule(ms(0), move || log.note(wheel.shutdown().discarded as u64)).unwrap();
+    outer.schedule(HOUR, 9);
+    outer.wheel.schedule(ms(0), move || wait(&jobs).run()).unwrap();
+    outer.settle();
+    assert_eq!(outer.log.take_ids(), [1]);
 }

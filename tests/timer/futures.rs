@@ -144,6 +144,20 @@ fn an_interval_follows_its_policy_for_missed_ticks() {
     }
 }
 
+#[test]
+fn dropping_the_wheel_does_not_wait_for_a_waker() {
+    let Rig { wheel, clock, .. } = Rig::new();
+    // The waker blocks until the test receives, as it would on an executor's lock.
+    let (signal, woken) = crossbeam_channel::bounded(0);
+    let mut sleep = wheel.sleep(ms(1));
+    let waker = Waker::from(Arc::new(Signal(signal)));
+    assert!(Pin::new(&mut sleep).poll(&mut Context::from_waker(&waker)).is_pending());
+    clock.jump(ms(1));
+    crate::rig::wait_until(|| wheel.stats().sleeping == 0);
+    drop((sleep, wheel));
+    wait(&woken);
+}
+
 async fn use_every_future(wheel: Wheel) {
     let start = Instant::now();
     wheel.sleep(ms(2)).await;

@@ -137,3 +137,13 @@ fn a_zero_period_or_zero_runs_is_an_error() {
     assert_eq!(error(Repeat::fixed_rate(HOUR).times(0)), ScheduleError::ZeroRuns);
     assert_eq!(wheel.interval(Duration::ZERO).unwrap_err().to_string(), "the period is zero");
 }
+
+#[test]
+fn a_period_shorter_than_the_tick_runs_once_a_tick_unless_it_bursts() {
+    for (missed, runs) in [(Missed::Skip, 5), (Missed::Delay, 5), (Missed::Burst, 50)] {
+        let rig = Rig::with(|builder| builder.tick(ms(10)));
+        start(&rig, Repeat::fixed_rate(ms(1)).missed(missed), |_| {});
+        rig.clock.advance(ms(50));
+        assert_eq!(rig.log.take().len(), runs, "{missed:?}");
+    }
+}

@@ -101,7 +101,7 @@ fn tasks_due_within_the_grace_period_run_each_at_its_time() {
 
 #[test]
 fn an_endless_grace_period_ends_with_the_last_task_that_can_run() {
-    let rig = Rig::new();
+    let rig = Rig::with(|builder| builder.tick(HOUR));
     let start = rig.clock.now();
     rig.schedule(HOUR, 1);
     rig.schedule(Duration::MAX, 2);

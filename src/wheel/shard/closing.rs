@@ -48,6 +48,10 @@ impl Shard {
         }
     }
 
+    pub(in crate::wheel) fn is_closed(&self) -> bool {
+        self.lock().phase == Phase::Closed
+    }
+
     pub(in crate::wheel) fn is_empty(&self) -> bool {
         self.lock().tasks.is_empty()
     }

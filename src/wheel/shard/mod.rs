@@ -56,6 +56,10 @@ struct State {
     armed: u64,
     /// Workers may claim tasks due by this tick: the latest whose batch has left the channel.
     released: u64,
+    /// Due tasks announced, less the jobs run or dropped. Only an executor's wheel goes by it.
+    jobs: usize,
+    /// Whether the ticker has ever taken a waker out.
+    has_woken: bool,
     /// The series among `tasks` that are running.
     parked: usize,
     phase: Phase,
@@ -84,6 +88,8 @@ impl Shard {
                 sleeps: RawWheel::new(),
                 armed: NEVER,
                 released: 0,
+                jobs: 0,
+                has_woken: false,
                 parked: 0,
                 phase: Phase::Open,
                 stats: Stats::default(),
@@ -96,14 +102,16 @@ impl Shard {
     /// Does a slice of the work that is due by `tick`. Sleeps that ended go into `wakers`.
     pub(super) fn visit(&self, tick: u64, wakers: &mut Vec<Waker>) -> Visit {
         let mut guard = self.lock();
-        let State { tasks, sleeps, armed, .. } = &mut *guard;
+        let State { tasks, sleeps, armed, jobs, has_woken, .. } = &mut *guard;
         let fell_due = tasks.advance_slice(tick);
+        *jobs = jobs.wrapping_add(fell_due);
         sleeps.advance_slice(tick);
         let ended = iter::from_fn(|| {
             let (key, ..) = sleeps.first_due()?;
             sleeps.remove(key)
         });
         wakers.extend(ended.take(WAKERS_PER_VISIT));
+        *has_woken |= !wakers.is_empty();
 
         let mut next = tasks.next_turn().min(sleeps.next_turn());
         if sleeps.due_len() > 0 {

@@ -7,6 +7,10 @@ use super::Shard;
 use crate::raw::Key;
 
 impl Shard {
+    pub(in crate::wheel) fn has_woken(&self) -> bool {
+        self.lock().has_woken
+    }
+
     #[inline]
     pub(crate) fn start_sleep(&self, deadline: u64, waker: Waker) -> Key {
         let mut state = self.lock();

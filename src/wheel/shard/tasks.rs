@@ -85,6 +85,23 @@ impl Shard {
         if let Some(outcome) = previous {
             state.stats.record_end(outcome);
         }
+        self.take_first(state, tick, now)
+    }
+
+    /// Like [`claim`](Self::claim), for an executor's job, which runs one task at most.
+    pub(in crate::wheel) fn claim_for_job(&self, tick: u64, now: Duration) -> Option<Claim> {
+        let mut state = self.lock();
+        state.jobs -= 1;
+        self.take_first(state, tick, now)
+    }
+
+    #[inline]
+    fn take_first(
+        &self,
+        mut state: MutexGuard<'_, State>,
+        tick: u64,
+        now: Duration,
+    ) -> Option<Claim> {
         let (key, due, task) = state.first_released(tick)?;
         let claim = match task {
             Task::Series(series) => {
@@ -103,17 +120,19 @@ impl Shard {
         Some(claim)
     }
 
-    /// Records how a worker's last task ended, when it claims no other.
+    /// Records how a job's task ended.
     pub(in crate::wheel) fn record_end(&self, outcome: Outcome) {
         self.lock().stats.record_end(outcome);
     }
 
-    /// Discards the task that [`claim`](Self::claim) would have taken.
-    pub(in crate::wheel) fn abandon(&self, tick: u64) {
+    /// Discards the task that a dropped job would have taken, unless cancels have left enough jobs.
+    pub(in crate::wheel) fn abandon_job(&self, tick: u64) {
         let mut state = self.lock();
+        state.jobs -= 1;
+        let is_short = state.tasks.due_len() > state.jobs + state.tasks.unreported_arrivals();
         let task = match state.first_released(tick) {
-            Some((key, ..)) => self.discard(&mut state, key),
-            None => None,
+            Some((key, ..)) if is_short => self.discard(&mut state, key),
+            _ => None,
         };
         self.unlock(state);
         self.shared.panics.dispose(task);
