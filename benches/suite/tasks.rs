@@ -161,8 +161,8 @@ pub fn lateness<S: Scheduler>() -> f64 {
     lateness[lateness.len() * 999 / 1_000].as_secs_f64() * 1e3
 }
 
-pub fn fine_lateness<S: Scheduler>() -> f64 {
-    let mut timer = S::start(Duration::from_micros(10));
+pub fn fine_lateness<S: Scheduler>(tick_micros: u64) -> f64 {
+    let mut timer = S::start(Duration::from_micros(tick_micros));
     let lateness = probe(&mut timer, millis(1), Instant::now() + millis(500));
     lateness[lateness.len() / 2].as_secs_f64() * 1e6
 }

@@ -80,6 +80,6 @@ fn run(shared: &Shared, shards: &[Arc<Shard>], feed: &Feed) {
 fn lower_timer_slack(tick: std::time::Duration) {
     if tick.as_millis() == 0 {
         // If a sandbox forbids this, tasks are only a little later.
-        _ = rustix::thread::set_current_timer_slack(std::num::NonZeroU64::new(1_000));
+        _ = rustix::thread::set_current_timer_slack(Some(std::num::NonZeroU64::MIN));
     }
 }
