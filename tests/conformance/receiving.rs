@@ -93,10 +93,16 @@ pub fn a_batch_holds_what_is_due_up_to_its_size(rig: &Rig) {
 pub fn a_dropped_receive_loses_nothing(rig: &Rig) {
     let queue = rig.queue();
     for round in 0..30 {
-        let mut dropped = Task::waiting(&queue, queue.recv_async());
+        let waiting = Task::waiting(&queue, queue.recv_async());
         let id = queue.send(message(round)).unwrap();
-        // A stored queue now has a claim in its line, under way, or answered but unread.
-        let polled = if round % 3 > 0 { dropped.poll() } else { Poll::Pending };
+        drop(waiting);
+
+        // A stored queue will have this claim in its line, under way, or answered but unread.
+        let mut dropped = Task::new(queue.recv_async());
+        let polled = dropped.poll();
+        if round % 3 == 1 {
+            thread::yield_now();
+        }
         if round % 3 == 2 {
             queue.stats().unwrap();
         }

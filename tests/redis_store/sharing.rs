@@ -60,8 +60,8 @@ fn idle_consumers_leave_the_server_alone_and_a_dropped_queue_hangs_up() {
         thread::sleep(Duration::from_secs(3));
         let commands = server.commands() - before;
         queue.close();
-        // One look at most, of eight commands, and the three of asking.
-        assert!(commands <= 11, "{commands} commands");
+        // One look at most, of nine commands, and the three of asking.
+        assert!(commands <= 12, "{commands} commands");
     });
     drop(queue);
     let clients = || server.run::<String>(&["CLIENT", "LIST"]).lines().count();
