@@ -6,7 +6,7 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use tickwheel::queue::{DeadReason, MessageState};
 
-use super::conformance::{HOUR, counts, dead, drain, message, take};
+use super::conformance::{HOUR, Task, counts, dead, drain, message, take};
 use super::*;
 
 #[test]
@@ -61,6 +61,22 @@ fn a_password_is_checked_and_never_shown() {
     let queue = builder().connect_redis(url.replace("redis:", "Redis:"), "q").unwrap();
     queue.send(message("x")).unwrap();
     assert!(!format!("{queue:?} {:?} {:?}", take(&queue), queue.watch_dead()).contains("s3cret"));
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn the_rights_that_the_manual_lists_are_enough() {
+    let server = Server::start("");
+    let user = "ACL SETUSER app on >pw ~tickwheel:* &tickwheel:* \
+                +@scripting +@pubsub +@hash +@sortedset +@string +ping +select +time";
+    server.run::<()>(&Vec::from_iter(user.split_whitespace()));
+    let queue = builder().connect_redis(server.tcp_url("app:pw@") + "/1", "q").unwrap();
+    let receiver = Task::waiting(&queue, queue.recv_async());
+    wait_until(|| subscribers(&server) == 1);
+    queue.send(message("x").key("k").time_to_live(HOUR)).unwrap();
+    receiver.finish().unwrap().reject().unwrap();
+    assert_eq!(queue.purge_dead(), Ok(1));
+    assert_eq!(server.run::<Vec<redis::Value>>(&["ACL", "LOG"]), []);
 }
 
 #[test]
