@@ -10,6 +10,7 @@ use std::panic::{self, AssertUnwindSafe};
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
 use std::{iter, mem};
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
@@ -23,6 +24,9 @@ use crate::queue::{QueueError, StoreErrorKind};
 
 /// The most steps in a batch.
 const MAX_STEPS: usize = 1024;
+
+/// The longest that a batch waits for the callers of the one before it.
+const MAX_GATHER: Duration = Duration::from_micros(200);
 
 pub(super) type StepResult = Result<Answer, QueueError>;
 
@@ -39,6 +43,8 @@ struct Line {
     steps: VecDeque<(Step, Arc<Mutex<Slot>>)>,
     /// `None` while a batch runs.
     backend: Option<Box<dyn Backend>>,
+    /// How many steps the next batch may hope for, and until when.
+    expected: Option<(usize, Instant)>,
     phase: Phase,
     thread: Option<JoinHandle<()>>,
 }
@@ -67,6 +73,7 @@ impl Dispatcher {
         let line = Line {
             steps: VecDeque::new(),
             backend: Some(backend),
+            expected: None,
             phase: Phase::Open,
             thread: None,
         };
@@ -128,6 +135,11 @@ impl Dispatcher {
     /// Runs the steps at the head of the line, unless a batch is running.
     fn run_batch(&self, mut line: MutexGuard<'_, Line>) {
         let Some(mut backend) = line.backend.take() else { return };
+        if let Some((steps, until)) = line.expected.take() {
+            while line.steps.len() < steps && Instant::now() < until {
+                MutexGuard::unlocked(&mut line, thread::yield_now);
+            }
+        }
         let count = line.steps.len().min(MAX_STEPS);
         let wanted = line.steps.drain(..count).filter(|(step, slot)| {
             !matches!(step, Step::Claim { .. }) || !matches!(*slot.lock(), Slot::Closed)
@@ -136,7 +148,7 @@ impl Dispatcher {
         let backlog = line.steps.len();
         drop(line);
 
-        let mut news = News::NONE;
+        let (mut news, start) = (News::NONE, Instant::now());
         let apply = || if steps.is_empty() { Vec::new() } else { backend.apply(&steps, &mut news) };
         let results = panic::catch_unwind(AssertUnwindSafe(apply)).unwrap_or_default();
         let outage = results.last().and_then(outage).cloned();
@@ -162,6 +174,9 @@ impl Dispatcher {
 
         let mut line = self.line.lock();
         unwanted.into_iter().for_each(|result| line.give_back(result));
+        // Busy callers are back in a moment. Without them, two halves would take turns to commit.
+        let until = Instant::now() + (start.elapsed() / 2).min(MAX_GATHER);
+        line.expected = Some((line.steps.len() + wakers.len(), until));
         line.backend = Some(backend);
         self.call_if_needed(&line);
         drop(line);
