@@ -124,8 +124,12 @@ impl Backend for Sqlite {
             Ok(results) => return results,
             Err(error) => error,
         };
+        if error.sqlite_error_code() == Some(ErrorCode::DiskFull) {
+            // If this works, the log starts over in the room that it has, and consumers can go on.
+            let _ = self.file.connection.execute_batch("PRAGMA wal_checkpoint(PASSIVE)");
+        }
         match error.sqlite_error_code() {
-            // One step may be to blame, and must not fail the others: acknowledgements make room.
+            // One step may be to blame, and must not fail the others.
             Some(ErrorCode::DiskFull | ErrorCode::DatabaseCorrupt) if steps.len() > 1 => {
                 steps.chunks(1).flat_map(|step| self.apply(step, news)).collect()
             }
