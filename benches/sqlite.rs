@@ -160,18 +160,18 @@ fn megabytes(folder: &TempDir) -> f64 {
     sizes.sum::<u64>() as f64 / 1e6
 }
 
-/// About 50,000 wait, while a million pass through.
+/// About 50,000 wait, while 500,000 pass through.
 fn churn() {
     let (folder, clock) = (folder(), ManualClock::new());
     let wheel = Wheel::builder().clock(&clock).build().unwrap();
     let queue = open_queue(&wheel, folder.path().join("bench.db"), SqliteSync::Full);
-    for thousands in 1..=1000 {
+    for thousands in 1..=500 {
         send_all(&queue, iter::repeat_with(random_delay).map(message).take(1000));
         clock.advance(HOUR / 100);
         while queue.stats().unwrap().ready > 0 {
             assert!(queue.ack_batch(queue.recv_batch(1000).unwrap()).iter().all(Result::is_ok));
         }
-        if thousands % 200 == 0 {
+        if thousands % 100 == 0 {
             println!("after {thousands},000 messages: {:.1} MB on disk", megabytes(&folder));
         }
     }

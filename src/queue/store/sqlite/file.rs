@@ -188,3 +188,20 @@ fn lock(path: &Path, queue: i64, name: &str) -> Result<Connection, QueueError> {
     lock.execute_batch("PRAGMA journal_mode = MEMORY; BEGIN IMMEDIATE").map_err(explain)?;
     Ok(lock)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// No test can cut the power, so this checks the settings that guard against it.
+    #[test]
+    fn the_log_is_synced_as_asked() {
+        let folder = tempfile::tempdir().unwrap();
+        for (sync, level) in [(SqliteSync::default(), 2), (SqliteSync::Normal, 1)] {
+            let file = QueueFile::open(&folder.path().join("queues.db"), "q", sync).unwrap();
+            let sql = "SELECT * FROM pragma_journal_mode, pragma_synchronous";
+            let settings = file.connection.query_row(sql, [], |row| row.try_into());
+            assert_eq!(settings, Ok(("wal".to_owned(), level)));
+        }
+    }
+}
