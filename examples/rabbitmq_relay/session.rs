@@ -1,6 +1,7 @@
 //! The relay's work on one connection. An error ends the session, and leaves each message that was in
 //! hand on the side that it came from.
 
+use std::mem;
 use std::time::Duration;
 
 use futures_lite::StreamExt;
@@ -12,7 +13,7 @@ use lapin::options::{
 use lapin::types::{AMQPValue, FieldTable, ShortString};
 use lapin::{Channel, Connection, ConnectionProperties, Consumer, ExchangeKind};
 use tickwheel::queue::{Delivery, Message, QueueError};
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::envelope::Envelope;
@@ -23,8 +24,8 @@ use super::{LONGEST_WAIT, Queue, Result, delay};
 /// The most messages in hand, in each direction. They share a commit and a wait for confirms.
 const BATCH: u16 = 256;
 
-/// How long to hold a message with no delay that the broker has declined.
-const DECLINED_WAIT: Duration = Duration::from_secs(1);
+/// How long to hold a new message that the file or the broker cannot take now.
+const PAUSE: Duration = Duration::from_secs(1);
 
 /// Returns `Ok` once it is told to stop and has finished what it has in hand.
 pub async fn run(settings: &Settings, queue: &Queue, stop: &CancellationToken) -> Result<()> {
@@ -109,28 +110,36 @@ async fn sort(
             Err(reason) => publisher.dead_letter(&envelope, &reason).await?,
         }
     }
-    // The file goes first: if it fails, the batch comes again, and what was forwarded would repeat.
+    // The file goes first, because a delay counts from there.
     store(later, queue, publisher).await?;
     let done = publisher.forward(&Vec::from_iter(&now)).await?;
     let declined = now.into_iter().zip(done).filter(|&(_, done)| !done);
-    let declined = declined.map(|(envelope, _)| Message::new(envelope).after(DECLINED_WAIT));
+    let declined = declined.map(|(envelope, _)| Message::new(envelope).after(PAUSE));
     store(declined.collect(), queue, publisher).await
 }
 
+/// Waits out a failing disk. To end the session would also stop the releases that make room on it.
 async fn store(
-    messages: Vec<Message<Envelope>>,
+    mut messages: Vec<Message<Envelope>>,
     queue: &Queue,
     publisher: &mut Publisher<'_>,
 ) -> Result<()> {
-    for refused in queue.send_batch_async(messages).await.into_iter().filter_map(|sent| sent.err())
-    {
-        let (QueueError::PayloadTooLarge(_) | QueueError::Encode(_)) = refused.reason() else {
-            return Err(refused.into());
-        };
-        let reason = refused.to_string();
-        publisher.dead_letter(refused.into_message().payload(), &reason).await?;
+    loop {
+        let mut failure = None;
+        let results = queue.send_batch_async(mem::take(&mut messages)).await;
+        for refused in results.into_iter().filter_map(|sent| sent.err()) {
+            let (reason, message) = (refused.reason().clone(), refused.into_message());
+            if let QueueError::PayloadTooLarge(_) | QueueError::Encode(_) = reason {
+                publisher.dead_letter(message.payload(), &reason.to_string()).await?;
+            } else {
+                failure = Some(reason);
+                messages.push(message);
+            }
+        }
+        let Some(failure) = failure else { return Ok(()) };
+        eprintln!("{failure}; trying again in {PAUSE:?}");
+        sleep(PAUSE).await;
     }
-    Ok(())
 }
 
 /// Moves messages from the file to the target as they fall due.

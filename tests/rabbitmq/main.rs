@@ -124,8 +124,8 @@ fn each_form_of_delay_is_held_passed_through_or_dead_lettered() {
 
 #[test]
 #[ignore = "needs rabbitmq-server"]
-fn what_the_target_refuses_is_dead_lettered_and_what_it_declines_comes_again() {
-    let (_broker, client, _relay) = set_up(&["routed"]);
+fn what_is_unroutable_is_dead_lettered_and_what_meets_a_passing_fault_comes_again() {
+    let (broker, client, relay) = set_up(&["routed"]);
     let (mut inbox, mut dead) = (client.subscribe("routed"), client.subscribe("delayed.dead"));
 
     // In one batch, so that confirms and returns interleave.
@@ -153,6 +153,15 @@ fn what_the_target_refuses_is_dead_lettered_and_what_it_declines_comes_again() {
     client.publish([("routed", "after", delayed(300))]);
     assert_eq!(inbox.next_body(), "after");
     receive_all(&mut client.subscribe("narrow"), (0..6).collect());
+
+    let file = rusqlite::Connection::open(broker.folder.path().join("relay.db")).unwrap();
+    let fault =
+        "CREATE TRIGGER fault BEFORE INSERT ON messages BEGIN SELECT raise(FAIL, 'worn'); END";
+    file.execute_batch(fault).unwrap();
+    client.publish([("routed", "not stored at first", delayed(1))]);
+    relay.wait_for("worn");
+    file.execute_batch("DROP TRIGGER fault").unwrap();
+    assert_eq!(inbox.next_body(), "not stored at first");
 }
 
 #[test]
