@@ -195,3 +195,44 @@ impl<T, const PAGE: usize> IndexMut<u32> for Arena<T, PAGE> {
         self.get_mut(index).expect("a linked index is occupied")
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+
+    use super::*;
+
+    #[test]
+    fn pages_are_reused_and_only_empty_ones_are_given_up() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        let (mut arena, mut model) = (Arena::<u32, 4>::with_capacity(6), BTreeMap::new());
+        let mut peak = 8;
+        for value in 0..20_000 {
+            let is_growing = value / 100 % 2 == 0;
+            if rng.u8(..10) < if is_growing { 7 } else { 2 } {
+                assert_eq!(model.insert(arena.insert_with(|_| value), value), None);
+            } else if let Some(&index) = rng.choice(model.keys()) {
+                assert_eq!(Some(arena.remove(index)), model.remove(&index));
+            }
+            match rng.u8(..60) {
+                0 => arena.shrink_to_fit(),
+                1..6 => {
+                    while let Some(spare) = arena.take_spare() {
+                        assert!(spare.is_empty());
+                    }
+                    let is_idle =
+                        |page: &&Page<u32>| page.slots.is_empty() && page.slots.capacity() > 0;
+                    assert!(arena.pages.iter().filter(is_idle).count() <= 2);
+                }
+                _ => {}
+            }
+            peak = peak.max(model.len());
+            assert!(
+                arena.page_count() <= peak.div_ceil(4),
+                "a page was added while another had room"
+            );
+            let found = (0..arena.page_count()).flat_map(|page| arena.iter_page(page));
+            assert!(found.eq(model.iter().map(|(&index, value)| (index, value))));
+        }
+    }
+}

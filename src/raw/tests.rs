@@ -117,6 +117,7 @@ impl Pair {
         let wheel = &self.wheel;
         assert_eq!(wheel.len(), self.sorted.len());
         assert_eq!(wheel.iter().count(), wheel.len());
+        assert!(wheel.iter().all(|(key, deadline, &order)| self.live[&key] == (deadline, order)));
         let needed = self.sorted.keys().next().map(|at| at.0.max(wheel.now));
         assert_eq!(wheel.next_wake().is_some(), needed.is_some());
         assert!(wheel.next_wake() <= needed, "next_wake is too late");
