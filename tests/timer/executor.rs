@@ -126,3 +126,13 @@ fn a_job_inside_a_task_of_another_wheel_may_shut_that_wheel_down() {
     outer.settle();
     assert_eq!(outer.log.take_ids(), [1]);
 }
+
+#[test]
+fn a_job_on_a_foreign_thread_may_advance_the_clock() {
+    let rig = Rig::with(|builder| builder.executor(|job| _ = thread::spawn(|| job.run())));
+    let clock = rig.clock.clone();
+    rig.wheel.schedule(ms(1), move || clock.advance(ms(100))).unwrap();
+    rig.schedule(ms(50), 1);
+    rig.clock.advance(ms(1));
+    assert_eq!(rig.log.take(), [(1, 101)]);
+}

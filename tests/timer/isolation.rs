@@ -85,6 +85,26 @@ fn the_hook_sees_the_payload_and_may_itself_panic() {
 }
 
 #[test]
+fn a_waker_may_advance_the_clock_and_shut_down_while_a_task_is_blocked() {
+    struct Meddler(tickwheel::Wheel, tickwheel::ManualClock, crossbeam_channel::Sender<usize>);
+
+    impl Wake for Meddler {
+        fn wake(self: Arc<Self>) {
+            self.1.advance(ms(1));
+            self.2.send(self.0.shutdown().discarded).unwrap();
+        }
+    }
+
+    let (rig, (done, is_done)) = (Rig::new(), unbounded());
+    let (_gate, _task) = (rig.block_a_worker(), rig.schedule(HOUR, 1));
+    let waker = Waker::from(Arc::new(Meddler(rig.wheel.clone(), rig.clock.clone(), done)));
+    let mut sleep = rig.wheel.sleep(ms(1));
+    assert!(Pin::new(&mut sleep).poll(&mut Context::from_waker(&waker)).is_pending());
+    rig.clock.jump(ms(1));
+    assert_eq!(wait(&is_done), 1);
+}
+
+#[test]
 fn a_waker_may_schedule_and_panic() {
     struct Unruly(tickwheel::Wheel, crate::rig::Log);
 
