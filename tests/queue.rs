@@ -153,3 +153,13 @@ fn the_types_cross_threads_and_the_errors_box() {
     boxes::<QueueError>();
     boxes::<SendError<NotDebug>>();
 }
+
+#[cfg(feature = "serde")]
+#[test]
+fn json_keeps_every_bit_of_a_float() {
+    use tickwheel::queue::{Json, Payload};
+
+    for value in (1..1000).map(|n| f64::from(n) / 7.0) {
+        assert_eq!(Json::<f64>::decode(&Json(value).encode().unwrap()).unwrap().0, value);
+    }
+}
