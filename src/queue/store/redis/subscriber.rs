@@ -57,14 +57,16 @@ impl Subscription {
     fn listen(&mut self) -> RedisResult<()> {
         let mut connection = self.server.connect()?;
         redis::cmd("SUBSCRIBE").arg(&self.channel).exec(&mut connection)?;
+        // After a read that times out, a plain connection would skip the next message.
+        let mut connection = connection.as_pubsub();
         connection.set_read_timeout(Some(LINGER))?;
         self.failures = 0;
         // Anything may have happened while nobody listened.
         self.signals.announce(News::ANYTHING);
         while self.alive.try_recv() == Err(TryRecvError::Empty) {
-            match connection.recv_response() {
-                Ok(value) => {
-                    let news = Msg::from_owned_value(value).and_then(|message| parse(&message));
+            match connection.get_message() {
+                Ok(message) => {
+                    let news = parse(&message);
                     self.signals.announce(news.unwrap_or(News::ANYTHING));
                 }
                 Err(error) if error.is_timeout() => {}
