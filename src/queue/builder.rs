@@ -13,7 +13,8 @@ use crate::{Backoff, Wheel};
 
 /// The settings of a [`DelayQueue`]. Its last call chooses the store.
 ///
-/// Settings are not stored: give them each time, and the same in each process that shares a queue.
+/// Settings are not stored: give them each time, and the same in each process that shares a queue,
+/// even one that only sends: whoever comes across a lapsed lease applies their own.
 ///
 /// ```
 /// use std::time::Duration;
@@ -81,7 +82,8 @@ impl<T> QueueBuilder<T> {
     /// messages do not expire.
     ///
     /// A retry does not start the time again; rescheduling does. A message does not expire while it is
-    /// leased. With zero, each expires as it falls due.
+    /// leased. With zero, each expires as it falls due. The value is fixed for each message when it is
+    /// sent, so changing it does not affect those that are stored.
     pub fn time_to_live(mut self, time_to_live: Duration) -> Self {
         self.rules.time_to_live = Some(time_to_live);
         self

@@ -15,7 +15,8 @@ impl<T: Send + Sync> DelayQueue<T> {
     ///
     /// `Ok` acknowledges the message. `Err` or a panic [retries](Delivery::retry) it, with the text as
     /// its last error. A message is leased only when a thread is free for it; a handler that needs
-    /// longer than the lease must [`extend`](Delivery::extend) it, or the message comes again.
+    /// longer than the lease must [`extend`](Delivery::extend) it, or its verdict is ignored and the
+    /// attempt has failed. To reject a message or choose a wait, loop over [`recv`](Self::recv) instead.
     ///
     /// The call blocks, and returns when the last handler has finished.
     ///

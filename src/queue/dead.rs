@@ -124,7 +124,7 @@ impl<T> DelayQueue<T> {
         limit: usize,
     ) -> Result<Page<DeadLetter<T>>, QueueError> {
         let limit = limit.clamp(1, MAX_BATCH);
-        Ok(Page::new(self.shared().store.list_dead(after, limit + 1).wait()?.found, limit))
+        Ok(Page::new(self.shared().store.list_dead(after, limit + 1).wait()?, limit))
     }
 
     /// Watches the dead letters: first those that are kept now, then each as it arrives.

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use super::store::Record;
+use super::store::{Look, Record};
+use super::time::Next;
 use super::{MessageId, time};
 
 /// How many messages a queue holds, by state.
@@ -92,7 +93,8 @@ impl<T> MessageInfo<T> {
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct Page<I> {
-    /// What is on this page.
+    /// What is on this page. A stored queue ends a page early, at 16 MiB of payloads, so go by
+    /// `next` and not by their number.
     pub items: Vec<I>,
     /// Where the next page starts, or `None` if this is the last.
     pub next: Option<Cursor>,
@@ -100,8 +102,8 @@ pub struct Page<I> {
 
 impl<I> Page<I> {
     /// Makes a page of `limit` items from up to one more, which shows that a next page exists.
-    pub(super) fn new(mut found: Vec<(Cursor, I)>, limit: usize) -> Self {
-        let more = found.len() > limit;
+    pub(super) fn new(Look { mut found, next }: Look<(Cursor, I)>, limit: usize) -> Self {
+        let more = found.len() > limit || next == Some(Next::AT_ONCE);
         found.truncate(limit);
         let next = found.last().filter(|_| more).map(|&(cursor, _)| cursor);
         Self { items: found.into_iter().map(|(_, item)| item).collect(), next }

@@ -2,10 +2,13 @@
 
 use std::time::Duration;
 
-use super::rules::MAX_BATCH;
-use super::store::Leased;
+use super::rules::{Fate, MAX_BATCH};
+use super::store::{Leased, Settlement};
 use super::wait::{Caller, block_on};
 use super::{DelayQueue, Delivery, QueueError};
+
+/// However short the lease, an answer that took less than this is not taken for a stale one.
+const SLOWEST_ANSWER: Duration = Duration::from_secs(1);
 
 impl<T> DelayQueue<T> {
     /// Waits for the next message to fall due, and leases it. An empty queue is no reason to return.
@@ -19,6 +22,9 @@ impl<T> DelayQueue<T> {
 
     /// The async form of [`recv`](Self::recv). Dropping the future loses no message and costs no
     /// attempt, so it is safe in a `select!` or under a timeout.
+    ///
+    /// With SQLite or Redis, the lease starts when the store answers. A future that is then neither
+    /// polled nor dropped for a whole lease costs that attempt, and waits for another.
     ///
     /// ```
     /// # use std::time::Duration;
@@ -100,8 +106,27 @@ impl<T> DelayQueue<T> {
         if max == 0 {
             return shared.check_open().map(|()| Vec::new());
         }
-        let look = || shared.store.claim(max.min(MAX_BATCH));
-        shared.wait_for(&shared.signals.receivers, caller, look).await
+        loop {
+            let mut asked = None;
+            let look = || {
+                asked = matches!(caller, Caller::Async).then(|| shared.wheel.now());
+                shared.store.claim(max.min(MAX_BATCH))
+            };
+            let found = shared.wait_for(&shared.signals.receivers, caller, look).await?;
+            // A future that was left unpolled for a whole lease holds what may be another's by now.
+            let stale_after = shared.rules.lease.max(SLOWEST_ANSWER);
+            if asked.is_none_or(|asked| shared.wheel.now() - asked < stale_after) {
+                return Ok(found);
+            }
+            for Leased { id, attempts: attempt, .. } in found {
+                drop(shared.store.settle(Settlement {
+                    id,
+                    attempt,
+                    fate: Fate::Release,
+                    error: None,
+                }));
+            }
+        }
     }
 
     fn deliver(&self, found: Vec<Leased<T>>) -> impl Iterator<Item = Delivery<T>> {

@@ -32,7 +32,7 @@ impl<T> Shared<T> {
         &self,
         signal: &Signal,
         caller: Caller,
-        look: impl Fn() -> Reply<Result<Look<I>, QueueError>>,
+        mut look: impl FnMut() -> Reply<Result<Look<I>, QueueError>>,
     ) -> Result<Vec<I>, QueueError> {
         let mut first_asked = None;
         loop {

@@ -1,6 +1,6 @@
 //! Cancelling, rescheduling, looking up, listing and purging.
 
-use tickwheel::queue::{MessageId, MessageInfo, MessageState, Outcome};
+use tickwheel::queue::{Cursor, MessageId, MessageInfo, MessageState, Outcome, Page};
 
 use super::*;
 
@@ -113,4 +113,23 @@ pub fn purge_removes_only_what_waits(rig: &Rig) {
     queue.send(message("again").key("7")).unwrap();
     assert!(queue.send(message("again").key("leased")).is_err());
     leased.ack().unwrap();
+}
+
+pub fn large_payloads_are_all_listed_however_short_the_pages(rig: &Rig) {
+    fn follow<I>(
+        list: impl Fn(Option<Cursor>) -> Page<I>,
+        id: fn(&I) -> MessageId,
+    ) -> Vec<MessageId> {
+        let pages = std::iter::successors(Some(list(None)), |page| {
+            page.next.map(|after| list(Some(after)))
+        });
+        pages.flat_map(|page| page.items.iter().map(id).collect::<Vec<_>>()).collect()
+    }
+
+    let (queue, due) = (rig.queue(), rig.now() - HOUR);
+    let send = |_| queue.send(message("x".repeat(9 << 20)).at(due)).unwrap();
+    let ids: Vec<_> = (0..5).map(send).collect();
+    assert_eq!(follow(|after| queue.list(after, 1000).unwrap(), MessageInfo::id), ids);
+    ids.iter().for_each(|_| take(&queue).reject().unwrap());
+    assert_eq!(follow(|after| queue.list_dead(after, 1000).unwrap(), DeadLetter::id), ids);
 }

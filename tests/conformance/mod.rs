@@ -270,6 +270,7 @@ macro_rules! suite {
                 reschedule_moves_a_waiting_message_either_way
                 get_follows_a_message_through_its_states
                 list_pages_through_what_waits_in_the_order_of_delivery
+                large_payloads_are_all_listed_however_short_the_pages
                 purge_removes_only_what_waits;
             dead_letters:
                 a_dead_letter_keeps_its_story

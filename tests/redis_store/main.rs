@@ -4,6 +4,7 @@
 
 #[path = "../conformance/mod.rs"]
 mod conformance;
+mod damage;
 mod fault;
 mod outages;
 mod proxy;

@@ -181,3 +181,44 @@ fn nothing_but_counters_and_receipts_is_left_of_an_emptied_queue() {
     assert!(keys.len() == 2 && keys[0] == "tickwheel:{q}:meta", "{keys:?}");
     assert!((1..=60).contains(&server.run::<i64>(&["TTL", &keys[1]])));
 }
+
+#[test]
+#[ignore = "needs redis-server"]
+fn a_receiver_that_has_long_been_idle_is_still_notified() {
+    let server = Server::start("");
+    let (queue, producer) = (connect(&server), connect(&server));
+    let mut receive = Task::waiting(&queue, queue.recv_async());
+    wait_until(|| subscribers(&server) == 1);
+    // Long enough for the subscriber's reads to time out, and well short of the re-check.
+    std::thread::sleep(2_500 * MILLI);
+    receive.assert_waits(&queue);
+    let sent = std::time::Instant::now();
+    producer.send(message("wake up")).unwrap();
+    assert_eq!(receive.finish().unwrap().payload(), "wake up");
+    assert!(sent.elapsed() < 5_000 * MILLI, "only the re-check found it");
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn a_message_that_is_sent_expired_is_not_claimed_in_the_same_run() {
+    let server = Server::start("");
+    let queue = connect(&server);
+    // The pause holds up one run, so that the next two steps share the one after.
+    server.run::<()>(&["CLIENT", "PAUSE", "500"]);
+    let mut held_up = Task::new(queue.stats_async());
+    assert!(held_up.poll().is_pending());
+    let stale = message("stale").at(std::time::UNIX_EPOCH).time_to_live(MILLI);
+    let mut send = Task::new(queue.send_async(stale));
+    assert!(send.poll().is_pending());
+    assert!(queue.try_recv().unwrap().is_none());
+    assert_eq!(queue.stats().unwrap().dead, 1);
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn a_page_ends_at_its_bound_on_bytes() {
+    let server = Server::start("");
+    let queue = connect(&server);
+    (0..3).for_each(|_| _ = queue.send(message("x".repeat(8 << 20))).unwrap());
+    assert_eq!(queue.list(None, 1000).unwrap().items.len(), 2);
+}

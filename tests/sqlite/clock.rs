@@ -53,3 +53,22 @@ fn after_a_step_back_a_message_waits_for_its_wall_time() {
     assert_eq!(receiver.finish().unwrap().due(), start);
     assert_nothing(&queue);
 }
+
+#[test]
+fn a_receive_left_unpolled_for_a_whole_lease_does_not_give_a_stale_delivery() {
+    let site = Site::new();
+    let builder = site.builder().lease(30 * SECOND).retry("1s".parse().unwrap());
+    let queue = builder.open_sqlite(&site.path, "q").unwrap();
+    queue.send(message("once")).unwrap();
+    // The lock keeps the store from answering within the first poll.
+    let (mut parked, sql) = (Task::new(queue.recv_async()), site.sql());
+    sql.execute_batch("BEGIN IMMEDIATE").unwrap();
+    assert!(parked.poll().is_pending());
+    drop(sql);
+    assert_eq!(counts(&queue), [0, 0, 1, 0]);
+
+    site.clock.advance(31 * SECOND);
+    let current = take(&queue);
+    assert!(parked.poll().is_pending());
+    assert_eq!(current.attempt(), 2);
+}

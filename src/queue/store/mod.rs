@@ -71,7 +71,10 @@ pub(super) trait Store<T>: Send + Sync {
     fn get(&self, target: Target<&str>) -> Fallible<Option<MessageInfo<T>>>;
 
     /// Reads the first `limit` waiting messages after a cursor, by due time and then id.
-    fn list(&self, after: Option<Cursor>, limit: usize) -> Fallible<Vec<(Cursor, MessageInfo<T>)>>;
+    ///
+    /// Here and in `list_dead`, a store that stops early to bound the bytes says to look again at once.
+    fn list(&self, after: Option<Cursor>, limit: usize)
+    -> Fallible<Look<(Cursor, MessageInfo<T>)>>;
 
     /// Reads the first `limit` dead letters after a cursor, by their numbers, which rise with each
     /// death and are never reused.

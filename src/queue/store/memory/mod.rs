@@ -271,8 +271,12 @@ impl<T: Send + Sync> Store<T> for Memory<T> {
         }))
     }
 
-    fn list(&self, after: Option<Cursor>, limit: usize) -> Fallible<Vec<(Cursor, MessageInfo<T>)>> {
-        Reply::Ready(self.list_waiting(after, limit))
+    fn list(
+        &self,
+        after: Option<Cursor>,
+        limit: usize,
+    ) -> Fallible<Look<(Cursor, MessageInfo<T>)>> {
+        Reply::Ready(self.list_waiting(after, limit).map(|found| Look { found, next: None }))
     }
 
     fn list_dead(

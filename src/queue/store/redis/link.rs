@@ -38,7 +38,11 @@ impl Server {
             invalid("it must start with `redis://`, as in `redis://localhost:6379`")
         })?;
         let login = rest.rsplit_once('@').map_or("", |(login, _)| login);
-        if !scheme.to_ascii_lowercase().ends_with("unix") && login.contains(['/', '?', '#']) {
+        let is_socket = scheme.to_ascii_lowercase().ends_with("unix");
+        if is_socket && login.contains(':') && !login.contains('?') {
+            return Err(invalid("a socket's login follows its path, as `?user=...&pass=...`"));
+        }
+        if !is_socket && login.contains(['/', '?', '#']) {
             return Err(invalid("write `/`, `?` and `#` in a password as `%2F`, `%3F` and `%23`"));
         }
         let cause = |error: RedisError| {

@@ -25,7 +25,8 @@ impl<T: Payload> QueueBuilder<T> {
     /// Connects to the queue called `name` on a Redis server, which any number of processes can share.
     /// Needs the feature `redis`.
     ///
-    /// `url` is `redis://[user][:password@]host[:port][/database]` or `redis+unix:///path`. The name is
+    /// `url` is `redis://[user][:password@]host[:port][/database]` or
+    /// `redis+unix:///path[?user=...&pass=...]`. The name is
     /// any text of 1 to 255 bytes. Time is the server's, so the wheel must run on the real clock.
     ///
     /// ```no_run

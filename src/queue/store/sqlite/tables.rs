@@ -113,29 +113,48 @@ impl Tables<'_> {
     /// Up to `limit` messages that are due at `now`; fewer once they hold the largest payload's worth.
     pub(super) fn ready(&self, now: Millis, limit: usize) -> Result<Vec<(Head, Stored)>> {
         let sql = waiting!(message_columns!(), "AND due <= ?2 ORDER BY due, id");
-        let mut statement = self.connection.prepare_cached(sql)?;
-        let (mut found, mut bytes) = (Vec::new(), 0);
-        for message in statement.query_map((self.queue, now), row::message)?.take(limit) {
-            let (head, record) = message?;
-            found.push((head, record));
-            bytes += head.payload_len;
-            if bytes >= MAX_PAYLOAD_LEN {
-                break;
-            }
-        }
-        Ok(found)
+        self.with_payloads(sql, (self.queue, now), limit, row::message, |(head, _)| {
+            head.payload_len
+        })
     }
 
     pub(super) fn list(&self, after: Option<Cursor>, limit: usize) -> Result<Vec<(Head, Stored)>> {
+        let size = |(_, record): &(Head, Stored)| record.payload.len();
         // Two searches, because one for `(due, id) > (?, ?)` would walk all that share the due time.
         let (mut found, mut due) = (Vec::new(), 0);
         if let Some(Cursor { rank, id }) = after {
             let sql = waiting!(message_columns!(), "AND due = ?2 AND id > ?3 ORDER BY id");
-            found = self.some(sql, (self.queue, rank, id.serial), limit, row::message)?;
+            found =
+                self.with_payloads(sql, (self.queue, rank, id.serial), limit, row::message, size)?;
             due = rank + 1;
         }
-        let sql = waiting!(message_columns!(), "AND due >= ?2 ORDER BY due, id");
-        found.extend(self.some(sql, (self.queue, due), limit - found.len(), row::message)?);
+        if found.iter().map(size).sum::<usize>() < MAX_PAYLOAD_LEN {
+            let sql = waiting!(message_columns!(), "AND due >= ?2 ORDER BY due, id");
+            let limit = limit - found.len();
+            found.extend(self.with_payloads(sql, (self.queue, due), limit, row::message, size)?);
+        }
+        Ok(found)
+    }
+
+    /// Up to `limit` rows, or fewer once their payloads come to [`MAX_PAYLOAD_LEN`] bytes.
+    fn with_payloads<R>(
+        &self,
+        sql: &str,
+        params: impl Params,
+        limit: usize,
+        read: Reader<R>,
+        size: fn(&R) -> usize,
+    ) -> Result<Vec<R>> {
+        let mut statement = self.connection.prepare_cached(sql)?;
+        let (mut found, mut bytes) = (Vec::new(), 0);
+        for row in statement.query_map(params, read)?.take(limit) {
+            let row = row?;
+            bytes += size(&row);
+            found.push(row);
+            if bytes >= MAX_PAYLOAD_LEN {
+                break;
+            }
+        }
         Ok(found)
     }
 
@@ -274,7 +293,9 @@ impl Tables<'_> {
             " FROM dead_letters INDEXED BY dead_letters_by_number WHERE queue = ? AND number > ?
               ORDER BY number"
         );
-        self.some(sql, (self.queue, after), limit, row::dead_letter)
+        self.with_payloads(sql, (self.queue, after), limit, row::dead_letter, |dead| {
+            dead.record.payload.len()
+        })
     }
 
     pub(super) fn find_dead(&self, id: MessageId) -> Result<Option<Revival>> {

@@ -90,7 +90,7 @@ pub(in crate::queue::store) struct NewMessage {
 
 #[derive(Debug)]
 pub(in crate::queue::store) struct DeadRecord {
-    /// From 1, rising with each death, and never reused.
+    /// Above 0, rising with each death, and never reused.
     pub(in crate::queue::store) number: u64,
     pub(in crate::queue::store) record: Record<Vec<u8>>,
     pub(in crate::queue::store) reason: DeadReason,

@@ -181,6 +181,12 @@ fn letter<T: Payload>(dead: DeadRecord) -> (Cursor, DeadLetter<T>) {
     (cursor, DeadLetter { record: record.map(contents), reason, died })
 }
 
+/// A backend stops listing once it has [`MAX_PAYLOAD_LEN`] bytes of payloads.
+fn if_cut_short<'a>(records: impl Iterator<Item = &'a Record<Vec<u8>>>) -> Option<Next> {
+    let bytes: usize = records.map(|record| record.payload.len()).sum();
+    (bytes >= MAX_PAYLOAD_LEN).then_some(Next::AT_ONCE)
+}
+
 /// The target as a step holds it, or `None` if no stored message can match it.
 fn own(target: Target<&str>) -> Option<Target<String>> {
     match target {
@@ -222,9 +228,16 @@ impl<T: Payload> Store<T> for Stored<T> {
         ask!(self, Step::Get(target), Answer::Live(mut live) => live.pop().map(|found| info(found).1))
     }
 
-    fn list(&self, after: Option<Cursor>, limit: usize) -> Fallible<Vec<(Cursor, MessageInfo<T>)>> {
+    fn list(
+        &self,
+        after: Option<Cursor>,
+        limit: usize,
+    ) -> Fallible<Look<(Cursor, MessageInfo<T>)>> {
         let step = Step::List { after, limit };
-        ask!(self, step, Answer::Live(live) => live.into_iter().map(info).collect())
+        ask!(self, step, Answer::Live(live) => {
+            let next = if_cut_short(live.iter().map(|(record, _)| record));
+            Look { found: live.into_iter().map(info).collect(), next }
+        })
     }
 
     fn list_dead(
@@ -234,6 +247,7 @@ impl<T: Payload> Store<T> for Stored<T> {
     ) -> Fallible<Look<(Cursor, DeadLetter<T>)>> {
         let step = Step::ListDead { after: after.map_or(0, |cursor| cursor.rank), limit };
         ask!(self, step, Answer::Dead(Look { found, next }) => {
+            let next = if_cut_short(found.iter().map(|dead| &dead.record)).or(next);
             Look { found: found.into_iter().map(letter).collect(), next }
         })
     }

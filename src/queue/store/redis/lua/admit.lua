@@ -5,13 +5,19 @@ local function count_live()
 end
 
 -- Returns 'add', 'replace' or 'evict', or else why the message is refused; and the id concerned.
-local function admit(key, replace, live)
+-- `flush` writes what the caller has admitted and still holds back.
+local function admit(key, replace, live, flush)
   local holder = key and call('HGET', KEYED, key)
-  if holder then
+  if holder and flush then
+    flush()
+  end
+  -- A message with damaged details cannot free its key, so the holder may be gone.
+  local leased = holder and call('ZSCORE', LEASED, holder)
+  if leased or holder and call('ZSCORE', WAITING, holder) then
     if not replace then
       return 'duplicate', holder
     end
-    return call('ZSCORE', LEASED, holder) and 'in flight' or 'replace', holder
+    return leased and 'in flight' or 'replace', holder
   elseif not max_len or live < max_len then
     return 'add'
   end

@@ -1,7 +1,5 @@
 -- Argument: the most messages to lease. Returns their records, and when to look again.
 
-local CLAIM_BYTES = 16 * 1024 * 1024
-
 -- The records that this run has made, so that `read` need not fetch them again.
 local claimed = {}
 
@@ -13,16 +11,19 @@ steps.claim = {
     local ids, receipts, leases, packed, bytes = {}, {}, {}, {}, 0
     for i = 1, #ready, 2 do
       local id = ready[i]
-      local payload = call('HGET', PAYLOADS, id)
-      if payload then
-        local details, n = load_details(id), #ids + 1
+      local payload, details = call('HGET', PAYLOADS, id), load_details(id)
+      if details.expires and details.expires <= now then
+        -- An earlier step of this run wrote an expiry that had come.
+        bury_waiting(id, 'expired', details.expires)
+      elseif payload then
+        local n = #ids + 1
         details.attempts, details.due = (details.attempts or 0) + 1, tonumber(ready[i + 1])
         ids[n], receipts[n] = id, { id, details.attempts }
         leases[2 * n - 1], leases[2 * n] = digits(lease_end), id
         packed[2 * n - 1], packed[2 * n] = id, cmsgpack.pack(details)
         claimed[receipts[n]] = record(id, details.due, details, payload)
         bytes = bytes + #payload
-        if bytes >= CLAIM_BYTES then
+        if bytes >= STEP_BYTES then
           break
         end
       else

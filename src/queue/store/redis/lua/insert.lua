@@ -27,7 +27,7 @@ steps.insert = {
       local terms = ARGV[at + 2 * n - 1]
       local replace, absolute, time, ttl = read_terms(TERMS, terms)
       local key = #terms > TERMS_LEN and string.sub(terms, TERMS_LEN + 1) or nil
-      local verdict, other = admit(key, replace == 1, live)
+      local verdict, other = admit(key, replace == 1, live, flush)
       if verdict == 'add' then
         live = live + 1
       elseif verdict == 'evict' then
@@ -36,7 +36,6 @@ steps.insert = {
       else
         remarks[#remarks + 1] = { n, verdict, other or false }
         if verdict == 'replace' then
-          flush()
           remove_waiting(other)
         end
       end

@@ -26,27 +26,36 @@ local function rank_after(due, id)
   return low
 end
 
+-- Makes an item of each id and score in a range, up to the bound on bytes. An item starts with a record.
+local function page(range, item)
+  local found, bytes = {}, 0
+  for i = 1, #range, 2 do
+    found[#found + 1] = item(range[i], tonumber(range[i + 1]), load_details(range[i]))
+    bytes = bytes + #found[#found][1][6]
+    if bytes >= STEP_BYTES then
+      break
+    end
+  end
+  return found
+end
+
 -- Arguments: a limit, and the due time and id to start after.
 steps.list = {
   read = function(at)
     local start = rank_after(ARGV[at + 1], tonumber(ARGV[at + 2]))
-    local page, found = call('ZRANGE', WAITING, start, start + ARGV[at] - 1, 'WITHSCORES'), {}
-    for i = 1, #page, 2 do
-      found[#found + 1] = { record(page[i], tonumber(page[i + 1]), load_details(page[i])), 0 }
-    end
-    return found
+    return page(call('ZRANGE', WAITING, start, start + ARGV[at] - 1, 'WITHSCORES'), function(id, due, details)
+      return { record(id, due, details), 0 }
+    end)
   end,
 }
 
 -- Arguments: a limit, and the number to start after. Returns the letters, and when to look again.
 steps.list_dead = {
   read = function(at)
-    local page = call('ZRANGEBYSCORE', DEAD, '(' .. ARGV[at + 1], '+inf', 'WITHSCORES', 'LIMIT', 0, ARGV[at])
-    local found = {}
-    for i = 1, #page, 2 do
-      local id, number, details = page[i], tonumber(page[i + 1]), load_details(page[i])
-      found[#found + 1] = { record(id, details.due, details), number, details.reason or '', details.died or 0 }
-    end
+    local range = call('ZRANGEBYSCORE', DEAD, '(' .. ARGV[at + 1], '+inf', 'WITHSCORES', 'LIMIT', 0, ARGV[at])
+    local found = page(range, function(id, number, details)
+      return { record(id, details.due, details), number, details.reason or '', details.died or 0 }
+    end)
     return { found, min(first_time(LEASED), first_time(EXPIRING)) }
   end,
 }

@@ -14,8 +14,17 @@ local function unpack_details(packed)
   return {}
 end
 
+local TEXT_DETAILS = { key = true, error = true, reason = true }
+
+-- A damaged field is left out, or it would fail every step that meets the message.
 local function load_details(id)
-  return unpack_details(call('HGET', DETAILS, id))
+  local details = unpack_details(call('HGET', DETAILS, id))
+  for name, value in pairs(details) do
+    if type(value) ~= (TEXT_DETAILS[name] and 'string' or 'number') then
+      details[name] = nil
+    end
+  end
+  return details
 end
 
 local function save_details(id, details)
@@ -84,7 +93,10 @@ local function bury(id, details, reason, time)
   free_key(details)
   details.reason, details.died = reason, time
   save_details(id, details)
-  call('ZADD', DEAD, call('HINCRBY', META, 'last_dead', 1), id)
+  -- Like ids, the numbers start from the clock, so a watch misses none after the server loses data.
+  local number = digits(max((tonumber(call('HGET', META, 'last_dead')) or 0) + 1, micros))
+  call('HSET', META, 'last_dead', number)
+  call('ZADD', DEAD, number, id)
   note_death()
   -- Two at most, so that a bound that has been lowered is reached in bounded steps.
   for _ = 1, min(call('ZCARD', DEAD) - max_dead, 2) do

@@ -4,6 +4,8 @@
 local META, WAITING, LEASED, EXPIRING, BY_AGE, PAYLOADS, DETAILS, KEYED, DEAD, RECEIPT = unpack(KEYS)
 
 local VERSION = '1'
+-- A step that returns payloads stops once it has this many bytes of them.
+local STEP_BYTES = 16 * 1024 * 1024
 local NEVER = 253402300799999
 
 local serial = tonumber(ARGV[1])
