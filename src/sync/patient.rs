@@ -1,10 +1,11 @@
 use std::hint;
+use std::time::{Duration, Instant};
 
 use parking_lot::{Mutex, MutexGuard};
 
-/// A few microseconds.
-const SPINS: usize = 128;
-const TRIES: usize = 4;
+/// By the clock, because the length of one spin differs widely between processors. They grow, so
+/// that only a lock in heavy use costs a long one.
+const PAUSES_IN_MICROS: [u64; 5] = [2, 4, 8, 16, 32];
 
 /// Locks, but stands back for a moment if the lock is taken.
 ///
@@ -17,8 +18,11 @@ pub(crate) fn lock_patiently<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 #[cold]
 fn stand_back<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    let guard = (0..TRIES).find_map(|_| {
-        (0..SPINS).for_each(|_| hint::spin_loop());
+    let guard = PAUSES_IN_MICROS.into_iter().map(Duration::from_micros).find_map(|pause| {
+        let start = Instant::now();
+        while start.elapsed() < pause {
+            hint::spin_loop();
+        }
         mutex.try_lock()
     });
     guard.unwrap_or_else(|| mutex.lock())
