@@ -43,11 +43,16 @@ fn compare(workloads: &[Workload], filters: &[&str]) -> Result<()> {
             let case = format!("{}/{}", workload.id, entrant.name);
             filters.is_empty() || filters.iter().any(|filter| case.contains(filter))
         };
-        let figures = workload.entrants.iter().filter(is_picked).map(|entrant| {
-            let runs = (0..entrant.runs).map(|_| measure(workload, entrant));
-            Ok(Figure::new(entrant.name, runs.collect::<Result<_>>()?))
-        });
-        let row = Row { workload, figures: figures.collect::<Result<_>>()? };
+        let picked = workload.entrants.iter().filter(is_picked);
+        let mut results: Vec<_> = picked.map(|entrant| (entrant, Vec::new())).collect();
+        // They take turns, so that a slow spell of the machine falls on all.
+        for _ in 0..workload.runs {
+            for (entrant, runs) in &mut results {
+                runs.push(measure(workload, entrant)?);
+            }
+        }
+        let figures = results.into_iter().map(|(entrant, runs)| Figure::new(entrant.name, runs));
+        let row = Row { workload, figures: figures.collect() };
         if !row.figures.is_empty() {
             println!("{row}");
             rows.push(row);
@@ -77,7 +82,8 @@ fn memory_workloads() -> [Workload; 2] {
         id,
         title,
         unit: Unit::Bytes,
-        entrants: names.map(|name| Entrant { name, runs: 1, measure: || unreachable!() }).into(),
+        runs: 1,
+        entrants: names.map(|name| Entrant { name, measure: || unreachable!() }).into(),
     };
     let structures = [Raw::NAME, Nexus::NAME, TokioUtil::NAME, HashWheel::NAME, Tree::NAME];
     let schedulers =

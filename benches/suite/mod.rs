@@ -20,12 +20,13 @@ pub struct Workload {
     pub id: &'static str,
     pub title: &'static str,
     pub unit: Unit,
+    /// The slowest workloads get one, to keep the whole under five minutes.
+    pub runs: usize,
     pub entrants: Vec<Entrant>,
 }
 
 pub struct Entrant {
     pub name: &'static str,
-    pub runs: usize,
     pub measure: fn() -> f64,
 }
 
@@ -44,7 +45,8 @@ macro_rules! workload {
             id: $id,
             title: $title,
             unit: Unit::$unit,
-            entrants: vec![$(Entrant { name: <$peer>::NAME, runs: $runs, measure: || $measure::<$peer> $args }),+],
+            runs: $runs,
+            entrants: vec![$(Entrant { name: <$peer>::NAME, measure: || $measure::<$peer> $args }),+],
         }
     };
 }
@@ -56,7 +58,7 @@ pub fn workloads() -> Vec<Workload> {
     use self::raw::{cancel, insert, lifecycle, pause, sparse};
     use self::tasks::{burst, churn, cross_cancel, fine_lateness, lateness, replace, worst_schedule};
 
-    let mut all = vec![
+    vec![
         workload!("raw-lifecycle", "RawWheel: insert, cascade and expire 1M", Nanos, 3 runs of lifecycle() by Raw, Nexus, TokioUtil, HashWheel, Tree, Heap),
         workload!("raw-insert", "RawWheel: insert 1M", Nanos, 3 runs of insert() by Raw, Nexus, TokioUtil, HashWheel, Tree, Heap),
         workload!("raw-cancel", "RawWheel: cancel 1M in random order", Nanos, 3 runs of cancel() by Raw, Nexus, TokioUtil, HashWheel, Tree),
@@ -70,7 +72,7 @@ pub fn workloads() -> Vec<Workload> {
         workload!("cross-cancel", "Schedule, and cancel on another thread", Nanos, 3 runs of cross_cancel() by Tickwheel, ThreadPool, Tokio, HashWheelThread, Kestrel),
         workload!("worst-schedule", "Longest schedule while growing to 1M", Micros, 3 runs of worst_schedule() by Tickwheel, ThreadPool, Tokio, HashWheelThread, Kestrel),
         workload!("burst", "Run 1M tasks due at once", Millis, 3 runs of burst() by Tickwheel, ThreadPool, Tokio, HashWheelThread, Kestrel),
-        workload!("lateness", "p99.9 lateness while 1M cascade", Millis, 1 runs of lateness() by Tickwheel, ThreadPool, Tokio, HashWheelThread, Kestrel),
+        workload!("lateness", "p99.9 timing error while 1M cascade", Millis, 1 runs of lateness() by Tickwheel, ThreadPool, Tokio, HashWheelThread, Kestrel),
         workload!("fine-10us", "Median lateness at a 10 µs tick", Micros, 3 runs of fine_lateness(10) by Tickwheel, ThreadPool, Tokio),
         workload!("fine-1us", "Median lateness at a 1 µs tick", Micros, 3 runs of fine_lateness(1) by Tickwheel, ThreadPool, Tokio),
         workload!("timeout-1", "timeout, pending once, one thread", Nanos, 3 runs of timeout(1) by TickwheelTimeout, TokioTimeout, AsyncIo),
@@ -82,10 +84,7 @@ pub fn workloads() -> Vec<Workload> {
         workload!("scale-100k", "Replace a random task of 100,000", Nanos, 3 runs of replace(100_000) by Tickwheel),
         workload!("scale-1m", "Replace a random task of 1M", Nanos, 3 runs of replace(MILLION) by Tickwheel),
         workload!("scale-10m", "Replace a random task of 10M", Nanos, 3 runs of replace(10 * MILLION) by Tickwheel),
-    ];
-    // Peers get a single run of the slowest workloads, to keep the whole under five minutes.
-    all.iter_mut().for_each(|workload| workload.entrants[0].runs = 3);
-    all
+    ]
 }
 
 /// The same numbers for every peer.

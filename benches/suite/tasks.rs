@@ -132,14 +132,16 @@ pub fn burst<S: Scheduler>() -> f64 {
     due.elapsed().as_secs_f64() * 1e3
 }
 
-/// Sets a short timer every `gap` until `end`, and returns how late each ran, sorted.
+/// Sets a short timer every `gap` until `end`, and returns how far off each ran, sorted. Some peers run
+/// early, which counts the same as late.
 fn probe(timer: &mut impl Scheduler, gap: Duration, end: Instant) -> Vec<Duration> {
     let (mut rng, (report, reports)) = (rng(), mpsc::channel());
     let mut sent = 0;
     while Instant::now() < end {
         let (report, delay) = (report.clone(), Duration::from_micros(rng.u64(2_000..10_000)));
         let due = Instant::now() + delay;
-        timer.schedule(delay, move || _ = report.send(due.elapsed()));
+        let error = move |now: Instant| now.max(due) - now.min(due);
+        timer.schedule(delay, move || _ = report.send(error(Instant::now())));
         sent += 1;
         thread::sleep(gap);
     }
