@@ -60,3 +60,23 @@ pub use crate::wheel::{
     BuildError, CaughtPanic, Job, Lateness, Missed, Repeat, Run, ScheduleError, ShutdownReport,
     Stats, TaskGuard, TaskHandle, Wheel, WheelBuilder,
 };
+
+/// Compiles and runs the Rust in the README and the manual.
+#[cfg(doctest)]
+mod manual {
+    #[cfg(feature = "queue")]
+    #[doc = include_str!("../README.md")]
+    struct Readme;
+
+    #[cfg(feature = "queue")]
+    #[doc = include_str!("../docs/queue.md")]
+    struct Queue;
+
+    #[cfg(feature = "redis")]
+    #[doc = include_str!("../docs/redis.md")]
+    struct Redis;
+
+    #[cfg(feature = "sqlite")]
+    #[doc = include_str!("../docs/sqlite.md")]
+    struct Sqlite;
+}
