@@ -1,6 +1,8 @@
 //! Several queues in a file, and one owner for each.
 
-use std::sync::Barrier;
+use std::future::poll_fn;
+use std::sync::{Arc, Barrier};
+use std::task::{Context, Wake, Waker};
 use std::thread;
 
 use tickwheel::Wheel;
@@ -8,7 +10,7 @@ use tickwheel::queue::StoreErrorKind::InUse;
 use tickwheel::queue::{DelayQueue, Outcome, Overflow};
 
 use crate::child::{self, Child};
-use crate::conformance::{counts, dead, drain, message, take};
+use crate::conformance::{Task, counts, dead, drain, message, take};
 use crate::site::{Site, assert_fails};
 
 #[test]
@@ -108,4 +110,32 @@ fn a_write_lock_that_is_never_released_is_an_error() {
     drop(sql);
     queue.send(message("taken")).unwrap();
     assert_eq!(drain(&queue), ["taken"]);
+}
+
+#[test]
+fn a_waker_that_panics_strands_no_other_caller() {
+    struct Unruly;
+
+    impl Wake for Unruly {
+        fn wake(self: Arc<Self>) {
+            panic!("a broken executor");
+        }
+    }
+
+    let site = Site::new();
+    let (queue, sql, waker) = (site.open(), site.sql(), Waker::from(Arc::new(Unruly)));
+    // The lock holds up the first commit, so that the later calls share the next.
+    sql.execute_batch("BEGIN IMMEDIATE").unwrap();
+    let mut unruly = [(); 8].map(|()| Box::pin(queue.send_async(message("unruly"))));
+    for send in &mut unruly {
+        assert!(send.as_mut().poll(&mut Context::from_waker(&waker)).is_pending());
+    }
+    let mut send = Box::pin(queue.send_async(message("bystander")));
+    let mut sql = Some(sql);
+    let bystander = Task::new(poll_fn(move |cx| {
+        let poll = send.as_mut().poll(cx);
+        drop(sql.take());
+        poll
+    }));
+    assert!(bystander.finish().is_ok());
 }

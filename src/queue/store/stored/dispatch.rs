@@ -182,11 +182,10 @@ impl Dispatcher {
         drop(line);
 
         // Wakers are user code, so they run last, with the backend free.
-        let wake = || {
-            wakers.into_iter().for_each(Waker::wake);
-            self.signals.announce(news);
-        };
-        drop(panic::catch_unwind(AssertUnwindSafe(wake)));
+        for waker in wakers {
+            drop(panic::catch_unwind(|| waker.wake()));
+        }
+        drop(panic::catch_unwind(AssertUnwindSafe(|| self.signals.announce(news))));
     }
 
     fn call_if_needed(&self, line: &Line) {
