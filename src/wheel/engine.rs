@@ -135,3 +135,18 @@ fn next_thread_number() -> usize {
     loom::lazy_static!(static ref NEXT: AtomicUsize = AtomicUsize::new(1););
     NEXT.fetch_add(1, Relaxed)
 }
+
+#[cfg(all(test, not(tickwheel_loom)))]
+mod tests {
+    use std::collections::HashSet;
+    use std::thread;
+
+    #[test]
+    fn threads_keep_to_shards_of_their_own() {
+        let wheel = crate::Wheel::new();
+        let look_twice = || [wheel.engine.shard_index(), wheel.engine.shard_index()];
+        let on_new_thread = |_| thread::scope(|scope| scope.spawn(look_twice).join().unwrap());
+        let seen: HashSet<_> = (0..8).map(on_new_thread).collect();
+        assert!(seen.len() == 8 && seen.iter().all(|[first, second]| first == second), "{seen:?}");
+    }
+}

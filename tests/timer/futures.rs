@@ -116,7 +116,9 @@ fn a_timeout_prefers_a_ready_future() {
     let (_woken, late) = (register(&mut hopeless), rig.wheel.timeout(ms(10), ready(7)));
     rig.clock.advance(ms(10));
     assert_eq!(block_on(late), Ok(7));
-    assert_eq!(io::Error::from(block_on(hopeless).unwrap_err()).kind(), io::ErrorKind::TimedOut);
+    let error = io::Error::from(block_on(hopeless).unwrap_err());
+    assert_eq!(error.kind(), io::ErrorKind::TimedOut);
+    assert_eq!(error.to_string(), "the time limit has elapsed");
 }
 
 #[test]

@@ -109,3 +109,15 @@ fn tasks_that_wait_for_a_worker_count_against_the_cap() {
     assert_eq!(rig.log.take().len(), 1_000);
     assert!(offer(3).is_ok());
 }
+
+/// An emptied shard gives all its storage back, and starts with a new wheel.
+#[test]
+fn handles_from_before_a_spike_ended_touch_no_later_task() {
+    let rig = Rig::new();
+    let spike = || (0..5_000).map(|id| rig.schedule(ms(1), id)).collect::<Vec<_>>();
+    let stale = spike();
+    rig.clock.advance(ms(1));
+    spike();
+    assert!(!stale.iter().any(|handle| handle.cancel()));
+    assert_eq!(rig.wheel.pending(), 5_000);
+}

@@ -135,3 +135,35 @@ fn on_the_real_clock_a_cancel_ends_the_wait_for_a_grace_period() {
         assert_eq!(shutdown.join().unwrap().discarded, 1);
     });
 }
+
+#[test]
+fn a_grace_period_that_ends_within_a_tick_still_runs_that_tick() {
+    let rig = Rig::with(|builder| builder.tick(ms(100)));
+    rig.schedule(ms(10), 1);
+    assert_eq!(rig.wheel.shutdown_with_grace(ms(10)).discarded, 0);
+    assert_eq!(rig.log.take(), [(1, 100)]);
+}
+
+#[test]
+fn no_thread_holds_the_hook_once_the_wheel_is_dropped() {
+    let held = Arc::new(());
+    for _ in 0..20 {
+        let hook = Arc::clone(&held);
+        drop(Wheel::builder().on_panic(move |_| drop(Arc::clone(&hook))).build().unwrap());
+        assert_eq!(Arc::strong_count(&held), 1);
+    }
+}
+
+#[test]
+fn a_task_is_an_outsider_to_another_wheel() {
+    let (rig, other) = (Rig::new(), Rig::new());
+    let (wheel, log) = (other.wheel.clone(), other.log.clone());
+    other.schedule(ms(5), 1);
+    let task = move || {
+        wheel.shutdown_with_grace(HOUR);
+        log.note(2);
+    };
+    rig.wheel.schedule(ms(1), task).unwrap();
+    rig.clock.advance(ms(1));
+    assert_eq!(other.log.take(), [(1, 5), (2, 5)]);
+}

@@ -194,3 +194,16 @@ fn stats_follow_each_task_from_waiting_to_done() {
     assert!((ms(10)..ms(12)).contains(&lateness.percentile(50.0)));
     assert!(stats.wakeups > 0);
 }
+
+#[test]
+fn lateness_counts_the_wait_behind_a_slow_task() {
+    for (before, after) in [(1, 1), (1_000, 16)] {
+        let rig = Rig::new();
+        let clock = rig.clock.clone();
+        (0..before).for_each(|id| _ = rig.schedule(ms(1), id));
+        rig.wheel.schedule(ms(1), move || clock.jump(ms(7))).unwrap();
+        (0..after).for_each(|id| _ = rig.schedule(ms(1), id));
+        rig.clock.advance(ms(1));
+        assert_eq!(rig.wheel.stats().lateness.max(), ms(7));
+    }
+}
