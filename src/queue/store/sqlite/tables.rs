@@ -80,6 +80,28 @@ impl<'a> Tables<'a> {
     ) -> Result<Vec<R>> {
         self.connection.prepare_cached(sql)?.query_map(values, read)?.take(limit).collect()
     }
+
+    /// Up to `limit` rows, or fewer once their payloads come to [`MAX_PAYLOAD_LEN`] bytes.
+    fn with_payloads<R>(
+        &self,
+        sql: &str,
+        params: impl Params,
+        limit: usize,
+        read: Reader<R>,
+        size: fn(&R) -> usize,
+    ) -> Result<Vec<R>> {
+        let mut statement = self.connection.prepare_cached(sql)?;
+        let (mut found, mut bytes) = (Vec::new(), 0);
+        for row in statement.query_map(params, read)?.take(limit) {
+            let row = row?;
+            bytes += size(&row);
+            found.push(row);
+            if bytes >= MAX_PAYLOAD_LEN {
+                break;
+            }
+        }
+        Ok(found)
+    }
 }
 
 type Reader<R> = fn(&Row<'_>) -> Result<R>;
@@ -132,28 +154,6 @@ impl Tables<'_> {
             let sql = waiting!(message_columns!(), "AND due >= ?2 ORDER BY due, id");
             let limit = limit - found.len();
             found.extend(self.with_payloads(sql, (self.queue, due), limit, row::message, size)?);
-        }
-        Ok(found)
-    }
-
-    /// Up to `limit` rows, or fewer once their payloads come to [`MAX_PAYLOAD_LEN`] bytes.
-    fn with_payloads<R>(
-        &self,
-        sql: &str,
-        params: impl Params,
-        limit: usize,
-        read: Reader<R>,
-        size: fn(&R) -> usize,
-    ) -> Result<Vec<R>> {
-        let mut statement = self.connection.prepare_cached(sql)?;
-        let (mut found, mut bytes) = (Vec::new(), 0);
-        for row in statement.query_map(params, read)?.take(limit) {
-            let row = row?;
-            bytes += size(&row);
-            found.push(row);
-            if bytes >= MAX_PAYLOAD_LEN {
-                break;
-            }
         }
         Ok(found)
     }
