@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::rules::{Fate, MAX_BATCH};
+use super::rules::MAX_BATCH;
 use super::store::{Leased, Settlement};
 use super::wait::{Caller, block_on};
 use super::{DelayQueue, Delivery, QueueError};
@@ -118,13 +118,8 @@ impl<T> DelayQueue<T> {
             if asked.is_none_or(|asked| shared.wheel.now() - asked < stale_after) {
                 return Ok(found);
             }
-            for Leased { id, attempts: attempt, .. } in found {
-                drop(shared.store.settle(Settlement {
-                    id,
-                    attempt,
-                    fate: Fate::Release,
-                    error: None,
-                }));
+            for record in found {
+                drop(shared.store.settle(Settlement::release(&record)));
             }
         }
     }

@@ -145,6 +145,13 @@ pub(super) struct Settlement {
     pub(super) error: Option<Arc<str>>,
 }
 
+impl Settlement {
+    /// Gives back a leased message that no consumer has seen.
+    pub(super) fn release<P>(record: &Record<P>) -> Self {
+        Self { id: record.id, attempt: record.attempts, fate: Fate::Release, error: None }
+    }
+}
+
 /// A live message, by id or by key.
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Target<K> {

@@ -16,7 +16,6 @@ use std::{iter, mem};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use super::backend::{Answer, Backend, Step};
-use crate::queue::rules::Fate;
 use crate::queue::signal::{News, Signals};
 use crate::queue::store::Settlement;
 use crate::queue::wait::block_on;
@@ -208,8 +207,7 @@ impl Line {
     fn give_back(&mut self, result: StepResult) {
         let Ok(Answer::Claimed(look)) = result else { return };
         for record in look.found {
-            let (id, attempt) = (record.id, record.attempts);
-            let step = Step::Settle(Settlement { id, attempt, fate: Fate::Release, error: None });
+            let step = Step::Settle(Settlement::release(&record));
             self.steps.push_front((step, Arc::new(Mutex::new(Slot::Closed))));
         }
     }
