@@ -59,7 +59,7 @@ fn compare(workloads: &[Workload], filters: &[&str]) -> Result<()> {
         }
     }
     if filters.is_empty() {
-        fs::write(concat!(env!("CARGO_MANIFEST_DIR"), "/docs/chart.svg"), chart::draw(&rows))?;
+        fs::write(concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/chart.svg"), chart::draw(&rows))?;
     }
     Ok(())
 }

@@ -1,9 +1,8 @@
 //! The example `rabbitmq_relay`, against a real broker.
 
-#![cfg(all(feature = "sqlite", target_os = "linux"))]
+#![cfg(target_os = "linux")]
 
-#[path = "../../examples/rabbitmq_relay/main.rs"]
-mod example;
+use tickwheel_cli::relay as example;
 
 mod broker;
 mod client;
