@@ -11,6 +11,7 @@ use super::arena::Arena;
 /// Makes a chunk 128 bytes.
 pub(super) const CHUNK_LEN: usize = 29;
 const NONE: u32 = u32::MAX;
+const UNSORTED: u64 = u64::MAX;
 
 pub(super) type Chunks = Arena<Chunk, 256>;
 
@@ -51,12 +52,14 @@ pub(super) struct Bucket {
     len: u32,
     /// No deadline in here is earlier. A removal does not raise it.
     earliest: u64,
+    /// The last deadline pushed, or [`UNSORTED`] once one has come after a later one.
+    latest: u64,
 }
 
 impl Default for Bucket {
     #[inline]
     fn default() -> Self {
-        Self { head: NONE, tail: NONE, len: 0, earliest: u64::MAX }
+        Self { head: NONE, tail: NONE, len: 0, earliest: u64::MAX, latest: 0 }
     }
 }
 
@@ -81,8 +84,22 @@ impl Bucket {
         chunks.get(self.head)?.timers().next()
     }
 
+    /// The deadline and index of the first timer among those with the least deadline.
+    pub(super) fn find_earliest(
+        &self,
+        chunks: &Chunks,
+        deadline_of: impl Fn(u32) -> u64,
+    ) -> Option<(u64, u32)> {
+        let list = iter::successors(chunks.get(self.head), |chunk| chunks.get(chunk.next));
+        let mut timers = list.flat_map(Chunk::timers).map(|timer| (deadline_of(timer), timer));
+        let first = timers.next()?;
+        if self.latest != UNSORTED || first.0 == self.earliest {
+            return Some(first);
+        }
+        iter::once(first).chain(timers).min_by_key(|&(deadline, _)| deadline)
+    }
+
     /// The timers of the first chunk.
-    #[cfg(feature = "queue")]
     #[inline]
     pub(super) fn front<'a>(&self, chunks: &'a Chunks) -> impl Iterator<Item = u32> + use<'a> {
         chunks.get(self.head).into_iter().flat_map(Chunk::timers)
@@ -92,6 +109,7 @@ impl Bucket {
     pub(super) fn push(&mut self, chunks: &mut Chunks, timer: u32, deadline: u64) -> Spot {
         self.len += 1;
         self.earliest = self.earliest.min(deadline);
+        self.latest = if deadline < self.latest { UNSORTED } else { deadline };
         if let Some(tail) = chunks.get_mut(self.tail) {
             let position = tail.live.ilog2() + 1;
             if let Some(free) = tail.timers.get_mut(position as usize) {
@@ -162,6 +180,7 @@ impl Bucket {
         self.tail = other.tail;
         self.len += other.len;
         self.earliest = self.earliest.min(other.earliest);
+        self.latest = UNSORTED;
     }
 
     /// Every timer in order, with the links checked on the way.

@@ -48,7 +48,7 @@ impl<T> RawWheel<T> {
     }
 
     /// Some of the due timers that are next in line, for a caller who wants them in the cache.
-    #[cfg(feature = "queue")]
+    #[allow(dead_code, reason = "not every build has a caller")]
     #[inline]
     pub(crate) fn next_due(&self) -> impl Iterator<Item = (u64, &T)> {
         let timers =

@@ -17,7 +17,7 @@ pub struct Key {
 
 impl PartialEq for Key {
     fn eq(&self, other: &Self) -> bool {
-        (self.index, self.stamp) == (other.index, other.stamp)
+        self.to_parts() == other.to_parts()
     }
 }
 
@@ -35,12 +35,13 @@ impl fmt::Debug for Key {
     }
 }
 
-#[cfg(feature = "queue")]
+/// For a caller that stores a key as plain numbers.
 impl Key {
     pub(crate) fn to_parts(self) -> (u32, u64) {
         (self.index, self.stamp.get())
     }
 
+    #[allow(dead_code, reason = "not every build has a caller")]
     pub(crate) fn from_parts(index: u32, stamp: u64) -> Option<Self> {
         NonZeroU64::new(stamp).map(|stamp| Self { index, stamp, hint: u32::MAX })
     }

@@ -172,6 +172,26 @@ impl Layout {
         reached.filter(|&timer| deadline_of(timer) <= deadline).or(Some(overdue))
     }
 
+    /// The timer that is first in line, due or not.
+    pub(super) fn earliest(&self, deadline_of: impl Fn(u32) -> u64) -> Option<u32> {
+        if !self.uses_buckets() {
+            return self.few.get(0).map(|(_, timer)| timer);
+        }
+        if self.due_len > 0 {
+            return self.first_due(deadline_of);
+        }
+        // On a tie the lower level wins: its timers were inserted first.
+        let mut best: Option<(u64, u32)> = None;
+        for level in self.levels.active() {
+            let bucket = self.levels.bucket(level, self.levels.first(level));
+            if best.is_none_or(|(deadline, _)| bucket.earliest() < deadline) {
+                let found = bucket.find_earliest(&self.chunks, &deadline_of);
+                best = best.into_iter().chain(found).min_by_key(|&(deadline, _)| deadline);
+            }
+        }
+        best.map(|(_, timer)| timer)
+    }
+
     /// Moves the cursor of a wheel that has only a few timers.
     #[inline]
     pub(super) fn turn_few(&mut self, now: u64) {

@@ -176,10 +176,48 @@ impl<T> RawWheel<T> {
         Some(self.remove_at(index))
     }
 
+    /// Like [`pop`](Self::pop), but also returns the timer's deadline, and its key, which is now stale.
+    ///
+    /// ```
+    /// let mut wheel = tickwheel::RawWheel::new();
+    /// let ping = wheel.insert(10, "ping");
+    /// assert_eq!(wheel.pop_entry(), None);
+    /// wheel.advance(25);
+    /// assert_eq!(wheel.pop_entry(), Some((ping, 10, "ping")));
+    /// ```
+    #[inline]
+    pub fn pop_entry(&mut self) -> Option<(Key, u64, T)> {
+        let (key, deadline, _) = self.peek()?;
+        Some((key, deadline, self.remove_at(key.index)))
+    }
+
     /// The key, deadline and value of the timer that [`pop`](Self::pop) would remove.
     #[inline]
     pub fn peek(&mut self) -> Option<(Key, u64, &T)> {
         let index = self.find_due()?;
+        let timer = &self.timers[index];
+        Some((timer.key(index), timer.deadline, &timer.value))
+    }
+
+    /// The key, deadline and value of the timer that is first in line, due or not.
+    ///
+    /// It takes O(1) if deadlines were inserted in rising order, as with one time to live for all.
+    /// Otherwise it may search the first bucket of each level, and timers that are far off share a
+    /// wide bucket: at worst, that is all of them. To learn how long an event loop may wait,
+    /// [`next_wake`](Self::next_wake) is always O(1).
+    ///
+    /// ```
+    /// let mut cache = tickwheel::RawWheel::new();
+    /// cache.insert(9_000, "fresh");
+    /// cache.insert(5_000, "nearly stale");
+    ///
+    /// // The cache is full, so the entry that would expire first makes room.
+    /// let (key, deadline, _) = cache.earliest().unwrap();
+    /// assert_eq!((deadline, cache.remove(key)), (5_000, Some("nearly stale")));
+    /// ```
+    #[must_use]
+    pub fn earliest(&self) -> Option<(Key, u64, &T)> {
+        let index = self.layout.earliest(|index| self.timers[index].deadline)?;
         let timer = &self.timers[index];
         Some((timer.key(index), timer.deadline, &timer.value))
     }

@@ -62,7 +62,12 @@ impl Pair {
         let first = self.sorted.iter().next().filter(|(at, _)| at.0 <= self.wheel.now());
         let expected = first.map(|(&(deadline, order), &key)| (key, deadline, order));
         assert_eq!(self.wheel.peek().map(|(key, at, &order)| (key, at, order)), expected);
-        assert_eq!(self.wheel.pop(), expected.and_then(|(key, ..)| self.forget(key)));
+        let order = expected.and_then(|(key, ..)| self.forget(key));
+        if self.sorted.len() % 2 == 0 {
+            assert_eq!(self.wheel.pop(), order);
+        } else {
+            assert_eq!(self.wheel.pop_entry(), expected);
+        }
         expected.is_some()
     }
 
@@ -122,6 +127,8 @@ impl Pair {
         assert_eq!(wheel.next_wake().is_some(), needed.is_some());
         assert!(wheel.next_wake() <= needed, "next_wake is too late");
         assert!(wheel.next_wake().is_none_or(|wake| wake >= wheel.now));
+        let first = self.sorted.iter().next().map(|((at, order), &key)| (key, *at, order));
+        assert_eq!(wheel.earliest(), first);
         check_structure(wheel);
     }
 }
@@ -362,4 +369,17 @@ fn a_parked_timer_keeps_its_key_and_waits_for_a_reset() {
     assert_eq!((wheel.pop(), wheel.get(key)), (None, Some(&"series")));
     assert!(wheel.reset(key, 10));
     assert_eq!(wheel.pop(), Some("series"));
+}
+
+#[test]
+fn the_earliest_of_rising_deadlines_is_found_without_a_search() {
+    let mut wheel = RawWheel::new();
+    let keys: Vec<_> = (0..1_000).map(|n| wheel.insert((1 << 20) + n, n)).collect();
+    wheel.remove(keys[0]);
+    let looks = std::cell::Cell::new(0);
+    let found = wheel.layout.earliest(|index| {
+        looks.set(looks.get() + 1);
+        wheel.timers[index].deadline
+    });
+    assert_eq!((found, looks.get()), (Some(keys[1].index), 1));
 }
