@@ -120,6 +120,13 @@ impl WheelBuilder {
     ///
     /// If a setting is out of range, or a thread cannot be spawned.
     pub fn build(self) -> Result<Wheel, BuildError> {
+        let wheel = self.build_without_workers()?;
+        wheel.engine.pool.start().map_err(BuildError::Spawn)?;
+        Ok(wheel)
+    }
+
+    /// The workers start with the first task.
+    pub(super) fn build_without_workers(self) -> Result<Wheel, BuildError> {
         self.check()?;
         let cores = thread::available_parallelism().map_or(1, NonZeroUsize::get);
         let runner = self.runner.unwrap_or(Runner::Workers(cores.clamp(2, 16)));

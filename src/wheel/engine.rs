@@ -28,11 +28,12 @@ pub(super) struct Engine {
     /// A power of two of them.
     pub(super) shards: Box<[Arc<Shard>]>,
     pub(super) tethers: Vec<Arc<Tether>>,
-    pool: Pool,
+    pub(super) pool: Pool,
     ticker: Arc<Ticker>,
 }
 
 impl Engine {
+    /// Starts the ticker. The workers wait for [`Pool::start`].
     pub(super) fn start(
         name: &str,
         shared: Shared,
@@ -42,9 +43,9 @@ impl Engine {
         let shared = Arc::new(shared);
         let shards: Box<[_]> =
             (0..shards).map(|index| Arc::new(Shard::new(Arc::clone(&shared), index))).collect();
-        let pool = Pool::spawn(name, &shared, runner)?;
-        let ticker = Ticker::spawn(name, &shared, &shards, pool.feed.clone());
-        let ticker = Arc::new(ticker.inspect_err(|_| pool.stop_and_join())?);
+        let pool = Pool::new(name, &shared, runner);
+        let ticker = Ticker::spawn(name, &shared, &shards, pool.feed.clone())?;
+        let ticker = Arc::new(ticker);
         let tether =
             |shard: &Arc<Shard>| Tether { shard: Arc::clone(shard), _ticker: Arc::clone(&ticker) };
         let tethers = shards.iter().map(tether).map(Arc::new).collect();

@@ -53,6 +53,9 @@ pub enum ScheduleError {
     ZeroPeriod,
     /// A series is limited to zero runs.
     ZeroRuns,
+    /// The system would not start the workers of the [global](crate::Wheel::global) wheel. The next
+    /// task tries again.
+    NoWorkers,
 }
 
 impl fmt::Display for ScheduleError {
@@ -62,6 +65,7 @@ impl fmt::Display for ScheduleError {
             Self::ShutDown => "the wheel has been shut down",
             Self::ZeroPeriod => "the period is zero",
             Self::ZeroRuns => "the number of runs is zero",
+            Self::NoWorkers => "could not spawn the wheel's worker threads",
         })
     }
 }

@@ -6,6 +6,7 @@ mod batch;
 mod builder;
 mod engine;
 mod error;
+mod global;
 mod handle;
 mod job;
 mod lateness;
@@ -161,7 +162,7 @@ impl Wheel {
     /// Refuses new tasks, discards the pending ones, and waits for those that are running.
     ///
     /// It can be called more than once, and from inside a task, where it waits for the other tasks.
-    /// Sleeps are not affected.
+    /// Sleeps are not affected. On the [global](Self::global) wheel it does nothing.
     ///
     /// ```
     /// # use std::time::Duration;
@@ -172,6 +173,9 @@ impl Wheel {
     /// # Ok::<(), tickwheel::ScheduleError>(())
     /// ```
     pub fn shutdown(&self) -> ShutdownReport {
+        if self.is_global() {
+            return ShutdownReport { discarded: 0 };
+        }
         self.engine.shutdown()
     }
 
@@ -180,7 +184,7 @@ impl Wheel {
     /// It returns as soon as the last of those has finished, which may be before `grace` is over or
     /// after. A series runs on to the end of the period. From inside a task, it returns without
     /// waiting for them. On a [`ManualClock`](crate::ManualClock), it advances the clock as far as
-    /// they need.
+    /// they need. On the [global](Self::global) wheel it does nothing.
     ///
     /// ```
     /// # use std::time::Duration;
@@ -191,7 +195,18 @@ impl Wheel {
     /// # Ok::<(), tickwheel::ScheduleError>(())
     /// ```
     pub fn shutdown_with_grace(&self, grace: Duration) -> ShutdownReport {
+        if self.is_global() {
+            return ShutdownReport { discarded: 0 };
+        }
         self.engine.shutdown_with_grace(grace)
+    }
+
+    /// A cheaper [`now`](Self::now) to count a delay from: never before the true time, and some tens
+    /// of microseconds after it at most. It is exact on a manual clock.
+    #[allow(dead_code, reason = "not every build has a caller")]
+    #[inline]
+    pub(crate) fn now_or_later(&self) -> Instant {
+        self.clock().now()
     }
 
     #[inline]
@@ -206,6 +221,9 @@ impl Wheel {
 
     #[inline]
     fn submit(&self, deadline: u64, task: Task) -> Result<TaskHandle, ScheduleError> {
+        if !self.engine.pool.is_started() {
+            self.engine.pool.start().map_err(|_| ScheduleError::NoWorkers)?;
+        }
         let shard = &self.engine.shards[self.engine.shard_index()];
         let key = shard.schedule(deadline, task)?;
         Ok(TaskHandle { shard: Arc::clone(shard), key })

@@ -1,6 +1,7 @@
 //! The threads at the far end of the ticker's channel.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::{io, mem};
 
 use super::batch::Batch;
@@ -44,31 +45,51 @@ impl Feed {
 
 pub(super) struct Pool {
     pub(super) feed: Feed,
-    /// Those that shutdown joins.
+    name: String,
+    shared: Arc<Shared>,
+    executor: Option<Executor>,
+    orders: Receiver<Order>,
     threads: Mutex<Vec<JoinHandle<()>>>,
+    /// Spares a look at `threads`.
+    is_started: AtomicBool,
 }
 
 impl Pool {
-    pub(super) fn spawn(name: &str, shared: &Arc<Shared>, runner: &Runner) -> io::Result<Self> {
-        let (orders, receiver) = channel::unbounded();
+    /// A pool with no threads yet.
+    pub(super) fn new(name: &str, shared: &Arc<Shared>, runner: &Runner) -> Self {
+        let (sender, orders) = channel::unbounded();
         let (threads, executor) = match runner {
             Runner::Workers(count) => (*count, None),
-            Runner::Executor(executor) => (1, Some(executor)),
+            Runner::Executor(executor) => (1, Some(Arc::clone(executor))),
         };
-        let pool = Self { feed: Feed { orders, threads }, threads: Mutex::default() };
-        for number in 0..threads {
-            let (shared, orders, executor) =
-                (Arc::clone(shared), receiver.clone(), executor.cloned());
-            let thread = thread::Builder::new()
-                .name(format!("{name}-{number}"))
-                .spawn(move || work(&shared, &orders, executor.as_ref()))
-                .inspect_err(|_| pool.stop_and_join())?;
-            // The caller's executor may block until the very thread that shuts down serves it.
-            if matches!(runner, Runner::Workers(_)) {
-                pool.threads.lock().push(thread);
-            }
+        Self {
+            feed: Feed { orders: sender, threads },
+            name: name.to_owned(),
+            shared: Arc::clone(shared),
+            executor,
+            orders,
+            threads: Mutex::default(),
+            is_started: AtomicBool::new(false),
         }
-        Ok(pool)
+    }
+
+    #[inline]
+    pub(super) fn is_started(&self) -> bool {
+        self.is_started.load(Relaxed)
+    }
+
+    /// Spawns the threads that are missing.
+    #[cold]
+    pub(super) fn start(&self) -> io::Result<()> {
+        let mut threads = self.threads.lock();
+        for number in threads.len()..self.feed.threads {
+            let (shared, orders, executor) =
+                (Arc::clone(&self.shared), self.orders.clone(), self.executor.clone());
+            let thread = thread::Builder::new().name(format!("{}-{number}", self.name));
+            threads.push(thread.spawn(move || work(&shared, &orders, executor.as_ref()))?);
+        }
+        self.is_started.store(true, Relaxed);
+        Ok(())
     }
 
     pub(super) fn stop(&self) {
@@ -80,7 +101,10 @@ impl Pool {
     pub(super) fn stop_and_join(&self) {
         self.stop();
         let threads = mem::take(&mut *self.threads.lock());
-        threads.into_iter().for_each(|thread| _ = thread.join());
+        // The caller's executor may block until the very thread that shuts down serves it.
+        if self.executor.is_none() {
+            threads.into_iter().for_each(|thread| _ = thread.join());
+        }
     }
 }
 

@@ -27,7 +27,9 @@ pub struct Stats {
     pub discarded: u64,
     /// Tasks not accepted, because the wheel was full or shut down.
     pub refused: u64,
-    /// Futures that are waiting to be woken. They count nowhere else.
+    /// Wakers that the wheel holds: one for each sleep, timeout or interval that has been polled and
+    /// has not yet been woken or dropped. A future that was made but never polled does not count.
+    /// Futures count in no other field.
     pub sleeping: usize,
     /// The times that the ticker woke up.
     pub wakeups: u64,
