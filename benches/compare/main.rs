@@ -1,17 +1,20 @@
 //! The whole comparison: every run of every peer in a process of its own.
 //!
 //! `cargo bench --bench compare` prints a table and rewrites `docs/chart.svg`. Words after `--` pick
-//! cases by their `workload/peer` name, and leave the chart alone.
+//! cases by their `workload/peer` name, and leave the chart alone. See `netty.rs` for the one optional peer.
 
 mod chart;
+mod netty;
 mod report;
 #[path = "../suite/mod.rs"]
 mod suite;
 
 use std::error::Error;
 use std::process::{self, Command, Stdio};
+use std::time::Instant;
 use std::{env, fs};
 
+use netty::Netty;
 use report::{Figure, Row};
 use suite::schedulers::{HashWheelThread, Kestrel, Scheduler, ThreadPool, Tickwheel, Tokio};
 use suite::structures::{HashWheel, Nexus, Raw, Structure, TokioUtil, Tree};
@@ -37,24 +40,26 @@ fn main() -> Result<()> {
 }
 
 fn compare(workloads: &[Workload], filters: &[&str]) -> Result<()> {
-    let mut rows = Vec::new();
+    let (netty, mut rows) = (Netty::compile()?, Vec::new());
     for workload in workloads {
-        let is_picked = |entrant: &&Entrant| {
-            let case = format!("{}/{}", workload.id, entrant.name);
+        let mut commands = commands(workload, netty.as_ref())?;
+        commands.retain(|(name, _)| {
+            let case = format!("{}/{name}", workload.id);
             filters.is_empty() || filters.iter().any(|filter| case.contains(filter))
-        };
-        let picked = workload.entrants.iter().filter(is_picked);
-        let mut results: Vec<_> = picked.map(|entrant| (entrant, Vec::new())).collect();
+        });
+        let (mut results, start) = (vec![Vec::new(); commands.len()], Instant::now());
         // They take turns, so that a slow spell of the machine falls on all.
         for _ in 0..workload.runs {
-            for (entrant, runs) in &mut results {
-                runs.push(measure(workload, entrant)?);
+            for ((name, command), runs) in commands.iter_mut().zip(&mut results) {
+                let output = command.stderr(Stdio::inherit()).output()?;
+                let figure = String::from_utf8(output.stdout)?.trim().parse();
+                runs.push(figure.map_err(|_| format!("{}/{name} failed", workload.id))?);
             }
         }
-        let figures = results.into_iter().map(|(entrant, runs)| Figure::new(entrant.name, runs));
+        let figures = commands.iter().zip(results).map(|((name, _), runs)| Figure::new(name, runs));
         let row = Row { workload, figures: figures.collect() };
         if !row.figures.is_empty() {
-            println!("{row}");
+            println!("{row}  took {:.1?}\n", start.elapsed());
             rows.push(row);
         }
     }
@@ -64,16 +69,21 @@ fn compare(workloads: &[Workload], filters: &[&str]) -> Result<()> {
     Ok(())
 }
 
-fn measure(workload: &Workload, entrant: &Entrant) -> Result<f64> {
-    let mut command = Command::new(env::current_exe()?);
-    if workload.unit == Unit::Bytes {
-        command = Command::new(env!("CARGO"));
-        command.args(["bench", "--quiet", "--bench", "heap", "--"]);
+/// For each entrant, a command that takes one measurement and prints it.
+fn commands(workload: &Workload, netty: Option<&Netty>) -> Result<Vec<(&'static str, Command)>> {
+    let mut commands = Vec::new();
+    for entrant in &workload.entrants {
+        let mut command = Command::new(env::current_exe()?);
+        if workload.unit == Unit::Bytes {
+            command = Command::new(env!("CARGO"));
+            command.args(["bench", "--quiet", "--bench", "heap", "--"]);
+        }
+        command.args(["--measure", workload.id, entrant.name]);
+        commands.push((entrant.name, command));
     }
-    let output =
-        command.args(["--measure", workload.id, entrant.name]).stderr(Stdio::inherit()).output()?;
-    let figure = String::from_utf8(output.stdout)?.trim().parse();
-    Ok(figure.map_err(|_| format!("{}/{} failed", workload.id, entrant.name))?)
+    let netty = netty.filter(|_| netty::WORKLOADS.contains(&workload.id));
+    commands.extend(netty.map(|netty| (netty::NAME, netty.command(workload.id))));
+    Ok(commands)
 }
 
 /// These are measured by the `heap` program.

@@ -3,6 +3,7 @@
 pub mod futures;
 pub mod purgatory;
 pub mod raw;
+pub mod resets;
 pub mod schedulers;
 pub mod structures;
 pub mod tasks;
@@ -10,6 +11,7 @@ pub mod tasks;
 use std::time::{Duration, Instant};
 
 use self::futures::{AsyncIo, TickwheelTimeout, TokioTimeout};
+use self::resets::{IdleTimer, TickwheelSleep, TickwheelTask, TokioSleep};
 use self::schedulers::{HashWheelThread, Kestrel, Scheduler, ThreadPool, Tickwheel, Tokio};
 use self::structures::{HashWheel, Heap, Nexus, Raw, Structure, TokioUtil, Tree};
 
@@ -56,6 +58,7 @@ pub fn workloads() -> Vec<Workload> {
     use self::futures::{Timeouts, timeout};
     use self::purgatory::purgatory;
     use self::raw::{cancel, insert, lifecycle, pause, sparse};
+    use self::resets::{push, push_and_poll};
     use self::tasks::{burst, churn, cross_cancel, fine_lateness, lateness, replace, worst_schedule};
 
     vec![
@@ -77,6 +80,10 @@ pub fn workloads() -> Vec<Workload> {
         workload!("fine-1us", "Median lateness at a 1 µs tick", Micros, 3 runs of fine_lateness(1) by Tickwheel, ThreadPool, Tokio),
         workload!("timeout-1", "timeout, pending once, one thread", Nanos, 3 runs of timeout(1) by TickwheelTimeout, TokioTimeout, AsyncIo),
         workload!("timeout-2", "timeout, pending once, two threads", Nanos, 3 runs of timeout(2) by TickwheelTimeout, TokioTimeout, AsyncIo),
+        workload!("reset-sleep-1k", "Push a sleep later and poll it, 1,000 live", Nanos, 3 runs of push_and_poll(1_000) by TickwheelSleep, TokioSleep),
+        workload!("reset-sleep-1m", "Push a sleep later and poll it, 1M live", Nanos, 3 runs of push_and_poll(MILLION) by TickwheelSleep, TokioSleep),
+        workload!("reset-task-1k", "Push a task later, 1,000 live", Nanos, 3 runs of push(1_000) by TickwheelTask, TokioSleep),
+        workload!("reset-task-1m", "Push a task later, 1M live", Nanos, 3 runs of push(MILLION) by TickwheelTask, TokioSleep),
         workload!("purgatory-fast", "Purgatory, median 20 ms", MillionsPerSec, 1 runs of purgatory(20.0, 60.0) by Tickwheel, ThreadPool, Tokio, HashWheelThread, Kestrel),
         workload!("purgatory-slow", "Purgatory, median 200 ms", MillionsPerSec, 1 runs of purgatory(200.0, 400.0) by Tickwheel, ThreadPool, Tokio, HashWheelThread, Kestrel),
         workload!("scale-1k", "Replace a random task of 1,000", Nanos, 3 runs of replace(1_000) by Tickwheel),
