@@ -19,6 +19,9 @@ pub(crate) trait Driven: Send + Sync {
     fn is_caller(&self) -> bool;
 }
 
+/// Called after each step of the wall time.
+type WallWatcher = dyn Fn() + Send + Sync;
+
 /// What a ticker's sleep looked like. Two equal looks mean that it has not stirred in between.
 #[derive(PartialEq)]
 pub(crate) struct Rest {
@@ -61,6 +64,7 @@ struct Inner {
 struct Time {
     elapsed: Duration,
     wall: SystemTime,
+    watchers: Vec<Weak<WallWatcher>>,
 }
 
 impl ManualClock {
@@ -72,7 +76,7 @@ impl ManualClock {
         let wall = UNIX_EPOCH + Duration::from_secs(since_epoch.as_secs());
         Self(Arc::new(Inner {
             start: Instant::now(),
-            time: Mutex::new(Time { elapsed: Duration::ZERO, wall }),
+            time: Mutex::new(Time { elapsed: Duration::ZERO, wall, watchers: Vec::new() }),
             wheels: Mutex::default(),
             advancing: Mutex::default(),
         }))
@@ -90,9 +94,14 @@ impl ManualClock {
         self.0.time.lock().wall
     }
 
-    /// Steps the wall time alone, either way, as an operator or NTP might. Timers are not affected.
+    /// Steps the wall time alone, either way, as an operator or NTP might. Delays are not affected,
+    /// and tasks on a cron calendar follow at once.
     pub fn set_system_time(&self, time: SystemTime) {
-        self.0.time.lock().wall = time;
+        let mut state = self.0.time.lock();
+        state.wall = time;
+        let watchers: Vec<_> = state.watchers.iter().filter_map(Weak::upgrade).collect();
+        drop(state);
+        watchers.iter().for_each(|watcher| watcher());
     }
 
     /// Moves time forward, and returns once all that fell due has finished.
@@ -134,6 +143,13 @@ impl ManualClock {
         let mut wheels = self.0.wheels.lock();
         wheels.retain(|wheel| wheel.strong_count() > 0);
         wheels.push(wheel);
+    }
+
+    #[cfg(feature = "cron")]
+    pub(crate) fn watch_wall(&self, watcher: Weak<WallWatcher>) {
+        let watchers = &mut self.0.time.lock().watchers;
+        watchers.retain(|watcher| watcher.strong_count() > 0);
+        watchers.push(watcher);
     }
 
     /// Waits until all wheels rest at once, for a task of one may wake another. Returns the first

@@ -105,7 +105,7 @@ impl Sleep {
     }
 
     #[inline]
-    pub(super) fn clock(&self) -> &Clock {
+    pub(crate) fn clock(&self) -> &Clock {
         &self.tether.shard.shared.clock
     }
 

@@ -81,6 +81,18 @@ impl Run {
     }
 }
 
+#[cfg(feature = "cron")]
+impl Run {
+    pub(crate) fn has_named_next(&self) -> bool {
+        self.next_delay.is_some()
+    }
+
+    /// Gives this run's number to the next one.
+    pub(crate) fn skip(&mut self) {
+        self.number -= 1;
+    }
+}
+
 impl Wheel {
     /// Runs `task` again and again, under one handle.
     ///
