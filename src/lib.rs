@@ -33,6 +33,7 @@
 //!
 //! | Feature | Adds |
 //! |---|---|
+//! | `cron` | `Cron` calendars in any time zone, and `Wheel::cron` |
 //! | `queue` (default) | `DelayQueue`, in memory |
 //! | `sqlite` | Its SQLite store, linked to the system's library |
 //! | `sqlite-bundled` | The same, with SQLite compiled in |
@@ -45,6 +46,8 @@
 
 mod backoff;
 mod clock;
+#[cfg(feature = "cron")]
+mod cron;
 mod future;
 #[cfg(feature = "queue")]
 pub mod queue;
@@ -54,6 +57,8 @@ mod wheel;
 
 pub use crate::backoff::{Backoff, BackoffError};
 pub use crate::clock::ManualClock;
+#[cfg(feature = "cron")]
+pub use crate::cron::{Cron, CronError};
 pub use crate::future::{Elapsed, Interval, Sleep, Timeout};
 pub use crate::raw::{Key, RawWheel};
 pub use crate::wheel::{

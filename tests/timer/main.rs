@@ -2,6 +2,8 @@
 
 mod backoff;
 mod building;
+#[cfg(feature = "cron")]
+mod cron;
 mod executor;
 mod futures;
 mod handles;
