@@ -3,32 +3,41 @@
 //! Inside the crate a *time* is a `Duration` since the wheel was built. Unlike an `Instant`, it can
 //! saturate, so no delay overflows.
 
+mod counter;
 mod manual;
+mod recent;
 
 use std::time::{Duration, Instant, SystemTime};
 
 pub use self::manual::ManualClock;
 pub(crate) use self::manual::{Driven, Rest};
+use self::recent::Recent;
 
 /// The tick that no clock reaches: 584,000 years away at the finest tick.
 pub(crate) const NEVER: u64 = u64::MAX;
 
 const NANOS_PER_SEC: u128 = 1_000_000_000;
 
+/// A wheel with a finer tick than this wants precision, so it reads the clock for every deadline.
+const FINEST_TICK_FOR_RECENT: Duration = Duration::from_nanos(20 * recent::MARGIN);
+
 pub(crate) struct Clock {
     manual: Option<ManualClock>,
+    recent: Option<Recent>,
     origin: Instant,
     tick_nanos: u64,
+    /// `u64::MAX / tick_nanos`. To multiply by it is several times quicker than to divide.
+    tick_inverse: u64,
 }
 
 impl Clock {
     /// `tick` is not zero, and is shorter than 584 years.
     pub(crate) fn new(tick: Duration, manual: Option<ManualClock>) -> Self {
-        Self {
-            origin: manual.as_ref().map_or_else(Instant::now, ManualClock::now),
-            manual,
-            tick_nanos: tick.as_nanos() as u64,
-        }
+        let may_reuse = manual.is_none() && tick >= FINEST_TICK_FOR_RECENT;
+        let (recent, origin) = may_reuse.then(Recent::starting_now).flatten().unzip();
+        let origin = origin.or(manual.as_ref().map(ManualClock::now)).unwrap_or_else(Instant::now);
+        let tick_nanos = tick.as_nanos() as u64;
+        Self { manual, recent, origin, tick_nanos, tick_inverse: u64::MAX / tick_nanos }
     }
 
     pub(crate) fn manual(&self) -> Option<&ManualClock> {
@@ -51,6 +60,16 @@ impl Clock {
     #[inline]
     pub(crate) fn time(&self) -> Duration {
         self.time_at(self.now())
+    }
+
+    /// A cheaper [`time`](Self::time) to count a delay from: never before the true time, and at most
+    /// 25 µs after it. It must not be used to tell whether a deadline has come.
+    #[inline]
+    pub(crate) fn time_or_later(&self) -> Duration {
+        match &self.recent {
+            Some(recent) => Duration::from_nanos(recent.nanos_or_later()),
+            None => self.time(),
+        }
     }
 
     #[inline]
@@ -82,9 +101,14 @@ impl Clock {
         self.whole_ticks(time.as_nanos() + u128::from(self.tick_nanos - 1))
     }
 
+    /// The deadline of [`time_or_later`](Self::time_or_later) plus `delay`.
     #[inline]
     pub(crate) fn deadline_after(&self, delay: Duration) -> u64 {
-        self.deadline(self.time().saturating_add(delay))
+        let now = match &self.recent {
+            Some(recent) => u128::from(recent.nanos_or_later()),
+            None => self.time().as_nanos(),
+        };
+        self.whole_ticks(now + delay.as_nanos() + u128::from(self.tick_nanos - 1))
     }
 
     /// A past instant is due in the present tick, so that it cannot jump the line.
@@ -104,13 +128,19 @@ impl Clock {
 
     #[inline]
     fn whole_ticks(&self, nanos: u128) -> u64 {
-        match u64::try_from(nanos) {
-            // The first 584 years are spared a 128-bit division.
-            Ok(nanos) => nanos / self.tick_nanos,
-            // A sum that saturated is never, at any tick.
-            Err(_) if nanos >= Duration::MAX.as_nanos() => NEVER,
-            Err(_) => u64::try_from(nanos / u128::from(self.tick_nanos)).unwrap_or(NEVER),
+        // The first 584 years are spared a division. The estimate is right or one too low.
+        let Ok(nanos) = u64::try_from(nanos) else { return self.whole_ticks_far_off(nanos) };
+        let estimate = ((u128::from(nanos) * u128::from(self.tick_inverse)) >> 64) as u64;
+        estimate + u64::from(nanos - estimate * self.tick_nanos >= self.tick_nanos)
+    }
+
+    #[cold]
+    fn whole_ticks_far_off(&self, nanos: u128) -> u64 {
+        // A delay of `Duration::MAX` is never, at any tick.
+        if nanos >= Duration::MAX.as_nanos() {
+            return NEVER;
         }
+        u64::try_from(nanos / u128::from(self.tick_nanos)).unwrap_or(NEVER)
     }
 }
 
@@ -122,4 +152,48 @@ pub(crate) fn duration_from_nanos(nanos: u128) -> Option<Duration> {
     }
     let secs = u64::try_from(nanos / NANOS_PER_SEC).ok()?;
     Some(Duration::new(secs, (nanos % NANOS_PER_SEC) as u32))
+}
+
+#[cfg(all(test, not(tickwheel_loom)))]
+mod tests {
+    use std::thread;
+
+    use super::*;
+
+    #[test]
+    fn multiplying_by_the_inverse_is_exact() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        for tick in [1_000, 1_024, 999_999, 1_000_000, 1 << 40, 86_400_000_000_000] {
+            let clock = Clock::new(Duration::from_nanos(tick), None);
+            let edges = (0..10_000).map(|_| (rng.u64(..) >> rng.u32(..64)) / tick * tick);
+            for nanos in edges.flat_map(|edge| [edge.wrapping_sub(1), edge, edge.wrapping_add(1)]) {
+                assert_eq!(clock.whole_ticks(nanos.into()), nanos / tick, "{nanos} / {tick}");
+            }
+        }
+    }
+
+    /// More threads than cores, so that they are preempted and moved.
+    #[test]
+    fn the_cheaper_time_is_within_its_bounds_on_the_real_clock() {
+        let clock = Clock::new(Duration::from_millis(1), None);
+        let watch = || {
+            let mut latest = Duration::ZERO;
+            for round in 0..100_000 {
+                let (before, time, after) = (clock.time(), clock.time_or_later(), clock.time());
+                assert!(time >= before.max(latest), "{time:?} after {before:?} and {latest:?}");
+                assert!(time <= after + Duration::from_nanos(recent::MARGIN));
+                latest = time;
+                if round % 1_000 == 0 {
+                    thread::sleep(Duration::from_micros(round / 1_000));
+                }
+            }
+        };
+        thread::scope(|scope| (0..8).for_each(|_| _ = scope.spawn(watch)));
+    }
+
+    #[test]
+    fn a_fine_tick_and_a_manual_clock_reuse_no_reading() {
+        assert!(Clock::new(Duration::from_micros(499), None).recent.is_none());
+        assert!(Clock::new(Duration::from_secs(1), Some(ManualClock::new())).recent.is_none());
+    }
 }

@@ -206,7 +206,7 @@ impl Wheel {
     #[allow(dead_code, reason = "not every build has a caller")]
     #[inline]
     pub(crate) fn now_or_later(&self) -> Instant {
-        self.clock().now()
+        self.clock().instant_at(self.clock().time_or_later())
     }
 
     #[inline]
