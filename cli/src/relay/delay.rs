@@ -5,9 +5,11 @@ use std::time::Duration;
 use lapin::BasicProperties;
 use lapin::types::AMQPValue;
 
+const HEADER: &str = "x-delay";
+
 /// The delay, which is zero if it is missing or negative; or else why it cannot be read.
 pub fn read(properties: &BasicProperties) -> Result<Duration, String> {
-    let header = properties.headers().as_ref().and_then(|headers| headers.inner().get("x-delay"));
+    let header = properties.headers().as_ref().and_then(|headers| headers.inner().get(HEADER));
     let Some(value) = header else { return Ok(Duration::ZERO) };
     let Some(millis) = number(value).filter(|millis| millis.is_finite()) else {
         // The reason travels in a header, beside the value itself, and must not outgrow a frame.
@@ -18,6 +20,15 @@ pub fn read(properties: &BasicProperties) -> Result<Duration, String> {
     };
     // The cast saturates, at zero and at what the queue takes for never.
     Ok(Duration::from_millis(millis.ceil() as u64))
+}
+
+/// Marks the `delay` as served, so that the message is not held again if it returns to an intake.
+pub fn negate(properties: BasicProperties, delay: Duration) -> BasicProperties {
+    let millis = -i64::try_from(delay.as_millis()).unwrap_or(i64::MAX);
+    let value = i32::try_from(millis).map_or(AMQPValue::LongLongInt(millis), AMQPValue::LongInt);
+    let mut headers = properties.headers().clone().unwrap_or_default();
+    headers.insert(HEADER.into(), value);
+    properties.with_headers(headers)
 }
 
 fn number(value: &AMQPValue) -> Option<f64> {

@@ -1,17 +1,15 @@
 //! A message as the relay holds it.
 
-use std::collections::BTreeMap;
-
 use lapin::BasicProperties;
-use lapin::message::Delivery;
 use lapin::protocol::basic::{gen_properties, parse_properties};
 use lapin::types::generation::gen_short_string;
 use lapin::types::parsing::parse_short_string;
 use lapin::types::{AMQPValue, ShortString};
 use tickwheel::queue::Payload;
 
-use super::Result;
+use super::{Result, frames};
 
+/// The payload of a relay's queue.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Envelope {
     pub routing_key: ShortString,
@@ -19,13 +17,8 @@ pub struct Envelope {
     pub body: Vec<u8>,
 }
 
-impl From<Delivery> for Envelope {
-    fn from(Delivery { routing_key, properties, data, .. }: Delivery) -> Self {
-        Self { routing_key, properties, body: data }
-    }
-}
-
-/// Stored in AMQP's own encoding, which no new version of a library can change.
+/// Stored as the routing key, the properties and the body, one after the other. The first two are in
+/// AMQP's own encoding, which no new version of a library can change.
 impl Payload for Envelope {
     fn encode(&self) -> Result<Vec<u8>> {
         let head = gen_short_string(self.routing_key.as_str())(Vec::new().into())?;
@@ -42,22 +35,12 @@ impl Payload for Envelope {
 }
 
 impl Envelope {
-    /// The message as a dead letter: persistent, with its `reason` in a header. Two properties become
-    /// headers too: `expiration` would drop the letter, and `user_id` could get it refused.
-    pub fn dead_letter(&self, reason: &str) -> Self {
+    /// The properties of the message as a dead letter: persistent, with its `reason` in a header. Two
+    /// properties become headers too: `expiration` would drop the letter, and `user_id` could get it
+    /// refused. These three notes give way where the frame has no room for them.
+    pub(super) fn dead_letter_properties(&self, reason: &str, frame_max: usize) -> BasicProperties {
         let old = &self.properties;
-        let mut headers: BTreeMap<_, _> =
-            old.headers().as_ref().map(|table| table.inner().clone()).unwrap_or_default();
-        let notes = [
-            ("x-relay-error", Some(reason)),
-            ("x-relay-expiration", old.expiration().as_ref().map(ShortString::as_str)),
-            ("x-relay-user-id", old.user_id().as_ref().map(ShortString::as_str)),
-        ];
-        for (name, text) in notes {
-            headers.extend(text.map(|text| (name.into(), AMQPValue::LongString(text.into()))));
-        }
-
-        let mut new = BasicProperties::default().with_headers(headers.into()).with_delivery_mode(2);
+        let mut new = BasicProperties::default().with_delivery_mode(2);
         macro_rules! keep {
             ($($get:ident $set:ident),*) => {
                 $(if let Some(value) = old.$get() { new = new.$set(value.to_owned()); })*
@@ -66,7 +49,22 @@ impl Envelope {
         keep!(content_type with_content_type, content_encoding with_content_encoding);
         keep!(priority with_priority, correlation_id with_correlation_id, reply_to with_reply_to);
         keep!(message_id with_message_id, timestamp with_timestamp, kind with_type);
-        keep!(app_id with_app_id, cluster_id with_cluster_id);
-        Self { routing_key: self.routing_key.clone(), properties: new, body: self.body.clone() }
+        keep!(app_id with_app_id, cluster_id with_cluster_id, headers with_headers);
+
+        let moved = [("x-relay-expiration", old.expiration()), ("x-relay-user-id", old.user_id())];
+        for (name, text) in moved {
+            let noted = text.as_ref().map(|text| with_note(&new, name, text.as_str()));
+            new = noted.filter(|noted| frames::header_len(noted) <= frame_max).unwrap_or(new);
+        }
+        let without_reason = frames::header_len(&with_note(&new, "x-relay-error", ""));
+        let Some(room) = frame_max.checked_sub(without_reason) else { return new };
+        let end = (0..=reason.len().min(room)).rfind(|&end| reason.is_char_boundary(end));
+        with_note(&new, "x-relay-error", &reason[..end.unwrap_or(0)])
     }
+}
+
+fn with_note(properties: &BasicProperties, name: &str, text: &str) -> BasicProperties {
+    let mut headers = properties.headers().clone().unwrap_or_default();
+    headers.insert(name.into(), AMQPValue::LongString(text.into()));
+    properties.clone().with_headers(headers)
 }

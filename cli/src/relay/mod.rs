@@ -1,93 +1,145 @@
-//! Any delay for RabbitMQ, with no plugin: holds each message in SQLite for as long as its `x-delay`
+//! Any delay for RabbitMQ, with no plugin: holds each message in a queue for as long as its `x-delay`
 //! header says, then publishes it to a target exchange. See `docs/rabbitmq.md`.
 //!
-//! ```text
-//! RELAY_TARGET=amq.topic cargo run --release --example rabbitmq_relay --features sqlite
-//! ```
+//! The *intake* moves messages from the broker to the store, and the *outlet* moves them back. Each has
+//! its own connection, because a broker that is short of memory stops reading from one that publishes.
 //!
-//! A message leaves one side only when the other has it on disk. So a crash can repeat a message, but
-//! cannot lose one.
+//! A message leaves one side only when the other has it. So a crash can repeat a message, but cannot
+//! lose one.
 
+/// Like `eprintln`, but a log that nobody reads does not end the relay.
+macro_rules! log {
+    ($($line:tt)*) => {{
+        use std::io::Write;
+        let _ = writeln!(std::io::stderr(), $($line)*);
+    }};
+}
+
+mod broker;
 mod delay;
 mod envelope;
+mod frames;
+mod intake;
+mod outlet;
 mod publisher;
-mod session;
+mod rehearsal;
 mod settings;
+mod socket;
+mod tls;
+mod topology;
 
+use std::env;
 use std::error::Error;
 use std::process::ExitCode;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use tickwheel::queue::DelayQueue;
+use tickwheel::queue::{DelayQueue, QueueBuilder, QueueError, StoreErrorKind};
 use tickwheel::{Backoff, Wheel};
+use tokio::runtime::Runtime;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
-use self::envelope::Envelope;
-use self::settings::Settings;
+use self::broker::Broker;
+pub use self::envelope::Envelope;
+pub use self::settings::Settings;
 
 type Result<T> = std::result::Result<T, Box<dyn Error + Send + Sync>>;
 type Queue = DelayQueue<Envelope>;
 
-/// How long the broker has to confirm a batch, and so how late a crash can make one.
+/// The most messages in hand, in each direction. They share a commit and a wait for confirms.
+const BATCH: u16 = 256;
+
+/// How late a crash can make a batch. A living relay extends its leases.
 const LEASE: Duration = Duration::from_secs(10);
 
 /// The waits between attempts, to publish or to connect, start short and grow to this.
 const LONGEST_WAIT: Duration = Duration::from_secs(10);
 
-/// Runs until SIGTERM or Ctrl-C. Only a wrong setting or a file that cannot be opened ends it sooner.
-#[tokio::main]
-pub async fn main() -> ExitCode {
-    match run().await {
+/// The wait before a store that has failed is tried again.
+const PAUSE: Duration = Duration::from_secs(1);
+
+/// How long the relay has, once it is told to stop, to finish what it has in hand.
+const GRACE: Duration = Duration::from_secs(10);
+
+/// The relay on the SQLite file `RELAY_FILE`, with its settings from the environment.
+pub fn main() -> ExitCode {
+    let file = env::var_os("RELAY_FILE").unwrap_or_else(|| "relay.db".into());
+    // Consumers of this program may rely on properties that arrive unchanged.
+    let default = |name: &str| (name == settings::NEGATE_DELAY).then(|| "false".into());
+    let result = Settings::read(|name| env::var_os(name).or_else(|| default(name)))
+        .and_then(|settings| run(&settings, |builder, name| builder.open_sqlite(&file, name)));
+    match result {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            eprintln!("error: {error}");
+            log!("error: {error}");
             ExitCode::FAILURE
         }
     }
 }
 
-async fn run() -> Result<()> {
-    let settings = Settings::from_env()?;
-    let backoff = Backoff::exponential(Duration::from_millis(250), LONGEST_WAIT, u32::MAX)?;
-    let builder = Queue::builder(&Wheel::new()).lease(LEASE).retry(backoff.clone());
-    let queue = builder.max_dead(u64::MAX).open_sqlite(&settings.file, settings.intake.as_str())?;
+/// Relays until SIGTERM or Ctrl-C. It starts a runtime of its own, so call it outside any.
+///
+/// `open` gets a builder with the relay's rules, and the queue's name, and picks the store. It is called
+/// again for as long as the store is unreachable.
+///
+/// # Errors
+///
+/// If the store refuses to open, if TLS fails before any connection has succeeded, or if the last batch
+/// is not finished within 10 s of the signal.
+pub fn run(
+    settings: &Settings,
+    mut open: impl FnMut(QueueBuilder<Envelope>, &str) -> std::result::Result<Queue, QueueError>,
+) -> Result<()> {
+    let runtime = Runtime::new()?;
+    let stop = runtime.block_on(async { stop_on_signal() })?;
 
-    let stop = CancellationToken::new();
-    let stop_when_told = async {
-        told_to_stop().await?;
-        stop.cancel();
-        sleep(LEASE).await;
-        Err("stopped before the broker confirmed the last batch, which will be sent again".into())
+    let backoff = Backoff::exponential(Duration::from_millis(250), LONGEST_WAIT, u32::MAX)?;
+    let builder =
+        Queue::builder(&Wheel::new()).lease(LEASE).retry(backoff.clone()).max_dead(u64::MAX);
+    let queue = loop {
+        match open(builder.clone(), settings.intake.as_str()) {
+            Err(QueueError::Store(error)) if error.kind() == StoreErrorKind::Unreachable => {
+                log!("{error}; trying again in {PAUSE:?}");
+            }
+            opened => break opened?,
+        }
+        runtime.block_on(async { stop.run_until_cancelled(sleep(PAUSE)).await });
+        if stop.is_cancelled() {
+            return Ok(());
+        }
+    };
+    runtime.block_on(relay(&Broker::new(settings, backoff, stop), &queue))
+}
+
+async fn relay(broker: &Broker<'_>, queue: &Queue) -> Result<()> {
+    let intake = broker.keep_up("intake", async |link| intake::run(broker, link, queue).await);
+    let outlet = broker.keep_up("outlet", async |link| outlet::run(broker, link, queue).await);
+    let out_of_time = async {
+        broker.stop.cancelled().await;
+        sleep(GRACE).await;
     };
     tokio::select! {
-        () = relay(&settings, &queue, &backoff, &stop) => Ok(()),
-        result = stop_when_told => result,
+        result = async { tokio::try_join!(intake, outlet) } => result.map(drop),
+        () = out_of_time => Err("stopped with a batch unconfirmed, which will be sent again".into()),
     }
 }
 
-/// Runs one session after another.
-async fn relay(settings: &Settings, queue: &Queue, backoff: &Backoff, stop: &CancellationToken) {
-    let mut failures = 0;
-    while !stop.is_cancelled() {
-        let start = Instant::now();
-        let Err(error) = session::run(settings, queue, stop).await else { return };
-        failures = if start.elapsed() > LONGEST_WAIT { 1 } else { failures + 1 };
-        let wait = backoff.delay_after(failures).unwrap_or(LONGEST_WAIT);
-        eprintln!("{error}; trying again in {wait:?}");
-        stop.run_until_cancelled(sleep(wait)).await;
-    }
-}
+fn stop_on_signal() -> Result<CancellationToken> {
+    #[cfg(unix)]
+    let signals = {
+        use tokio::signal::unix::{SignalKind, signal};
+        [signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?]
+    };
+    #[cfg(windows)]
+    let signals = [tokio::signal::windows::ctrl_c()?];
 
-#[cfg(unix)]
-async fn told_to_stop() -> std::io::Result<()> {
-    use tokio::signal::unix::{SignalKind, signal};
-    let mut terminate = signal(SignalKind::terminate())?;
-    tokio::select! {
-        _ = terminate.recv() => Ok(()),
-        result = tokio::signal::ctrl_c() => result,
+    let stop = CancellationToken::new();
+    for mut signal in signals {
+        let stop = stop.clone();
+        tokio::spawn(async move {
+            signal.recv().await;
+            stop.cancel();
+        });
     }
+    Ok(stop)
 }
-
-#[cfg(not(unix))]
-use tokio::signal::ctrl_c as told_to_stop;

@@ -1,134 +1,258 @@
-//! Publishes with confirms, and finds out what became of each message.
+//! Publishes with confirms, and finds out what became of each message. What goes wrong with one message
+//! is that message's fate, and changes no other's.
 
+use std::collections::HashMap;
+
+use lapin::message::BasicReturnMessage;
 use lapin::options::{BasicPublishOptions, ConfirmSelectOptions};
-use lapin::protocol::{AMQPErrorKind, AMQPSoftError};
 use lapin::types::ShortString;
-use lapin::{Channel, Confirmation, Connection, ErrorKind};
+use lapin::{BasicProperties, Channel, Connection};
 
-use super::Result;
 use super::envelope::Envelope;
+use super::rehearsal::{Claim, Rehearsal, is_refusal};
 use super::settings::Settings;
+use super::{Result, delay, frames, socket, topology};
 
-/// What the broker did with a message.
+/// What the relay is to do with its copy of a message.
+pub enum Fate {
+    /// The broker has it, at the target or as a dead letter.
+    Done,
+    Retry(String),
+    /// It cannot be published even as a dead letter.
+    Unsendable(String),
+}
+
+/// What the broker did with one publication.
 #[derive(Clone, PartialEq)]
 enum Verdict {
+    /// It was not published, or its confirm was lost.
+    Unknown,
     Taken,
     /// A queue is full, or the broker failed. It may take the message later.
     Declined,
-    /// It will never take the message, for this reason.
+    Unroutable,
     Refused(String),
+}
+
+/// A message with the properties that it is to be published with.
+struct Draft<'a> {
+    envelope: &'a Envelope,
+    properties: BasicProperties,
+    /// It may close the channel, so no other may await a confirm beside it.
+    alone: bool,
+    verdict: Verdict,
 }
 
 pub struct Publisher<'a> {
     settings: &'a Settings,
     connection: &'a Connection,
-    channel: Channel,
+    rehearsal: Rehearsal<'a>,
+    channel: Option<Channel>,
+    /// The last error that was no message's fault.
+    failure: Option<lapin::Error>,
 }
 
 impl<'a> Publisher<'a> {
-    pub async fn new(settings: &'a Settings, connection: &'a Connection) -> Result<Self> {
-        let channel = connection.create_channel().await?;
-        channel.confirm_select(ConfirmSelectOptions::default()).await?;
-        Ok(Self { settings, connection, channel })
+    pub fn new(settings: &'a Settings, connection: &'a Connection) -> Self {
+        let rehearsal = Rehearsal::new(connection, &settings.target);
+        Self { settings, connection, rehearsal, channel: None, failure: None }
     }
 
-    /// Publishes to the target in order, and dead-letters what it refuses. Says of each message whether
-    /// the broker now has it; if not, it is worth another try.
-    pub async fn forward(&mut self, envelopes: &[&Envelope]) -> Result<Vec<bool>> {
-        let (target, mut verdicts) = (&self.settings.target, Vec::new());
-        // A message that names a user is likely to be refused, so it goes alone.
-        let anonymous = |envelope: &Envelope| envelope.properties.user_id().is_none();
-        for group in envelopes.chunk_by(|a, b| anonymous(a) && anonymous(b)) {
-            if let Some(all) = self.publish(target, group).await? {
-                verdicts.extend(all);
-                continue;
-            }
-            // Find the one that is to blame, at the price of repeating those before it.
-            for envelope in group {
-                verdicts.extend(self.publish(target, &[envelope]).await?.ok_or("no verdict")?);
-            }
-        }
-        let mut done = Vec::new();
-        for (envelope, verdict) in envelopes.iter().zip(verdicts) {
-            if let Verdict::Refused(reason) = &verdict {
-                self.dead_letter(envelope, reason).await?;
-            }
-            done.push(verdict != Verdict::Declined);
-        }
-        Ok(done)
+    /// Fails if the connection or the target has, so that nothing more can be forwarded.
+    pub fn check(&mut self) -> Result<()> {
+        self.failure.take().map_or(Ok(()), |error| Err(error.into()))
     }
 
-    pub async fn dead_letter(&mut self, envelope: &Envelope, reason: &str) -> Result<()> {
-        let (dead, key) = (&self.settings.dead, envelope.routing_key.as_str());
-        match self.publish(dead, &[&envelope.dead_letter(reason)]).await?.as_deref() {
-            Some([Verdict::Taken]) => eprintln!("dead-lettered a message for {key:?}: {reason}"),
-            Some([Verdict::Refused(why)]) => Err(format!("{dead} refuses a dead letter: {why}"))?,
-            _ => Err(format!("{dead} declines a dead letter"))?,
+    /// Publishes to the target in order, and dead-letters what it will never take. Returns a fate for each.
+    pub async fn forward(&mut self, envelopes: &[&Envelope]) -> Vec<Fate> {
+        let mut drafts = Vec::from_iter(envelopes.iter().map(|it| self.draft_for_target(it)));
+        self.rehearse(&mut drafts).await;
+        self.failure = self.publish(&self.settings.target, &mut drafts).await.err();
+
+        let (mut fates, mut places, mut letters) = (Vec::new(), Vec::new(), Vec::new());
+        for Draft { envelope, verdict, .. } in &drafts {
+            fates.push(match verdict {
+                Verdict::Taken => Fate::Done,
+                Verdict::Unroutable | Verdict::Refused(_) => {
+                    places.push(fates.len());
+                    letters.push((*envelope, verdict.cause()));
+                    Fate::Retry(verdict.cause().into())
+                }
+                Verdict::Unknown | Verdict::Declined => Fate::Retry(verdict.cause().into()),
+            });
+        }
+        for (place, fate) in places.into_iter().zip(self.dead_letter(&letters).await) {
+            fates[place] = fate;
+        }
+        fates
+    }
+
+    /// Publishes each message as a dead letter with its reason. Returns a fate for each.
+    pub async fn dead_letter(&mut self, letters: &[(&Envelope, &str)]) -> Vec<Fate> {
+        let (dead, frame_max) = (&self.settings.dead, socket::frame_max(self.connection));
+        let mut drafts = Vec::from_iter(letters.iter().map(|&(envelope, reason)| {
+            self.draft(envelope, envelope.dead_letter_properties(reason, frame_max))
+        }));
+        let failed = self.publish(dead, &mut drafts).await.is_err();
+        if failed || drafts.iter().any(|draft| draft.verdict == Verdict::Unroutable) {
+            // Someone may have deleted the exchange or its queue. The next attempt will tell.
+            if let Ok(channel) = self.connection.create_channel().await {
+                let _ = topology::declare_dead(self.settings, &channel).await;
+            }
+        }
+        Vec::from_iter(letters.iter().zip(drafts).map(|(&(envelope, reason), draft)| {
+            let cause = || format!("{reason}; and as a dead letter: {}", draft.verdict.cause());
+            match draft.verdict {
+                Verdict::Taken => {
+                    let key = envelope.routing_key.as_str();
+                    log!("dead-lettered a message for {key:?}: {reason:?}");
+                    Fate::Done
+                }
+                Verdict::Refused(_) => Fate::Unsendable(cause()),
+                _ => Fate::Retry(cause()),
+            }
+        }))
+    }
+
+    fn draft_for_target<'e>(&self, envelope: &'e Envelope) -> Draft<'e> {
+        let properties = envelope.properties.clone();
+        match delay::read(&properties) {
+            Ok(delay) if self.settings.negate_delay && !delay.is_zero() => {
+                self.draft(envelope, delay::negate(properties, delay))
+            }
+            Ok(_) => self.draft(envelope, properties),
+            Err(why) => {
+                Draft { verdict: Verdict::Refused(why), ..self.draft(envelope, properties) }
+            }
+        }
+    }
+
+    /// Refuses properties that overflow a frame, because to send them would end the connection.
+    fn draft<'e>(&self, envelope: &'e Envelope, properties: BasicProperties) -> Draft<'e> {
+        let frame_max = socket::frame_max(self.connection);
+        let verdict = if frames::header_len(&properties) > frame_max {
+            Verdict::Refused(format!("its properties do not fit in a frame of {frame_max} bytes"))
+        } else {
+            Verdict::Unknown
+        };
+        Draft { envelope, properties, alone: false, verdict }
+    }
+
+    async fn rehearse(&mut self, drafts: &mut [Draft<'_>]) {
+        let open = Vec::from_iter(drafts.iter_mut().filter(|it| it.verdict == Verdict::Unknown));
+        let failures = match open.len() {
+            0 | 1 => HashMap::new(),
+            _ => {
+                self.rehearsal
+                    .failures(open.iter().map(|it| Claim::of(it.envelope)).collect())
+                    .await
+            }
+        };
+        for draft in open {
+            match failures.get(&Claim::of(draft.envelope)) {
+                Some(error) if is_refusal(error) => {
+                    draft.verdict = Verdict::Refused(error.to_string());
+                }
+                // lapin does not say why a channel is closed to a call that comes after the closing.
+                Some(_) => draft.alone = true,
+                None => {}
+            }
+        }
+    }
+
+    /// Gets a verdict for each draft that has none. Those from before an error stand.
+    async fn publish(&mut self, to: &ShortString, drafts: &mut [Draft<'_>]) -> lapin::Result<()> {
+        let mut open =
+            Vec::from_iter(drafts.iter_mut().filter(|it| it.verdict == Verdict::Unknown));
+        for group in open.chunk_by_mut(|a, b| !a.alone && !b.alone) {
+            self.publish_group(to, group).await?;
+            // A refusal that no rehearsal foresaw has cost these their confirms.
+            for draft in group.iter_mut().filter(|draft| draft.verdict == Verdict::Unknown) {
+                self.publish_group(to, &mut [draft]).await?;
+            }
         }
         Ok(())
     }
 
-    /// A verdict for each, or `None` if one of several was refused and there is no telling which.
-    async fn publish(
+    async fn publish_group(
         &mut self,
         exchange: &ShortString,
-        group: &[&Envelope],
-    ) -> Result<Option<Vec<Verdict>>> {
-        match self.confirm_all(exchange, group).await {
-            Ok(confirmations) => Ok(judge(group, confirmations)),
-            Err(error) if is_refusal(&error) => {
-                // The broker refuses by closing the channel.
-                *self = Self::new(self.settings, self.connection).await?;
-                Ok((group.len() == 1).then(|| vec![Verdict::Refused(error.to_string())]))
+        group: &mut [&mut Draft<'_>],
+    ) -> lapin::Result<()> {
+        let channel = match self.channel.take() {
+            Some(channel) => channel,
+            None => {
+                let channel = self.connection.create_channel().await?;
+                channel.confirm_select(ConfirmSelectOptions::default()).await?;
+                channel
             }
-            Err(error) => Err(error.into()),
-        }
-    }
-
-    async fn confirm_all(
-        &self,
-        exchange: &ShortString,
-        group: &[&Envelope],
-    ) -> lapin::Result<Vec<Confirmation>> {
-        let options = BasicPublishOptions { mandatory: true, ..BasicPublishOptions::default() };
-        let mut pending = Vec::new();
-        let publish_all = async {
-            for Envelope { routing_key, properties, body } in group {
-                let (exchange, key) = (exchange.clone(), routing_key.clone());
-                let publish =
-                    self.channel.basic_publish(exchange, key, options, body, properties.clone());
-                pending.push(publish.await?);
-            }
-            Ok(())
         };
-        let published: lapin::Result<()> = publish_all.await;
-        // If the channel was closed meanwhile, it is the pending confirms that know why.
-        let mut confirmations = Vec::new();
-        for confirm in pending {
-            confirmations.push(confirm.await?);
+        match (confirm_all(&channel, exchange, group).await, group) {
+            (Ok(()), _) => self.channel = Some(channel),
+            (Err(error), _) if !is_refusal(&error) => return Err(error),
+            (Err(error), [only]) => only.verdict = Verdict::Refused(error.to_string()),
+            (Err(_), _) => {}
         }
-        published.map(|()| confirmations)
+        Ok(())
     }
+}
+
+impl Verdict {
+    fn cause(&self) -> &str {
+        match self {
+            Self::Unknown => "the broker did not confirm it",
+            Self::Taken => "the broker took it",
+            Self::Declined => "the broker declined it",
+            Self::Unroutable => "no queue is bound for it (NO_ROUTE)",
+            Self::Refused(reason) => reason,
+        }
+    }
+}
+
+async fn confirm_all(
+    channel: &Channel,
+    exchange: &ShortString,
+    group: &mut [&mut Draft<'_>],
+) -> lapin::Result<()> {
+    let options = BasicPublishOptions { mandatory: true, ..BasicPublishOptions::default() };
+    let mut pending = Vec::new();
+    let publish_all = async {
+        for Draft { envelope, properties, .. } in group.iter() {
+            let (exchange, key) = (exchange.clone(), envelope.routing_key.clone());
+            let publish =
+                channel.basic_publish(exchange, key, options, &envelope.body, properties.clone());
+            pending.push(publish.await?);
+        }
+        Ok(())
+    };
+    let (mut result, mut returns) = (publish_all.await, Vec::new());
+    for (draft, confirm) in group.iter_mut().zip(pending) {
+        match confirm.await {
+            Ok(confirmed) => {
+                draft.verdict = if confirmed.is_ack() { Verdict::Taken } else { Verdict::Declined };
+                returns.extend(confirmed.take_message());
+            }
+            // If the channel was closed meanwhile, it is the pending confirms that know why.
+            Err(error) => result = Err(error),
+        }
+    }
+    returns.iter().for_each(|returned| mark_unroutable(group, returned));
+    result
 }
 
 /// lapin hands a returned message to whichever confirm comes next, which need not be its own. So
 /// returns are matched by content; messages that are equal share a fate anyway.
-fn judge(group: &[&Envelope], confirmations: Vec<Confirmation>) -> Option<Vec<Verdict>> {
-    let verdict = |it: &Confirmation| if it.is_ack() { Verdict::Taken } else { Verdict::Declined };
-    let mut verdicts = Vec::from_iter(confirmations.iter().map(verdict));
-    for returned in confirmations.into_iter().filter_map(Confirmation::take_message) {
-        let reason = format!("no queue is bound for it ({})", returned.reply_text);
-        let returned = Envelope::from(returned.delivery);
-        let index = (0..group.len()).find(|&index| {
-            group.len() == 1 || verdicts[index] == Verdict::Taken && *group[index] == returned
-        })?;
-        verdicts[index] = Verdict::Refused(reason);
+fn mark_unroutable(group: &mut [&mut Draft<'_>], returned: &BasicReturnMessage) {
+    let mut alike = Vec::from_iter(group.iter_mut().filter(|draft| {
+        let Envelope { routing_key, body, .. } = draft.envelope;
+        matches!(draft.verdict, Verdict::Taken | Verdict::Unknown)
+            && (routing_key, body) == (&returned.routing_key, &returned.data)
+    }));
+    let properties = frames::encode(&returned.properties).ok();
+    let equal = alike.iter().position(|it| frames::encode(&it.properties).ok() == properties);
+    match equal.or((alike.len() == 1).then_some(0)) {
+        Some(index) => alike[index].verdict = Verdict::Unroutable,
+        // The broker has changed the properties. To repeat these is better than to lose one.
+        None => alike.iter_mut().for_each(|draft| draft.verdict = Verdict::Unknown),
     }
-    Some(verdicts)
-}
-
-fn is_refusal(error: &lapin::Error) -> bool {
-    use AMQPSoftError::{ACCESSREFUSED, PRECONDITIONFAILED};
-    let ErrorKind::ProtocolError(error) = error.kind() else { return false };
-    matches!(error.kind(), AMQPErrorKind::Soft(ACCESSREFUSED | PRECONDITIONFAILED))
 }

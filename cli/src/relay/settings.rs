@@ -1,33 +1,57 @@
 //! The settings come from the environment, which keeps the password off the command line.
 
-use std::env::{self, VarError};
+use std::ffi::OsString;
+use std::fmt;
 use std::path::PathBuf;
 
 use lapin::types::ShortString;
 use lapin::uri::{AMQPScheme, AMQPUri};
 
 use super::Result;
+use super::tls::Tls;
 
+pub const NEGATE_DELAY: &str = "RELAY_NEGATE_DELAY";
+
+/// All that the relay needs to know but its store.
 pub struct Settings {
-    pub broker: AMQPUri,
-    /// The exchange that producers publish to, the queue behind it, and the queue in the file.
-    pub intake: ShortString,
+    pub(super) broker: AMQPUri,
+    /// Present for `amqps://`.
+    pub(super) tls: Option<Tls>,
+    /// The exchange that producers publish to, the queue behind it, and the queue in the store.
+    pub(super) intake: ShortString,
     /// The exchange that gets each message when it is due.
-    pub target: ShortString,
+    pub(super) target: ShortString,
     /// The exchange and the queue for what cannot be relayed.
-    pub dead: ShortString,
-    pub file: PathBuf,
+    pub(super) dead: ShortString,
+    /// Whether `x-delay` is negated once it has been served.
+    pub(super) negate_delay: bool,
 }
 
 impl Settings {
-    pub fn from_env() -> Result<Self> {
+    /// Asks `lookup` for each `RELAY_*` variable, as in `Settings::read(|name| env::var_os(name))`.
+    ///
+    /// # Errors
+    ///
+    /// If a value is missing or cannot be used. The error names the variable, and shows no password.
+    pub fn read(lookup: impl Fn(&str) -> Option<OsString>) -> Result<Self> {
+        let variable = |name| match lookup(name).map(OsString::into_string) {
+            Some(Ok(value)) => Ok(Some(value.trim().to_owned())),
+            Some(Err(_)) => Err(format!("{name} is not UTF-8")),
+            None => Ok(None),
+        };
         let url = variable("RELAY_URL")?.unwrap_or_else(|| "amqp://127.0.0.1:5672/%2f".into());
         // The parser's own error may quote the password.
         let broker: AMQPUri = (url.parse())
             .map_err(|_| "RELAY_URL is not of the form amqp://user:password@host:port/vhost")?;
-        if broker.scheme == AMQPScheme::AMQPS {
-            return Err("RELAY_URL asks for TLS, which is not built in".into());
-        }
+        let ca_file = lookup("RELAY_CA_FILE").filter(|path| !path.is_empty()).map(PathBuf::from);
+        let tls = match (&broker.scheme, ca_file) {
+            (AMQPScheme::AMQPS, ca_file) => Some(Tls::new(ca_file.as_deref())?),
+            (_, Some(_)) => {
+                return Err("RELAY_CA_FILE is set, but RELAY_URL is not amqps://".into());
+            }
+            (_, None) => None,
+        };
+
         let target = variable("RELAY_TARGET")?
             .ok_or("set RELAY_TARGET to the exchange that gets the messages when they are due")?;
         let intake = variable("RELAY_INTAKE")?.unwrap_or_else(|| "delayed".into());
@@ -37,23 +61,29 @@ impl Settings {
                 format!("RELAY_TARGET is {target}, one of the relay's own exchanges").into()
             );
         }
+        let negate_delay = match variable(NEGATE_DELAY)?.map(|it| it.to_lowercase()).as_deref() {
+            None | Some("true" | "yes" | "on" | "1") => true,
+            Some("false" | "no" | "off" | "0") => false,
+            Some(other) => Err(format!("{NEGATE_DELAY} is {other:?}, not true or false"))?,
+        };
         let name = |text, variable| {
             ShortString::try_new(text).map_err(|_| format!("{variable} is too long for AMQP"))
         };
         Ok(Self {
             broker,
+            tls,
             intake: name(intake, "RELAY_INTAKE")?,
             target: name(target, "RELAY_TARGET")?,
             dead: name(dead, "RELAY_INTAKE")?,
-            file: env::var_os("RELAY_FILE").unwrap_or_else(|| "relay.db".into()).into(),
+            negate_delay,
         })
     }
 }
 
-fn variable(name: &str) -> Result<Option<String>> {
-    match env::var(name) {
-        Ok(value) => Ok(Some(value.trim().to_owned())),
-        Err(VarError::NotPresent) => Ok(None),
-        Err(VarError::NotUnicode(_)) => Err(format!("{name} is not UTF-8").into()),
+/// Leaves out the broker's URL, which holds the password.
+impl fmt::Debug for Settings {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        (f.debug_struct("Settings").field("intake", &self.intake).field("target", &self.target))
+            .finish_non_exhaustive()
     }
 }
