@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 use std::fs::{self, File};
+use std::io::Write;
 use std::net::{TcpListener, TcpStream};
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
@@ -46,6 +47,11 @@ pub struct Broker {
 
 impl Broker {
     pub fn start() -> Self {
+        Self::start_with(USERS, "")
+    }
+
+    /// With these definitions of users and virtual hosts, and more lines for `rabbitmq.conf`.
+    pub fn start_with(definitions: &str, more: &str) -> Self {
         let listeners = [(); 3].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
         let ports = listeners.map(|listener| listener.local_addr().unwrap().port());
         let mut epmd = Command::new("epmd");
@@ -54,10 +60,10 @@ impl Broker {
 
         let folder = tempfile::tempdir().unwrap();
         let users = folder.path().join("users.json");
-        fs::write(&users, USERS).unwrap();
+        fs::write(&users, definitions).unwrap();
         let (port, users) = (ports[0], users.display());
         let settings = format!("listeners.tcp.1 = 127.0.0.1:{port}\nload_definitions = {users}\n");
-        fs::write(folder.path().join("rabbitmq.conf"), settings).unwrap();
+        fs::write(folder.path().join("rabbitmq.conf"), settings + more).unwrap();
         let mut broker = Self { server: None, epmd, ports, folder };
         broker.wait_for_port(ports[2]);
         broker.start_server();
@@ -66,6 +72,13 @@ impl Broker {
 
     pub fn url(&self) -> String {
         format!("amqp://127.0.0.1:{}/%2f", self.ports[0])
+    }
+
+    /// Types an expression into the server's Erlang shell.
+    #[allow(dead_code, reason = "for the tests of tickwheel-cli, which share this file")]
+    pub fn evaluate(&self, expression: &str) {
+        let mut shell = self.server.as_ref().unwrap().0.stdin.as_ref().unwrap();
+        writeln!(shell, "{expression}.").unwrap();
     }
 
     /// Sends SIGKILL.

@@ -30,7 +30,7 @@ impl Relay {
         let test = thread::current().name().unwrap().to_owned();
         command.args([&test, "--exact", "--include-ignored", "--nocapture"]);
         command.current_dir(folder).env(ROLE, "1");
-        for name in ["RELAY_URL", "RELAY_TARGET", "RELAY_INTAKE", "RELAY_FILE"] {
+        for (name, _) in env::vars().filter(|(name, _)| name.starts_with("RELAY_")) {
             command.env_remove(name);
         }
         command.envs(settings.iter().copied()).stdout(Stdio::null()).stderr(Stdio::piped());
