@@ -90,16 +90,22 @@ fn two_relays_share_a_redis_queue_and_wait_for_its_server() {
     wait_until(|| live() == 0);
 
     drop(redis);
-    client.publish((1000..1100).map(|n| ("k", n.to_string(), delayed(1000))));
+    client.publish((1000..1100).map(|n| ("k", n.to_string(), delayed(1))));
     first.wait_for("intake: ");
     let _redis = start_redis(folder);
-    // What the first has stored, the second publishes.
-    wait_until(|| live() > 0);
-    assert!(first.terminate().success());
     receive_once(&mut inbox, 1000..1100);
-    client.publish([("k", "1100", delayed(1))]);
-    receive_once(&mut inbox, [1100]);
+    wait_until(|| live() == 0);
+
+    // What one relay has stored, another publishes.
     assert!(second.terminate().success());
+    client.publish([("k", "1100", delayed(3_600_000))]);
+    wait_until(|| live() == 1);
+    assert!(first.terminate().success());
+    let successor = site.ready_relay(&[(REDIS_URL, &store)]);
+    let id = queue.list(None, 1).unwrap().items[0].id();
+    queue.reschedule(id, Duration::ZERO).unwrap();
+    receive_once(&mut inbox, [1100]);
+    assert!(successor.terminate().success());
     assert_eq!((live(), client.count("delayed")), (0, 0));
 }
 
