@@ -1,6 +1,7 @@
 //! The example `rabbitmq_relay`, against a real broker.
 
 #![cfg(target_os = "linux")]
+#![allow(clippy::manual_is_multiple_of, reason = "the released tests stay as they are")]
 
 use tickwheel_cli::relay as example;
 
