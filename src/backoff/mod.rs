@@ -30,8 +30,10 @@ const ROCKETMQ_LEVEL_SECS: [u64; 18] =
 /// ```
 ///
 /// Steps are parted by spaces, commas, semicolons, slashes or `、`. The units are `ns`, `us`, `ms`,
-/// `s`, `m`, `h` and `d`, also written out, in either case. The text `none` is the ladder with no
-/// steps. Whatever could be misread is an error that names the step: a number with no unit, a capital
+/// `s`, `m`, `h` and `d`, also written out, in either case. A step can also be an ISO 8601
+/// duration, such as `PT5S` or `P1DT12H`. The text `none` is the ladder with no steps.
+///
+/// Whatever could be misread is an error that names the step: a number with no unit, a capital
 /// `M`, which elsewhere means months, `1 hour 30 minutes`, and `1h 30m` between commas.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Backoff {

@@ -8,10 +8,11 @@ use super::{Backoff, BackoffError, Waits};
 use crate::clock::duration_from_nanos;
 
 const SECOND: u128 = 1_000_000_000;
+const DAY: u128 = 86_400 * SECOND;
 
 /// Nanoseconds and names, longest unit first. The first name is the one printed.
 const UNITS: [(u128, &[&str]); 7] = [
-    (86_400 * SECOND, &["d", "day", "days", "天"]),
+    (DAY, &["d", "day", "days", "天"]),
     (3_600 * SECOND, &["h", "hr", "hrs", "hour", "hours", "小时"]),
     (60 * SECOND, &["m", "min", "mins", "minute", "minutes", "分", "分钟"]),
     (SECOND, &["s", "sec", "secs", "second", "seconds", "秒"]),
@@ -30,6 +31,9 @@ const MONTHS: &str = "could be minutes or months: write `m` for minutes, or use 
 const RUN_TOGETHER: &str = "looks like several steps: put a space or a comma between them";
 const SPLIT: &str =
     "could be part of the step before: join them, as in `1h30m`, or put a comma between";
+const NOT_ISO: &str = "is not an ISO 8601 duration, such as `PT30S` or `P1DT12H`";
+const ISO_MONTHS: &str =
+    "is in months or years, whose length varies: use days, or `PT1M` for a minute";
 const TOO_LONG: &str = "is too long";
 
 impl FromStr for Backoff {
@@ -39,6 +43,9 @@ impl FromStr for Backoff {
         if text.trim().eq_ignore_ascii_case("none") {
             return Ok(Self::ladder([]));
         }
+        // Java prints a list in brackets.
+        let listed = text.trim().strip_prefix('[').and_then(|text| text.strip_suffix(']'));
+        let text = listed.unwrap_or(text);
         let groups: Vec<_> =
             text.split(SEPARATORS).map(words).filter(|group| !group.is_empty()).collect();
         let mut steps = Vec::new();
@@ -50,7 +57,12 @@ impl FromStr for Backoff {
                     text: word.chars().take(40).collect(),
                     reason,
                 };
-                let (step, unit) = parse_step(word).map_err(invalid)?;
+                if let Some(iso) = word.strip_prefix(['P', 'p']) {
+                    steps.push(parse_iso(&iso.to_ascii_uppercase()).map_err(invalid)?);
+                    unit_before = 0;
+                    continue;
+                }
+                let (step, unit) = parse_step(word, parse_unit).map_err(invalid)?;
                 // Someone who parts steps with commas, or writes units out, means `1h 30m` as one.
                 is_prose |= word.bytes().filter(|&byte| !is_numeric(byte.into())).count() > 2;
                 if is_prose && unit < unit_before {
@@ -83,7 +95,10 @@ fn is_numeric(c: char) -> bool {
 }
 
 /// Reads `90s`, `1.5 m` or `1m30s`. Returns the duration and its smallest unit.
-fn parse_step(mut text: &str) -> Result<(Duration, u128), &'static str> {
+fn parse_step(
+    mut text: &str,
+    parse_unit: fn(&str) -> Result<u128, &'static str>,
+) -> Result<(Duration, u128), &'static str> {
     let (mut total, mut smallest) = (0_u128, u128::MAX);
     while !text.is_empty() {
         let (number, rest) = text.split_at(text.find(|c| !is_numeric(c)).unwrap_or(text.len()));
@@ -100,6 +115,25 @@ fn parse_step(mut text: &str) -> Result<(Duration, u128), &'static str> {
         (total, smallest, text) = (total.saturating_add(nanos), unit, rest);
     }
     Ok((duration_from_nanos(total).ok_or(TOO_LONG)?, smallest))
+}
+
+/// Reads what follows the `P` of an ISO 8601 duration, in capitals.
+fn parse_iso(text: &str) -> Result<Duration, &'static str> {
+    if text.is_empty() || text.ends_with('T') {
+        return Err(NOT_ISO);
+    }
+    let (date, time) = text.split_once('T').unwrap_or((text, ""));
+    let (days, _) = parse_step(date, |name| match name {
+        "W" => Ok(7 * DAY),
+        "D" => Ok(DAY),
+        "M" | "Y" => Err(ISO_MONTHS),
+        _ => Err(NOT_ISO),
+    })?;
+    let (rest, _) = parse_step(time, |name| match name {
+        "H" | "M" | "S" => parse_unit(&name.to_ascii_lowercase()),
+        _ => Err(NOT_ISO),
+    })?;
+    days.checked_add(rest).ok_or(TOO_LONG)
 }
 
 fn parse_unit(name: &str) -> Result<u128, &'static str> {

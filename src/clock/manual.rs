@@ -1,12 +1,17 @@
 use std::fmt;
 use std::panic::{RefUnwindSafe, UnwindSafe};
+use std::pin::pin;
 use std::sync::{Arc, Weak};
+use std::task::{Context, Poll, Wake, Waker};
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use crate::sync::Mutex;
 
 /// Where a manual clock stops: 10,000 years on, which every platform's `SystemTime` can hold.
 const END: Duration = Duration::from_secs(10_000 * 365 * 24 * 3_600);
+
+/// How often `block_on` looks for a timer from another thread, while there is none to move time to.
+const LOOK_FOR_TIMERS: Duration = Duration::from_millis(1);
 
 /// A wheel, as its manual clock sees it.
 pub(crate) trait Driven: Send + Sync {
@@ -123,9 +128,56 @@ impl ManualClock {
         self.set(|elapsed| elapsed.saturating_add(duration));
     }
 
+    /// The next instant at which one of the clock's wheels may have a task to run or a future to wake.
+    ///
+    /// It first waits for what is already due, as `advance` does, and so is `None` inside a task. A
+    /// future counts once it has been polled.
+    #[must_use]
+    pub fn next_deadline(&self) -> Option<Instant> {
+        if self.is_in_task() {
+            return None;
+        }
+        self.settle().filter(|&next| next - self.0.start <= END)
+    }
+
+    /// Runs `future` on this thread, and moves time to the next deadline whenever it stalls.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    /// use tickwheel::{ManualClock, Wheel};
+    ///
+    /// let clock = ManualClock::new();
+    /// let (wheel, start) = (Wheel::builder().clock(&clock).build()?, clock.now());
+    /// let hour = Duration::from_secs(3_600);
+    /// assert!(clock.block_on(wheel.timeout(hour, wheel.sleep(2 * hour))).is_err());
+    /// assert_eq!(clock.now() - start, hour);
+    /// # Ok::<(), tickwheel::BuildError>(())
+    /// ```
+    ///
+    /// Tasks run on the way, as in [`advance`](Self::advance). The clock cannot tell that the future
+    /// is waiting for another thread or for I/O, so a timeout around such a wait fires at once. With
+    /// no deadline to move to, and inside a task, it waits to be woken.
+    pub fn block_on<F: IntoFuture>(&self, future: F) -> F::Output {
+        let (signal, woken) = crossbeam_channel::bounded(1);
+        let waker = Waker::from(Arc::new(Signal(signal)));
+        let mut future = pin!(future.into_future());
+        loop {
+            if let Poll::Ready(output) = future.as_mut().poll(&mut Context::from_waker(&waker)) {
+                return output;
+            }
+            while woken.try_recv().is_err() {
+                match self.next_deadline() {
+                    Some(next) => self.advance_until(next - self.now(), || !woken.is_empty()),
+                    None if woken.recv_timeout(LOOK_FOR_TIMERS).is_ok() => break,
+                    None => {}
+                }
+            }
+        }
+    }
+
     /// [`advance`](Self::advance), cut short at the first stop where `done` holds.
     pub(crate) fn advance_until(&self, duration: Duration, done: impl Fn() -> bool) {
-        if self.wheels().iter().any(|wheel| wheel.is_caller()) {
+        if self.is_in_task() {
             return self.jump(duration);
         }
         let _turn = self.0.advancing.lock();
@@ -175,12 +227,25 @@ impl ManualClock {
         self.wheels().iter().for_each(|wheel| wheel.time_moved());
     }
 
+    fn is_in_task(&self) -> bool {
+        self.wheels().iter().any(|wheel| wheel.is_caller())
+    }
+
     fn elapsed(&self) -> Duration {
         self.0.time.lock().elapsed
     }
 
     fn wheels(&self) -> Vec<Arc<dyn Driven>> {
         self.0.wheels.lock().iter().filter_map(Weak::upgrade).collect()
+    }
+}
+
+/// Leaves a message, unless one is waiting.
+struct Signal(crossbeam_channel::Sender<()>);
+
+impl Wake for Signal {
+    fn wake(self: Arc<Self>) {
+        _ = self.0.try_send(());
     }
 }
 

@@ -3,7 +3,6 @@
 //! The series waits in the wheel for its slot, like any other, so its handle and a shutdown see the
 //! true deadline. Beside it, a watch moves it when the wall clock is stepped.
 
-use std::pin::Pin;
 use std::sync::{Arc, Weak};
 use std::task::{Context, Wake, Waker};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
@@ -129,7 +128,7 @@ impl Watch {
         let state = &mut *self.0.lock();
         loop {
             state.look.reset(until_next_look(state.now().wall));
-            if Pin::new(&mut state.look).poll(&mut Context::from_waker(&waker)).is_pending() {
+            if state.look.poll_deadline(&Context::from_waker(&waker)).is_pending() {
                 return;
             }
         }

@@ -4,6 +4,7 @@ use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
 
 use super::Sleep;
+use crate::clock::{Clock, duration_from_nanos};
 use crate::wheel::{Missed, ScheduleError, Wheel};
 
 impl Wheel {
@@ -25,13 +26,17 @@ impl Wheel {
     ///
     /// If `period` is zero.
     pub fn interval(&self, period: Duration) -> Result<Interval, ScheduleError> {
-        if period.is_zero() {
-            return Err(ScheduleError::ZeroPeriod);
-        }
-        let now = self.clock().time();
-        let planned = now.saturating_add(period);
-        let sleep = Sleep::new(self.tether(), planned, now);
-        Ok(Interval { sleep, planned, period, missed: Missed::default() })
+        let first = self.clock().time().saturating_add(period);
+        Interval::new(self, Planned::Time(first), period)
+    }
+
+    /// Like [`interval`](Self::interval), but first due at `start`, or at once if that has passed.
+    ///
+    /// # Errors
+    ///
+    /// If `period` is zero.
+    pub fn interval_at(&self, start: Instant, period: Duration) -> Result<Interval, ScheduleError> {
+        Interval::new(self, Planned::at(start, self.clock()), period)
     }
 }
 
@@ -40,12 +45,20 @@ impl Wheel {
 #[must_use = "an interval does nothing unless its `tick` is awaited"]
 pub struct Interval {
     sleep: Sleep,
-    planned: Duration,
+    planned: Planned,
     period: Duration,
     missed: Missed,
 }
 
 impl Interval {
+    fn new(wheel: &Wheel, planned: Planned, period: Duration) -> Result<Self, ScheduleError> {
+        if period.is_zero() {
+            return Err(ScheduleError::ZeroPeriod);
+        }
+        let sleep = Sleep::new(wheel.tether(), planned.time(), wheel.clock().time());
+        Ok(Self { sleep, planned, period, missed: Missed::default() })
+    }
+
     /// Chooses what happens when [`tick`](Self::tick) is awaited more than a period late.
     pub fn missed(mut self, missed: Missed) -> Self {
         self.missed = missed;
@@ -63,9 +76,85 @@ impl Interval {
     pub fn poll_tick(&mut self, cx: &mut Context<'_>) -> Poll<Instant> {
         ready!(Pin::new(&mut self.sleep).poll(cx));
         let clock = self.sleep.clock();
-        let due = clock.instant_at(self.planned);
-        self.planned = self.missed.next(self.planned, self.period, clock);
-        self.sleep.reset_to(self.planned, clock.time());
+        let due = self.planned.instant(clock);
+        self.plan(self.planned.next(self.period, self.missed, clock));
         Poll::Ready(due)
+    }
+
+    /// Makes it next due after `delay` from now. The period counts on from there.
+    pub fn reset(&mut self, delay: Duration) {
+        self.plan(Planned::Time(self.sleep.clock().time().saturating_add(delay)));
+    }
+
+    /// Like [`reset`](Self::reset), to an instant on the wheel's clock.
+    pub fn reset_at(&mut self, deadline: Instant) {
+        self.plan(Planned::at(deadline, self.sleep.clock()));
+    }
+
+    /// When it is next due, rounded up to a tick. `None` if it never is.
+    #[must_use]
+    pub fn deadline(&self) -> Option<Instant> {
+        self.sleep.deadline()
+    }
+
+    /// The period that it was made with.
+    #[must_use]
+    pub fn period(&self) -> Duration {
+        self.period
+    }
+
+    fn plan(&mut self, planned: Planned) {
+        self.planned = planned;
+        self.sleep.reset_to(planned.time(), self.sleep.clock().time());
+    }
+}
+
+/// Exactly when an interval is next due.
+#[derive(Clone, Copy, Debug)]
+enum Planned {
+    Time(Duration),
+    /// An instant from before the wheel was built has no time on its clock, but still sets the rhythm.
+    BeforeWheel(Instant),
+}
+
+impl Planned {
+    fn at(instant: Instant, clock: &Clock) -> Self {
+        if instant < clock.instant_at(Duration::ZERO) {
+            Self::BeforeWheel(instant)
+        } else {
+            Self::Time(clock.time_at(instant))
+        }
+    }
+
+    fn time(self) -> Duration {
+        match self {
+            Self::Time(time) => time,
+            Self::BeforeWheel(_) => Duration::ZERO,
+        }
+    }
+
+    fn instant(self, clock: &Clock) -> Instant {
+        match self {
+            Self::Time(time) => clock.instant_at(time),
+            Self::BeforeWheel(instant) => instant,
+        }
+    }
+
+    fn next(self, period: Duration, missed: Missed, clock: &Clock) -> Self {
+        let last = match self {
+            Self::Time(last) => return Self::Time(missed.next(last, period, clock)),
+            Self::BeforeWheel(last) => last,
+        };
+        let since = clock.now() - last;
+        let step = match missed {
+            _ if since <= period => Some(period),
+            Missed::Burst => Some(period),
+            Missed::Delay => since.checked_add(period),
+            Missed::Skip => {
+                duration_from_nanos(since.as_nanos().next_multiple_of(period.as_nanos()))
+            }
+        };
+        let next = step.and_then(|step| last.checked_add(step));
+        next.map_or(Self::Time(Duration::MAX), |next| Self::at(next, clock))
     }
 }

@@ -1,12 +1,34 @@
+//! A sleep, and its entry in the wheel.
+//!
+//! An idle timeout is pushed later and polled on each read, so neither step takes a lock:
+//!
+//! - A push only notes the new deadline. The entry wakes the task at the old one, and the poll that
+//!   follows enters the wheel again.
+//! - A poll with the same waker only reads the clock. The ticker takes an entry out no sooner than its
+//!   tick, so while that tick is ahead, the wake-up is still to come.
+
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll, Waker};
+use std::task::{Context, Poll, Waker, ready};
 use std::time::{Duration, Instant};
-use std::{fmt, mem};
+use std::{fmt, ptr};
 
+use super::budget::{self, Budget};
 use crate::clock::Clock;
 use crate::raw::Key;
 use crate::wheel::{Tether, Wheel};
+
+/// [`Wheel::sleep`] on the [global](Wheel::global) wheel.
+///
+/// ```
+/// # futures_lite::future::block_on(async {
+/// tickwheel::sleep(std::time::Duration::from_millis(5)).await;
+/// # });
+/// ```
+#[inline]
+pub fn sleep(delay: Duration) -> Sleep {
+    Wheel::global().sleep(delay)
+}
 
 impl Wheel {
     /// A future that completes when `delay` has passed, counted from this call.
@@ -37,19 +59,45 @@ impl Wheel {
 /// It works on any executor. It enters the wheel when first polled, and leaves when dropped. It
 /// completes on time even if every worker is blocked, or the wheel has been shut down or dropped.
 ///
-/// A poll does not read the system's clock. So if the time runs out before the first poll, that poll
-/// may be pending, and is then followed by a wake at once.
+/// A poll is ready if the time has come. But so that a loop cannot keep its executor to itself, a task
+/// that has found 128 timers due in a row without waiting is woken and made to yield once.
 #[must_use = "a sleep does nothing unless it is awaited"]
 pub struct Sleep {
     tether: Arc<Tether>,
     deadline: u64,
+    entry: Option<Entry>,
     state: State,
+    budget: Budget,
 }
 
+#[derive(Clone, Copy, PartialEq)]
 enum State {
-    Unpolled,
-    Waiting(Key),
-    Ended,
+    Running,
+    /// The time has come, but no poll has said so.
+    Due,
+    Completed,
+}
+
+/// What the sleep has put into its shard. The ticker may have taken it out since.
+struct Entry {
+    key: Key,
+    /// Never after the sleep's deadline.
+    tick: u64,
+    waker: WakerId,
+}
+
+/// What `Waker::will_wake` compares, without the cost of a clone. It can be trusted for as long as the
+/// shard holds the waker.
+#[derive(Clone, Copy, PartialEq)]
+struct WakerId([usize; 2]);
+
+impl WakerId {
+    const UNKNOWN: Self = Self([0; 2]);
+
+    #[inline]
+    fn of(waker: &Waker) -> Self {
+        Self([waker.data().addr(), ptr::from_ref(waker.vtable()).addr()])
+    }
 }
 
 impl Sleep {
@@ -57,12 +105,17 @@ impl Sleep {
     pub(super) fn new(tether: Arc<Tether>, time: Duration, now: Duration) -> Self {
         Self {
             deadline: tether.shard.shared.clock.deadline(time),
-            state: if time <= now { State::Ended } else { State::Unpolled },
+            entry: None,
+            state: if time <= now { State::Due } else { State::Running },
+            budget: Budget::default(),
             tether,
         }
     }
 
     /// Makes the sleep complete after `delay` from now, whether or not it has completed before.
+    ///
+    /// To push it later takes no lock. Its task is then woken once at the old deadline, and the sleep
+    /// stays pending. On a manual clock there is no such wake-up.
     ///
     /// ```
     /// # use std::time::Duration;
@@ -73,6 +126,7 @@ impl Sleep {
     /// (&mut sleep).await;
     /// # });
     /// ```
+    #[inline]
     pub fn reset(&mut self, delay: Duration) {
         let now = self.clock().time();
         self.reset_to(now.saturating_add(delay), now);
@@ -89,19 +143,74 @@ impl Sleep {
         self.clock().instant_of(self.deadline)
     }
 
+    /// Whether its time has come, polled or not.
+    #[must_use]
+    pub fn is_elapsed(&self) -> bool {
+        self.state != State::Running || has_come(self.clock(), self.deadline)
+    }
+
+    #[cfg(feature = "stream")]
+    pub(super) fn has_completed(&self) -> bool {
+        self.state == State::Completed
+    }
+
+    #[inline]
     pub(super) fn reset_to(&mut self, time: Duration, now: Duration) {
-        self.deadline = self.clock().deadline(time);
-        if time <= now {
-            if let Some(waker) = self.end() {
-                waker.wake();
-            }
+        let deadline = self.clock().deadline(time);
+        if time > now {
+            return self.reset_to_tick(deadline);
+        }
+        (self.deadline, self.state) = (deadline, State::Due);
+        if let Some(waker) = self.leave() {
+            waker.wake();
+        }
+    }
+
+    #[inline]
+    pub(super) fn reset_to_tick(&mut self, deadline: u64) {
+        (self.deadline, self.state) = (deadline, State::Running);
+        let Some(entry) = &mut self.entry else { return };
+        let shard = &self.tether.shard;
+        // A test asks its clock for the next deadline, so there the entry must tell the truth.
+        if deadline >= entry.tick && shard.shared.clock.manual().is_none() {
             return;
         }
-        // If the ticker has taken the waker, a poll is on its way and will register again.
-        match self.state {
-            State::Waiting(key) if self.tether.shard.move_sleep(key, self.deadline) => {}
-            _ => self.state = State::Unpolled,
+        if shard.move_sleep(entry.key, deadline) {
+            entry.tick = deadline;
+        } else {
+            // The ticker has taken the waker, so a poll is on its way and will enter again.
+            self.entry = None;
         }
+    }
+
+    /// A poll that never yields for the executor's sake, and so never calls the waker itself.
+    #[inline]
+    pub(crate) fn poll_deadline(&mut self, cx: &Context<'_>) -> Poll<()> {
+        if self.state != State::Running {
+            return Poll::Ready(());
+        }
+        let shard = &self.tether.shard;
+        if let Some(entry) = &mut self.entry {
+            if is_ahead(&shard.shared.clock, entry.tick) {
+                if entry.waker == WakerId::of(cx.waker()) {
+                    return Poll::Pending;
+                }
+                entry.waker = WakerId::UNKNOWN;
+                if shard.renew_sleep(entry.key, cx.waker()) {
+                    return Poll::Pending;
+                }
+            }
+            self.leave();
+        }
+        if has_come(self.clock(), self.deadline) {
+            self.state = State::Due;
+            return Poll::Ready(());
+        }
+        let waker = cx.waker().clone();
+        let (tick, id) = (self.deadline, WakerId::of(&waker));
+        self.entry =
+            Some(Entry { key: self.tether.shard.start_sleep(tick, waker), tick, waker: id });
+        Poll::Pending
     }
 
     #[inline]
@@ -110,38 +219,44 @@ impl Sleep {
     }
 
     #[inline]
-    fn end(&mut self) -> Option<Waker> {
-        match mem::replace(&mut self.state, State::Ended) {
-            State::Waiting(key) => self.tether.shard.cancel_sleep(key),
-            State::Unpolled | State::Ended => None,
-        }
+    fn leave(&mut self) -> Option<Waker> {
+        self.tether.shard.cancel_sleep(self.entry.take()?.key)
     }
+}
+
+/// Whether `tick` has surely not begun.
+#[inline]
+fn is_ahead(clock: &Clock, tick: u64) -> bool {
+    clock.time() < clock.time_of(tick)
+}
+
+#[inline]
+fn has_come(clock: &Clock, tick: u64) -> bool {
+    clock.is_known_past(tick) || (!is_ahead(clock, tick) && tick <= clock.tick())
 }
 
 impl Future for Sleep {
     type Output = ();
 
     #[inline]
-    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
-        let shard = &self.tether.shard;
-        match self.state {
-            State::Unpolled if !self.clock().is_known_past(self.deadline) => {
-                self.state = State::Waiting(shard.start_sleep(self.deadline, cx.waker().clone()));
-                Poll::Pending
-            }
-            State::Waiting(key) if shard.renew_sleep(key, cx.waker()) => Poll::Pending,
-            _ => {
-                self.state = State::Ended;
-                Poll::Ready(())
-            }
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
+        let this = self.get_mut();
+        let has_waited = this.entry.is_some();
+        ready!(this.poll_deadline(cx));
+        if has_waited {
+            budget::refill();
+        } else {
+            ready!(this.budget.poll_spend(&this.tether.shard.shared.clock, cx));
         }
+        this.state = State::Completed;
+        Poll::Ready(())
     }
 }
 
 impl Drop for Sleep {
     #[inline]
     fn drop(&mut self) {
-        self.end();
+        self.leave();
     }
 }
 

@@ -4,8 +4,21 @@ use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 use std::{fmt, io};
 
-use super::Sleep;
+use super::{Sleep, budget};
 use crate::wheel::Wheel;
+
+/// [`Wheel::timeout`] on the [global](Wheel::global) wheel.
+///
+/// ```
+/// # futures_lite::future::block_on(async {
+/// let limit = std::time::Duration::from_secs(2);
+/// assert_eq!(tickwheel::timeout(limit, async { 42 }).await, Ok(42));
+/// # });
+/// ```
+#[inline]
+pub fn timeout<F: IntoFuture>(delay: Duration, future: F) -> Timeout<F::IntoFuture> {
+    Wheel::global().timeout(delay, future)
+}
 
 impl Wheel {
     /// Awaits `future`, but for no longer than `delay`, counted from this call.
@@ -47,13 +60,20 @@ pin_project_lite::pin_project! {
     }
 }
 
+impl<F> Timeout<F> {
+    /// Drops the time limit and gives the future back, as far as it has got.
+    pub fn into_inner(self) -> F {
+        self.future
+    }
+}
+
 impl<F: Future> Future for Timeout<F> {
     type Output = Result<F::Output, Elapsed>;
 
     #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let this = self.project();
-        match this.future.poll(cx) {
+        match budget::in_timeout(|| this.future.poll(cx)) {
             Poll::Ready(output) => Poll::Ready(Ok(output)),
             Poll::Pending => Pin::new(this.sleep).poll(cx).map(|()| Err(Elapsed)),
         }
