@@ -55,7 +55,7 @@ impl Interval {
         if period.is_zero() {
             return Err(ScheduleError::ZeroPeriod);
         }
-        let sleep = Sleep::new(wheel.tether(), planned.time(), wheel.clock().time());
+        let sleep = wheel.sleep_until_time(planned.time());
         Ok(Self { sleep, planned, period, missed: Missed::default() })
     }
 
@@ -105,7 +105,7 @@ impl Interval {
 
     fn plan(&mut self, planned: Planned) {
         self.planned = planned;
-        self.sleep.reset_to(planned.time(), self.sleep.clock().time());
+        self.sleep.reset_to_time(planned.time());
     }
 }
 

@@ -44,13 +44,16 @@ impl Wheel {
     /// ```
     #[inline]
     pub fn sleep(&self, delay: Duration) -> Sleep {
-        let now = self.clock().time();
-        Sleep::new(self.tether(), now.saturating_add(delay), now)
+        Sleep::new(self.tether(), self.clock().deadline_after(delay), delay.is_zero())
     }
 
     /// A future that completes at an instant on the wheel's clock.
     pub fn sleep_until(&self, deadline: Instant) -> Sleep {
-        Sleep::new(self.tether(), self.clock().time_at(deadline), self.clock().time())
+        self.sleep_until_time(self.clock().time_at(deadline))
+    }
+
+    pub(super) fn sleep_until_time(&self, time: Duration) -> Sleep {
+        Sleep::new(self.tether(), self.clock().deadline(time), is_past(self.clock(), time))
     }
 }
 
@@ -102,11 +105,11 @@ impl WakerId {
 
 impl Sleep {
     #[inline]
-    pub(super) fn new(tether: Arc<Tether>, time: Duration, now: Duration) -> Self {
+    fn new(tether: Arc<Tether>, deadline: u64, is_due: bool) -> Self {
         Self {
-            deadline: tether.shard.shared.clock.deadline(time),
+            deadline,
             entry: None,
-            state: if time <= now { State::Due } else { State::Running },
+            state: if is_due { State::Due } else { State::Running },
             budget: Budget::default(),
             tether,
         }
@@ -128,13 +131,12 @@ impl Sleep {
     /// ```
     #[inline]
     pub fn reset(&mut self, delay: Duration) {
-        let now = self.clock().time();
-        self.reset_to(now.saturating_add(delay), now);
+        self.reset_to(self.clock().deadline_after(delay), delay.is_zero());
     }
 
     /// Like [`reset`](Self::reset), to an instant on the wheel's clock.
     pub fn reset_at(&mut self, deadline: Instant) {
-        self.reset_to(self.clock().time_at(deadline), self.clock().time());
+        self.reset_to_time(self.clock().time_at(deadline));
     }
 
     /// When the sleep completes, rounded up to a tick. `None` if it never does.
@@ -155,9 +157,13 @@ impl Sleep {
     }
 
     #[inline]
-    pub(super) fn reset_to(&mut self, time: Duration, now: Duration) {
-        let deadline = self.clock().deadline(time);
-        if time > now {
+    pub(super) fn reset_to_time(&mut self, time: Duration) {
+        self.reset_to(self.clock().deadline(time), is_past(self.clock(), time));
+    }
+
+    #[inline]
+    fn reset_to(&mut self, deadline: u64, is_due: bool) {
+        if !is_due {
             return self.reset_to_tick(deadline);
         }
         (self.deadline, self.state) = (deadline, State::Due);
@@ -227,12 +233,18 @@ impl Sleep {
 /// Whether `tick` has surely not begun.
 #[inline]
 fn is_ahead(clock: &Clock, tick: u64) -> bool {
-    clock.time() < clock.time_of(tick)
+    clock.time_or_later() < clock.time_of(tick)
+}
+
+/// The cheaper clock spares a reading of the exact one, for all but a time that is very near.
+#[inline]
+fn is_past(clock: &Clock, time: Duration) -> bool {
+    time <= clock.time_or_later() && time <= clock.time()
 }
 
 #[inline]
 fn has_come(clock: &Clock, tick: u64) -> bool {
-    clock.is_known_past(tick) || (!is_ahead(clock, tick) && tick <= clock.tick())
+    clock.is_known_past(tick) || is_past(clock, clock.time_of(tick))
 }
 
 impl Future for Sleep {

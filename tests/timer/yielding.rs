@@ -55,11 +55,10 @@ fn every_kind_of_loop_gives_way() {
 #[test]
 fn another_task_on_the_same_thread_runs() {
     let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
-    let other = runtime.spawn(async {});
     let rounds = runtime.block_on(runtime.spawn(async move {
         let mut rounds = 0;
-        let late = tokio::spawn(other);
-        while !late.is_finished() && rounds < 5_000 {
+        let other = tokio::spawn(async {});
+        while !other.is_finished() && rounds < 5_000 {
             tickwheel::sleep(NOW).await;
             rounds += 1;
         }

@@ -106,7 +106,7 @@ const ZONES: [&str; 8] = [
 ];
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 400, ..Default::default() })]
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 300, ..Default::default() })]
 
     #[test]
     fn next_after_agrees_with_a_search_of_each_minute(

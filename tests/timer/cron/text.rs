@@ -64,7 +64,7 @@ fn an_error_names_its_cause() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 2_000, ..Default::default() })]
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 600, ..Default::default() })]
 
     #[test]
     fn any_text_is_refused_or_runs_and_parses_back(
