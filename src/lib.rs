@@ -16,6 +16,8 @@
 //! | Start at | For |
 //! |---|---|
 //! | [`Wheel`] | Tasks that run [once](Wheel::schedule), [repeatedly](Wheel::repeat) or [until they succeed](Wheel::retry); [`sleep`](Wheel::sleep) and [`timeout`](Wheel::timeout) on any executor |
+//! | [`sleep`], [`timeout`] | The same futures, with no wheel to pass around |
+//! | [`DelayMap`] | Entries that expire, found by key |
 //! | [`ManualClock`] | Testing code that uses a wheel, without waiting |
 //! | [`RawWheel`] | The data structure alone, for your own event loop |
 #![cfg_attr(
@@ -34,6 +36,8 @@
 //! | Feature | Adds |
 //! |---|---|
 //! | `cron` | `Cron` calendars in any time zone, and `Wheel::cron` |
+//! | `stream` | `Stream` for `Interval` and `DelayMap`, and `FusedFuture` for `Sleep` |
+//! | `hyper` | `hyper::rt::Timer` for `Wheel` |
 //! | `queue` (default) | `DelayQueue`, in memory |
 //! | `sqlite` | Its SQLite store, linked to the system's library |
 //! | `sqlite-bundled` | The same, with SQLite compiled in |
@@ -59,7 +63,7 @@ pub use crate::backoff::{Backoff, BackoffError};
 pub use crate::clock::ManualClock;
 #[cfg(feature = "cron")]
 pub use crate::cron::{Cron, CronError};
-pub use crate::future::{Elapsed, Interval, Sleep, Timeout};
+pub use crate::future::{DelayMap, Elapsed, Interval, Retry, Sleep, Timeout, sleep, timeout};
 pub use crate::raw::{Key, RawWheel};
 pub use crate::wheel::{
     BuildError, CaughtPanic, Job, Lateness, Missed, Repeat, Run, ScheduleError, ShutdownReport,

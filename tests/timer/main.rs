@@ -1,18 +1,24 @@
 //! The timer through its public API. The tick is 1 ms and the clock manual, unless a test says otherwise.
 
 mod backoff;
+mod block_on;
 mod building;
 #[cfg(feature = "cron")]
 mod cron;
+mod delay_map;
 mod executor;
 mod futures;
 mod handles;
+mod iso_ladders;
 mod isolation;
 mod manual_clock;
 mod model;
+mod polling;
 mod real_clock;
 mod repeat;
 mod retry;
 mod rig;
 mod shutdown;
+mod sleeps;
 mod timing;
+mod yielding;
