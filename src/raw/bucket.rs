@@ -28,7 +28,12 @@ pub(super) struct Chunk {
 impl Chunk {
     #[inline]
     pub(super) fn timers(&self) -> impl Iterator<Item = u32> {
-        let mut live = self.live.get();
+        self.timers_except(0)
+    }
+
+    #[inline]
+    fn timers_except(&self, positions: u32) -> impl Iterator<Item = u32> {
+        let mut live = self.live.get() & !positions;
         iter::from_fn(move || {
             let position = NonZeroU32::new(live)?.trailing_zeros();
             live &= live - 1;
@@ -88,10 +93,13 @@ impl Bucket {
     pub(super) fn find_earliest(
         &self,
         chunks: &Chunks,
+        vacated_in: impl Fn(u32) -> u32,
         deadline_of: impl Fn(u32) -> u64,
     ) -> Option<(u64, u32)> {
-        let list = iter::successors(chunks.get(self.head), |chunk| chunks.get(chunk.next));
-        let mut timers = list.flat_map(Chunk::timers).map(|timer| (deadline_of(timer), timer));
+        let at = |index| Some((index, chunks.get(index)?));
+        let list = iter::successors(at(self.head), |(_, chunk)| at(chunk.next));
+        let timers = list.flat_map(|(index, chunk)| chunk.timers_except(vacated_in(index)));
+        let mut timers = timers.map(|timer| (deadline_of(timer), timer));
         let first = timers.next()?;
         if self.latest != UNSORTED || first.0 == self.earliest {
             return Some(first);
@@ -144,6 +152,23 @@ impl Bucket {
             Some(live) => chunk.live = live,
             None => self.unlink(chunks, spot.chunk),
         }
+    }
+
+    /// Removes the first timer if `wanted` says so. It is quicker than a look and a removal.
+    #[inline(always)]
+    pub(super) fn pop_if(
+        &mut self,
+        chunks: &mut Chunks,
+        wanted: impl FnOnce(u32) -> bool,
+    ) -> Option<u32> {
+        let chunk = chunks.get_mut(self.head)?;
+        let timer = chunk.timers().next().filter(|&timer| wanted(timer))?;
+        self.len -= 1;
+        match NonZeroU32::new(chunk.live.get() & (chunk.live.get() - 1)) {
+            Some(live) => chunk.live = live,
+            None => self.unlink(chunks, self.head),
+        }
+        Some(timer)
     }
 
     /// Takes the first chunk off a bucket that is not empty.

@@ -21,6 +21,7 @@ impl<T> RawWheel<T> {
     /// Moves the cursor towards `now` until it is there or `budget` is spent, and sets `wake`.
     #[inline]
     pub(super) fn turn(&mut self, budget: usize) {
+        self.layout.flush_vacated();
         if !self.layout.uses_buckets() {
             self.backlog = 0;
             self.layout.turn_few(self.now);

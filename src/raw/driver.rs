@@ -39,12 +39,30 @@ impl<T> RawWheel<T> {
         self.layout.wake
     }
 
+    /// The tick up to which timers have been found due. It trails `now` while a leap is made up.
+    pub(crate) fn reached(&self) -> u64 {
+        self.layout.cursor
+    }
+
     /// Like [`peek`](Self::peek), but does not look for timers that the cursor has yet to reach.
     #[inline]
     pub(crate) fn first_due(&mut self) -> Option<(Key, u64, &mut T)> {
         let index = self.first_due_index()?;
         let timer = &mut self.timers[index];
         Some((timer.key(index), timer.deadline, &mut timer.value))
+    }
+
+    /// Removes the timer of [`first_due`](Self::first_due), if its deadline and value are `wanted`.
+    #[inline(always)]
+    pub(crate) fn pop_due_if(
+        &mut self,
+        wanted: impl FnOnce(u64, &T) -> bool,
+    ) -> Option<(Key, u64, T)> {
+        let (layout, timers) = (&mut self.layout, &self.timers);
+        let wanted = |index| wanted(timers[index].deadline, &timers[index].value);
+        let index = layout.pop_due_if(|index| timers[index].deadline, wanted)?;
+        let timer = self.timers.remove(index);
+        Some((timer.key(index), timer.deadline, timer.value))
     }
 
     /// Some of the due timers that are next in line, for a caller who wants them in the cache.
@@ -108,7 +126,7 @@ impl<T> RawWheel<T> {
 
     fn start_afresh(&mut self) -> Self {
         let mut fresh = Self { now: self.now, next_stamp: self.next_stamp, ..Self::new() };
-        fresh.layout.cursor = self.now;
+        (fresh.layout.cursor, fresh.layout.arrivals) = (self.now, self.layout.arrivals);
         mem::replace(self, fresh)
     }
 }

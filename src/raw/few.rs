@@ -32,6 +32,12 @@ impl Few {
     }
 
     #[inline]
+    pub(super) fn pop_if(&mut self, wanted: impl FnOnce(u32) -> bool) -> Option<u32> {
+        self.0.front().filter(|&&(_, timer)| wanted(timer))?;
+        self.0.pop_front().map(|(_, timer)| timer)
+    }
+
+    #[inline]
     pub(super) fn remove(&mut self, timer: u32) {
         match self.0.iter().position(|&(_, other)| other == timer) {
             Some(0) => _ = self.0.pop_front(),

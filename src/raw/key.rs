@@ -6,22 +6,12 @@ use std::num::NonZeroU64;
 ///
 /// Once its timer is gone, a key never matches another, even one that reuses its storage. It means
 /// something only to the wheel that issued it, and to clones of that wheel made since.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Key {
     pub(super) index: u32,
     /// Rises with each insert. At a billion inserts a second, it lasts 584 years.
     pub(super) stamp: NonZeroU64,
-    /// The chunk that the timer was in when the key was made. It is no part of the key's identity.
-    pub(super) hint: u32,
 }
-
-impl PartialEq for Key {
-    fn eq(&self, other: &Self) -> bool {
-        self.to_parts() == other.to_parts()
-    }
-}
-
-impl Eq for Key {}
 
 impl Hash for Key {
     fn hash<H: Hasher>(&self, state: &mut H) {
@@ -36,13 +26,13 @@ impl fmt::Debug for Key {
 }
 
 /// For a caller that stores a key as plain numbers.
+#[allow(dead_code, reason = "not every build has a caller")]
 impl Key {
     pub(crate) fn to_parts(self) -> (u32, u64) {
         (self.index, self.stamp.get())
     }
 
-    #[allow(dead_code, reason = "not every build has a caller")]
     pub(crate) fn from_parts(index: u32, stamp: u64) -> Option<Self> {
-        NonZeroU64::new(stamp).map(|stamp| Self { index, stamp, hint: u32::MAX })
+        NonZeroU64::new(stamp).map(|stamp| Self { index, stamp })
     }
 }

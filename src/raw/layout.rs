@@ -4,12 +4,14 @@ use super::bucket::{Bucket, Chunks, Spot};
 use super::few::Few;
 use super::levels::{Level, Levels};
 use super::overdue::Overdue;
+use super::vacated::Vacated;
 
 /// A bucket with more timers than this is cascaded early. A smaller one is not worth a wake-up.
 pub(super) const CROWDED: usize = 64;
 
 /// Eight bytes, kept with each timer.
 #[derive(Clone, Copy, Debug, PartialEq)]
+#[repr(align(8))] // So that it is copied as one word.
 pub(super) enum Place {
     /// In this level, or among the reached once the cursor is at its deadline. A bucket can so fall
     /// due without its timers being touched.
@@ -17,16 +19,6 @@ pub(super) enum Place {
     Overdue(Spot),
     Few,
     Parked,
-}
-
-impl Place {
-    #[inline]
-    pub(super) fn chunk(self) -> u32 {
-        match self {
-            Self::Level(_, spot) | Self::Overdue(spot) => spot.chunk,
-            Self::Few | Self::Parked => u32::MAX,
-        }
-    }
 }
 
 #[derive(Clone)]
@@ -47,6 +39,7 @@ pub(super) struct Layout {
     pub(super) overdue: Overdue,
     /// Holds all timers, due or not, or else none.
     pub(super) few: Few,
+    vacated: Vacated,
 }
 
 impl Layout {
@@ -62,6 +55,7 @@ impl Layout {
             reached: Bucket::default(),
             overdue: Overdue::default(),
             few: Few::default(),
+            vacated: Vacated::default(),
         }
     }
 
@@ -131,22 +125,29 @@ impl Layout {
 
     #[inline(always)]
     pub(super) fn unlink(&mut self, timer: u32, deadline: u64, place: Place) {
-        let is_due = deadline <= self.cursor;
         match place {
-            Place::Level(_, spot) if is_due => self.reached.remove(&mut self.chunks, spot),
-            Place::Level(level, spot) => {
-                let bucket = self.levels.bucket_mut(level, deadline);
-                bucket.remove(&mut self.chunks, spot);
-                if bucket.is_empty() {
-                    self.levels.take(level, level.start(deadline));
-                }
-                return;
+            Place::Level(level, spot) if deadline > self.cursor => {
+                self.vacated.remove(&mut self.levels, &mut self.chunks, (spot, level, deadline));
             }
+            _ => self.unlink_off_levels(timer, deadline, place),
+        }
+    }
+
+    #[inline]
+    fn unlink_off_levels(&mut self, timer: u32, deadline: u64, place: Place) {
+        match place {
+            Place::Level(_, spot) => self.reached.remove(&mut self.chunks, spot),
             Place::Overdue(spot) => self.overdue.remove(&mut self.chunks, spot, deadline),
             Place::Few => self.few.remove(timer),
             Place::Parked => return,
         }
-        self.due_len -= usize::from(is_due);
+        self.due_len -= usize::from(deadline <= self.cursor);
+    }
+
+    /// Finishes the removals that were put off. It comes before any bucket is opened or cascaded.
+    #[inline]
+    pub(super) fn flush_vacated(&mut self) {
+        self.vacated.flush(&mut self.levels, &mut self.chunks);
     }
 
     #[inline]
@@ -172,6 +173,28 @@ impl Layout {
         reached.filter(|&timer| deadline_of(timer) <= deadline).or(Some(overdue))
     }
 
+    /// Unlinks the timer of [`first_due`](Self::first_due), if it is `wanted`.
+    #[inline(always)]
+    pub(super) fn pop_due_if(
+        &mut self,
+        deadline_of: impl Fn(u32) -> u64,
+        wanted: impl FnOnce(u32) -> bool,
+    ) -> Option<u32> {
+        let timer = if self.due_len == 0 {
+            None
+        } else if !self.uses_buckets() {
+            self.few.pop_if(wanted)
+        } else if self.overdue.is_empty()
+            || self.first_due(deadline_of) == self.reached.first(&self.chunks)
+        {
+            self.reached.pop_if(&mut self.chunks, wanted)
+        } else {
+            self.overdue.pop_if(&mut self.chunks, wanted)
+        }?;
+        self.due_len -= 1;
+        Some(timer)
+    }
+
     /// The timer that is first in line, due or not.
     pub(super) fn earliest(&self, deadline_of: impl Fn(u32) -> u64) -> Option<u32> {
         if !self.uses_buckets() {
@@ -183,9 +206,13 @@ impl Layout {
         // On a tie the lower level wins: its timers were inserted first.
         let mut best: Option<(u64, u32)> = None;
         for level in self.levels.active() {
-            let bucket = self.levels.bucket(level, self.levels.first(level));
-            if best.is_none_or(|(deadline, _)| bucket.earliest() < deadline) {
-                let found = bucket.find_earliest(&self.chunks, &deadline_of);
+            let mut buckets = self.levels.buckets(level).peekable();
+            if best.is_none_or(|best| buckets.peek().is_some_and(|first| first.earliest() < best.0))
+            {
+                let vacated_in = |chunk| self.vacated.positions(chunk);
+                let found = buckets.find_map(|bucket| {
+                    bucket.find_earliest(&self.chunks, vacated_in, &deadline_of)
+                });
                 best = best.into_iter().chain(found).min_by_key(|&(deadline, _)| deadline);
             }
         }

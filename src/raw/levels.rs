@@ -7,7 +7,7 @@
 use std::num::NonZeroU16;
 use std::{array, iter, mem};
 
-use super::bucket::Bucket;
+use super::bucket::{Bucket, Chunks, Spot};
 
 const LEVEL_BITS: u32 = 6;
 const LAP: usize = 1 << LEVEL_BITS;
@@ -160,6 +160,22 @@ impl Levels {
     #[inline]
     pub(super) fn bucket_mut(&mut self, level: Level, tick: u64) -> &mut Bucket {
         &mut self.rings[level.index()].buckets[level.slot(tick)]
+    }
+
+    /// An active level's buckets, in order from its first occupied one.
+    pub(super) fn buckets(&self, level: Level) -> impl Iterator<Item = &Bucket> {
+        let ring = &self.rings[level.index()];
+        let (before, from_first) = ring.buckets.split_at(level.slot(ring.first));
+        from_first.iter().chain(before)
+    }
+
+    #[inline(always)]
+    pub(super) fn remove(&mut self, chunks: &mut Chunks, spot: Spot, level: Level, deadline: u64) {
+        let bucket = self.bucket_mut(level, deadline);
+        bucket.remove(chunks, spot);
+        if bucket.is_empty() {
+            self.take(level, level.start(deadline));
+        }
     }
 
     #[inline]

@@ -11,8 +11,8 @@ mod levels;
 mod overdue;
 #[cfg(all(test, not(tickwheel_loom)))]
 mod tests;
+mod vacated;
 
-use std::hint::black_box;
 use std::num::NonZeroU64;
 use std::{fmt, mem};
 
@@ -73,7 +73,7 @@ struct Timer<T> {
 
 impl<T> Timer<T> {
     fn key(&self, index: u32) -> Key {
-        Key { index, stamp: self.stamp, hint: self.place.chunk() }
+        Key { index, stamp: self.stamp }
     }
 }
 
@@ -113,22 +113,20 @@ impl<T> RawWheel<T> {
         }
         let stamp = self.next_stamp;
         self.next_stamp = stamp.saturating_add(1);
-        let mut hint = 0;
         let index = self.timers.insert_with(|index| {
             let place = self.layout.link(index, deadline);
-            hint = place.chunk();
             Timer { stamp, deadline, place, value }
         });
-        Key { index, stamp, hint }
+        Key { index, stamp }
     }
 
     /// Removes a timer, due or not, and returns its value. Returns `None` for a stale key.
     #[inline]
     pub fn remove(&mut self, key: Key) -> Option<T> {
-        // Touching the likely chunk now lets its cache miss overlap the timer's.
-        black_box(self.layout.chunks.get(key.hint).is_some());
         self.timer(key)?;
-        Some(self.remove_at(key.index))
+        let timer = self.timers.remove(key.index);
+        self.layout.unlink(key.index, timer.deadline, timer.place);
+        Some(timer.value)
     }
 
     /// Gives a timer, due or not, a new deadline. Returns `false` for a stale key.
@@ -172,8 +170,7 @@ impl<T> RawWheel<T> {
     /// Removes the next due timer and returns its value: by deadline, ties in insertion order.
     #[inline]
     pub fn pop(&mut self) -> Option<T> {
-        let index = self.find_due()?;
-        Some(self.remove_at(index))
+        self.pop_entry().map(|(.., value)| value)
     }
 
     /// Like [`pop`](Self::pop), but also returns the timer's deadline, and its key, which is now stale.
@@ -187,14 +184,15 @@ impl<T> RawWheel<T> {
     /// ```
     #[inline]
     pub fn pop_entry(&mut self) -> Option<(Key, u64, T)> {
-        let (key, deadline, _) = self.peek()?;
-        Some((key, deadline, self.remove_at(key.index)))
+        self.turn_until_due();
+        self.pop_due_if(|_, _| true)
     }
 
     /// The key, deadline and value of the timer that [`pop`](Self::pop) would remove.
     #[inline]
     pub fn peek(&mut self) -> Option<(Key, u64, &T)> {
-        let index = self.find_due()?;
+        self.turn_until_due();
+        let index = self.first_due_index()?;
         let timer = &self.timers[index];
         Some((timer.key(index), timer.deadline, &timer.value))
     }
@@ -292,6 +290,7 @@ impl<T> RawWheel<T> {
 
     /// Frees every page of memory that holds no timer. Keys stay valid.
     pub fn shrink_to_fit(&mut self) {
+        self.layout.flush_vacated();
         self.timers.shrink_to_fit();
         self.layout.chunks.shrink_to_fit();
         if !self.layout.uses_buckets() {
@@ -311,26 +310,18 @@ impl<T> RawWheel<T> {
     }
 
     #[inline]
-    fn find_due(&mut self) -> Option<u32> {
+    fn turn_until_due(&mut self) {
         while self.layout.wake <= self.now
             && self.layout.cursor < self.now
             && self.layout.reached.is_empty()
         {
             self.turn(SLICE);
         }
-        self.first_due_index()
     }
 
     #[inline]
     fn first_due_index(&self) -> Option<u32> {
         self.layout.first_due(|index| self.timers[index].deadline)
-    }
-
-    #[inline(always)]
-    fn remove_at(&mut self, index: u32) -> T {
-        let timer = self.timers.remove(index);
-        self.layout.unlink(index, timer.deadline, timer.place);
-        timer.value
     }
 }
 

@@ -26,6 +26,20 @@ impl Overdue {
     }
 
     #[cold]
+    pub(super) fn pop_if(
+        &mut self,
+        chunks: &mut Chunks,
+        wanted: impl FnOnce(u32) -> bool,
+    ) -> Option<u32> {
+        let mut first = self.0.first_entry()?;
+        let timer = first.get_mut().pop_if(chunks, wanted);
+        if first.get().is_empty() {
+            first.remove();
+        }
+        timer
+    }
+
+    #[cold]
     pub(super) fn remove(&mut self, chunks: &mut Chunks, spot: Spot, deadline: u64) {
         let bucket = self.0.entry(deadline).or_default();
         bucket.remove(chunks, spot);

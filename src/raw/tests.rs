@@ -129,7 +129,9 @@ impl Pair {
         assert!(wheel.next_wake().is_none_or(|wake| wake >= wheel.now));
         let first = self.sorted.iter().next().map(|((at, order), &key)| (key, *at, order));
         assert_eq!(wheel.earliest(), first);
-        check_structure(wheel);
+        let mut wheel = wheel.clone();
+        wheel.layout.flush_vacated();
+        check_structure(&wheel);
     }
 }
 
