@@ -118,7 +118,12 @@ impl Clock {
 
     #[inline]
     pub(crate) fn time_of(&self, tick: u64) -> Duration {
-        duration_from_nanos(u128::from(tick) * u128::from(self.tick_nanos)).unwrap_or(Duration::MAX)
+        duration_from_nanos(self.nanos_of(tick)).unwrap_or(Duration::MAX)
+    }
+
+    #[inline]
+    pub(crate) fn nanos_of(&self, tick: u64) -> u128 {
+        u128::from(tick) * u128::from(self.tick_nanos)
     }
 
     /// `None` if the tick never comes, or is beyond what an `Instant` can hold.

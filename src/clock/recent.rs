@@ -57,7 +57,7 @@ impl Recent {
     /// Never before the true time, and at most [`MARGIN`] after it.
     #[inline]
     pub(super) fn nanos_or_later(&self) -> u64 {
-        LAST.with(|last| nanos_or_later(self, last)).saturating_sub(self.origin)
+        nanos_or_later(self).saturating_sub(self.origin)
     }
 }
 
@@ -97,32 +97,31 @@ struct Reading {
 }
 
 #[inline]
-fn nanos_or_later(machine: &impl Machine, last: &Cell<Option<Reading>>) -> u64 {
+fn nanos_or_later(machine: &impl Machine) -> u64 {
     let (counter, coarse_clock) = (machine.counter(), machine.coarse_clock());
-    let is_recent = |reading: &Reading| {
-        counter.wrapping_sub(reading.counter) < WINDOW && coarse_clock == reading.coarse_clock
+    let nanos = match LAST.get() {
+        Some(last)
+            if counter.wrapping_sub(last.counter) < WINDOW && coarse_clock == last.coarse_clock =>
+        {
+            last.nanos
+        }
+        _ => read_again(machine, counter, coarse_clock),
     };
-    let recent = last.get().filter(is_recent).map(|reading| reading.nanos);
-    recent.unwrap_or_else(|| read_again(machine, last, counter, coarse_clock)) + MARGIN
+    nanos + MARGIN
 }
 
 #[cold]
-fn read_again(
-    machine: &impl Machine,
-    last: &Cell<Option<Reading>>,
-    counter: u64,
-    coarse_clock: u64,
-) -> u64 {
+fn read_again(machine: &impl Machine, counter: u64, coarse_clock: u64) -> u64 {
     let nanos = machine.nanos();
     // The counter is read again, so that a preemption since the last read does not make it look slow.
     let fell_behind = |last: Reading| {
         machine.counter().saturating_add(JITTER)
             < last.counter.saturating_add(nanos.saturating_sub(last.nanos))
     };
-    if last.get().is_some_and(fell_behind) {
+    if LAST.get().is_some_and(fell_behind) {
         machine.is_steady().store(false, Relaxed);
     }
-    last.set(machine.is_steady().load(Relaxed).then_some(Reading { counter, coarse_clock, nanos }));
+    LAST.set(machine.is_steady().load(Relaxed).then_some(Reading { counter, coarse_clock, nanos }));
     nanos
 }
 
@@ -140,18 +139,17 @@ mod tests {
         /// How long the thread is preempted right after it reads the clock.
         preemption: Cell<u64>,
         is_steady: AtomicBool,
-        last: Cell<Option<Reading>>,
     }
 
     impl Fake {
         fn new() -> Self {
+            LAST.set(None);
             Self {
                 counter: Cell::new(1 << 40),
                 nanos: Cell::new(0),
                 readings: Cell::new(0),
                 preemption: Cell::new(0),
                 is_steady: AtomicBool::new(true),
-                last: Cell::new(None),
             }
         }
 
@@ -163,7 +161,7 @@ mod tests {
         /// Checks the bounds, and returns the result.
         fn ask(&self) -> u64 {
             let before = self.nanos.get();
-            let result = nanos_or_later(self, &self.last);
+            let result = nanos_or_later(self);
             assert!((before..=self.nanos.get() + MARGIN).contains(&result), "{result} at {before}");
             result
         }
