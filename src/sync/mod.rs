@@ -7,13 +7,13 @@ mod patient;
 
 #[cfg(tickwheel_loom)]
 pub(crate) use self::modelled::{
-    Condvar, Mutex, MutexGuard, channel, lock_patiently, per_thread, thread,
+    Condvar, Mutex, Mutex as PatientMutex, MutexGuard as PatientGuard, channel, per_thread, thread,
 };
 
 #[cfg(not(tickwheel_loom))]
 pub(crate) use {
-    self::patient::lock_patiently,
+    self::patient::{PatientGuard, PatientMutex},
     crossbeam_channel as channel,
-    parking_lot::{Condvar, Mutex, MutexGuard},
+    parking_lot::{Condvar, Mutex},
     std::{thread, thread_local as per_thread},
 };

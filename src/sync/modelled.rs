@@ -23,18 +23,14 @@ impl<T> Mutex<T> {
     pub(crate) fn lock(&self) -> MutexGuard<'_, T> {
         MutexGuard(Some(self.0.lock().unwrap()))
     }
-}
 
-pub(crate) fn lock_patiently<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock()
+    pub(crate) fn lock_in_turn(&self) -> MutexGuard<'_, T> {
+        self.lock()
+    }
 }
 
 /// `None` only inside [`Condvar::wait`].
 pub(crate) struct MutexGuard<'a, T>(Option<loom::sync::MutexGuard<'a, T>>);
-
-impl<T> MutexGuard<'_, T> {
-    pub(crate) fn unlock_fair(_: Self) {}
-}
 
 impl<T> Deref for MutexGuard<'_, T> {
     type Target = T;
@@ -92,6 +88,10 @@ pub(crate) mod channel {
             self.0.0.lock().push_back(message);
             self.0.1.notify_one();
             Ok(())
+        }
+
+        pub(crate) fn len(&self) -> usize {
+            self.0.0.lock().len()
         }
 
         pub(crate) fn recv(&self) -> Result<T, ()> {

@@ -22,9 +22,9 @@ pub(super) struct Activity {
 
 #[derive(Default)]
 struct Counts {
-    /// Batches that exist: in the channel, with an executor, or being run.
-    batches: usize,
-    /// Batches being run.
+    /// Calls that exist: in the channel, in a job, or being answered.
+    calls: usize,
+    /// Calls being answered.
     running: usize,
     /// Those of them whose task is itself waiting for the others.
     waiting: usize,
@@ -32,14 +32,14 @@ struct Counts {
 }
 
 impl Activity {
-    pub(super) fn batch_created(&self) {
-        self.counts.lock().batches += 1;
+    pub(super) fn call_made(&self) {
+        self.counts.lock().calls += 1;
     }
 
-    pub(super) fn batch_dropped(&self) {
+    pub(super) fn call_dropped(&self) {
         let mut counts = self.counts.lock();
-        counts.batches -= 1;
-        if counts.batches == 0 {
+        counts.calls -= 1;
+        if counts.calls == 0 {
             self.changed.notify_all();
         }
     }
@@ -68,7 +68,7 @@ impl Activity {
     /// Waits until no task runs, and none that was handed out can start.
     pub(super) fn wait_until_idle(&self) {
         let mut counts = self.counts.lock();
-        while counts.running > 0 || (counts.batches > 0 && !counts.closed) {
+        while counts.running > 0 || (counts.calls > 0 && !counts.closed) {
             self.changed.wait(&mut counts);
         }
     }
@@ -92,6 +92,10 @@ impl Activity {
                 self.changed.wait(&mut counts);
             }
         }
+    }
+
+    pub(super) fn is_closed(&self) -> bool {
+        self.counts.lock().closed
     }
 
     fn runs_of_caller(&self) -> usize {

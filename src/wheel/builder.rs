@@ -5,6 +5,7 @@ use std::{fmt, thread};
 
 use super::activity::Activity;
 use super::alarm::Alarm;
+use super::board::Board;
 use super::engine::Engine;
 use super::limit::Limit;
 use super::panic::{PanicGuard, PanicHook};
@@ -138,9 +139,10 @@ impl WheelBuilder {
             limit: Limit::new(self.max_pending),
             panics: PanicGuard(self.on_panic),
             alarm: Alarm::new(shards),
+            board: Board::new(shards),
             activity: Activity::default(),
         };
-        let engine = Engine::start(&self.thread_name, shared, shards, &runner);
+        let engine = Engine::start(&self.thread_name, shared, shards, runner);
         Ok(Wheel { engine: Arc::new(engine.map_err(BuildError::Spawn)?) })
     }
 

@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use super::pool::{Pool, Runner};
+use super::runs::DueTasks;
 use super::shard::{Phase, Shard};
 use super::shared::Shared;
 use super::ticker::{Tether, Ticker};
@@ -38,12 +39,12 @@ impl Engine {
         name: &str,
         shared: Shared,
         shards: usize,
-        runner: &Runner,
+        runner: Runner,
     ) -> io::Result<Self> {
         let shared = Arc::new(shared);
         let shards: Box<[_]> =
             (0..shards).map(|index| Arc::new(Shard::new(Arc::clone(&shared), index))).collect();
-        let pool = Pool::new(name, &shared, runner);
+        let pool = Pool::new(name, DueTasks::new(&shared, &shards), runner);
         let ticker = Ticker::spawn(name, &shared, &shards, pool.feed.clone())?;
         let ticker = Arc::new(ticker);
         let tether =

@@ -1,9 +1,8 @@
 use std::fmt;
 use std::ops::Deref;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::shard::Shard;
+use super::hold::Hold;
 use crate::raw::Key;
 
 /// Cancels or moves one task, or one whole series.
@@ -12,7 +11,7 @@ use crate::raw::Key;
 /// task's closure alive, and once its task is gone it affects no other.
 #[derive(Clone)]
 pub struct TaskHandle {
-    pub(super) shard: Arc<Shard>,
+    pub(super) shard: Hold,
     pub(super) key: Key,
 }
 

@@ -1,7 +1,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::batch::Batch;
+use super::runs::Call;
 
 pub(super) type Executor = Arc<dyn Fn(Job) + Send + Sync>;
 
@@ -11,21 +11,21 @@ pub(super) type Executor = Arc<dyn Fn(Job) + Send + Sync>;
 /// If a job is dropped without being run, and that leaves more due tasks than jobs, the first of them
 /// is discarded and [counted](crate::Stats::discarded). If it is a series, the series ends.
 #[must_use = "dropping a job discards a task"]
-pub struct Job(pub(super) Option<Batch>);
+pub struct Job(pub(super) Option<Call>);
 
 impl Job {
     /// Runs the task on this thread. A panic in it is caught and reported by the wheel.
     pub fn run(mut self) {
-        if let Some(batch) = self.0.take() {
-            batch.run_one();
+        if let Some(call) = self.0.take() {
+            call.0.run_one();
         }
     }
 }
 
 impl Drop for Job {
     fn drop(&mut self) {
-        if let Some(batch) = &self.0 {
-            batch.shard.abandon_job(batch.tick);
+        if let Some(call) = &self.0 {
+            call.0.abandon_one();
         }
     }
 }

@@ -57,8 +57,8 @@ impl Lateness {
     }
 
     #[inline]
-    pub(super) fn record(&mut self, lateness: Duration) {
-        let nanos = u64::try_from(lateness.as_nanos()).unwrap_or(u64::MAX);
+    pub(super) fn record_nanos(&mut self, nanos: u128) {
+        let nanos = u64::try_from(nanos).unwrap_or(u64::MAX);
         self.total_nanos += u128::from(nanos);
         self.max_nanos = self.max_nanos.max(nanos);
         *self.bin_mut(bin_of(nanos)) += 1;
@@ -123,8 +123,8 @@ mod tests {
         let (mut odd, mut even) = (Lateness::default(), Lateness::default());
         assert_eq!([odd.mean(), odd.max(), odd.percentile(50.0)], [Duration::ZERO; 3]);
         for nanos in (1..10).step_by(2) {
-            odd.record(Duration::from_nanos(nanos));
-            even.record(Duration::from_nanos(nanos + 1));
+            odd.record_nanos(nanos);
+            even.record_nanos(nanos + 1);
         }
         odd.add(&even);
         assert_eq!((odd.count(), odd.mean().as_nanos(), odd.max().as_nanos()), (10, 5, 10));

@@ -2,12 +2,13 @@
 
 mod activity;
 mod alarm;
-mod batch;
+mod board;
 mod builder;
 mod engine;
 mod error;
 mod global;
 mod handle;
+mod hold;
 mod job;
 mod lateness;
 mod limit;
@@ -18,6 +19,7 @@ mod panic;
 mod pool;
 mod repeat;
 mod retry;
+mod runs;
 mod shard;
 mod shared;
 mod stats;
@@ -42,6 +44,7 @@ pub use self::stats::Stats;
 pub(crate) use self::ticker::Tether;
 
 use self::engine::Engine;
+use self::hold::Hold;
 use self::task::Task;
 use crate::clock::Clock;
 
@@ -226,7 +229,7 @@ impl Wheel {
         }
         let shard = &self.engine.shards[self.engine.shard_index()];
         let key = shard.schedule(deadline, task)?;
-        Ok(TaskHandle { shard: Arc::clone(shard), key })
+        Ok(TaskHandle { shard: Hold::on(shard), key })
     }
 }
 

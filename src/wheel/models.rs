@@ -8,19 +8,24 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::task::{Context, Wake, Waker};
 use std::time::Duration;
 
+use super::shard::Phase;
+use super::task::Task;
 use crate::sync::{channel, thread};
 use crate::{ManualClock, Repeat, Wheel};
 
 const TICK: Duration = Duration::from_millis(1);
 const HOUR: Duration = Duration::from_secs(3_600);
 
-fn model(workers: usize, preemptions: usize, race: fn(&ManualClock, &Wheel)) {
+fn check(preemptions: usize, race: impl Fn(&ManualClock) + Send + Sync + 'static) {
     let mut model = loom::model::Builder::new();
     model.preemption_bound.get_or_insert(preemptions);
     model.max_branches = 10_000;
-    model.check(move || {
-        let clock = ManualClock::new();
-        race(&clock, &Wheel::builder().workers(workers).clock(&clock).build().unwrap());
+    model.check(move || race(&ManualClock::new()));
+}
+
+fn model(workers: usize, preemptions: usize, race: fn(&ManualClock, &Wheel)) {
+    check(preemptions, move |clock| {
+        race(clock, &Wheel::builder().workers(workers).clock(clock).build().unwrap());
     });
 }
 
@@ -154,5 +159,80 @@ fn a_change_of_waker_against_the_ticker() {
             woken.recv().unwrap();
             assert!(poll(&waker).is_ready());
         }
+    });
+}
+
+#[test]
+fn a_call_that_is_spared_against_a_worker_leaving_the_board() {
+    model(1, 2, |clock, wheel| {
+        let (done, wait) = channel::unbounded();
+        for due in 1..=3 {
+            let done = done.clone();
+            wheel.schedule(due * TICK, move || done.send(due).unwrap()).unwrap();
+        }
+        (0..3).for_each(|_| clock.jump(TICK));
+        assert_eq!([wait.recv(), wait.recv(), wait.recv()], [Ok(1), Ok(2), Ok(3)]);
+    });
+}
+
+#[test]
+fn a_worker_in_one_shard_against_the_ticker_posting_another() {
+    model(1, 2, |clock, wheel| {
+        let (done, wait) = channel::unbounded();
+        for (shard, due) in [(0, 1), (1, 2), (0, 3)] {
+            let done = done.clone();
+            let task = Task::Once(Box::new(move || done.send(due).unwrap()));
+            wheel.engine.shards[shard].schedule(due, task).unwrap();
+        }
+        clock.jump(3 * TICK);
+        assert_eq!([wait.recv(), wait.recv(), wait.recv()], [Ok(1), Ok(2), Ok(3)]);
+    });
+}
+
+#[test]
+fn a_job_that_runs_against_one_that_is_dropped() {
+    for cancels in [0, 1] {
+        check(1, move |clock| {
+            let (runs, (send, jobs)) = (Runs::default(), channel::unbounded());
+            let builder = Wheel::builder().executor(move |job| _ = send.send(job));
+            let wheel = builder.clock(clock).build().unwrap();
+            let keys = [0, 1].map(|shard| {
+                wheel.engine.shards[shard].schedule(1, Task::Once(Box::new(runs.task()))).unwrap()
+            });
+            clock.jump(TICK);
+            let (run, dropped) = (jobs.recv().unwrap(), jobs.recv().unwrap());
+            assert!(cancels == 0 || wheel.engine.shards[0].cancel(keys[0]));
+            let runner = thread::spawn(|| run.run());
+            drop(dropped);
+            runner.join().unwrap();
+            let fates = (runs.count(), wheel.stats().discarded, wheel.pending());
+            assert_eq!(fates, (1, 1 - cancels, 0));
+        });
+    }
+}
+
+#[test]
+fn the_last_cancel_against_a_grace_period_that_waits() {
+    model(1, 2, |_, wheel| {
+        let handle = wheel.schedule(HOUR, || {}).unwrap();
+        let shard = &wheel.engine.shards[wheel.engine.shard_index()];
+        shard.enter(Phase::Grace(u64::MAX));
+        let canceller = thread::spawn(move || handle.cancel());
+        shard.wait_until_empty();
+        assert!(shard.is_empty() && canceller.join().unwrap());
+    });
+}
+
+#[test]
+fn two_first_tasks_against_each_other_to_start_the_workers() {
+    check(1, |clock| {
+        let wheel = Wheel::builder().workers(1).clock(clock).build_without_workers().unwrap();
+        let runs = Runs::default();
+        let (other, task) = (wheel.clone(), runs.task());
+        let scheduler = thread::spawn(move || other.schedule(Duration::ZERO, task).is_ok());
+        wheel.schedule(Duration::ZERO, runs.task()).unwrap();
+        assert!(scheduler.join().unwrap());
+        clock.advance(Duration::ZERO);
+        assert_eq!(runs.count(), 2);
     });
 }

@@ -47,6 +47,11 @@ pub(super) enum Outcome {
 pub(super) struct PanicGuard(pub(super) Option<PanicHook>);
 
 impl PanicGuard {
+    #[inline]
+    pub(super) fn has_hook(&self) -> bool {
+        self.0.is_some()
+    }
+
     /// Runs user code, and reports a panic. The caller holds no lock.
     #[inline]
     pub(super) fn run(&self, code: impl FnOnce()) -> Outcome {

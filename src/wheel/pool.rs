@@ -1,13 +1,11 @@
-//! The threads at the far end of the ticker's channel.
+//! The ticker's channel, and the threads at its far end.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::{io, mem};
 
-use super::batch::Batch;
 use super::job::{Executor, Job};
-use super::shard::Shard;
-use super::shared::Shared;
+use super::runs::{Call, DueTasks};
 use crate::sync::Mutex;
 use crate::sync::channel::{self, Receiver, Sender};
 use crate::sync::thread::{self, JoinHandle};
@@ -21,7 +19,7 @@ pub(super) enum Runner {
 }
 
 enum Order {
-    Run { batch: Batch, tasks: usize },
+    Answer(Call),
     Stop,
 }
 
@@ -30,15 +28,31 @@ enum Order {
 pub(super) struct Feed {
     orders: Sender<Order>,
     threads: usize,
+    tasks: Arc<DueTasks>,
+    executor: Option<Arc<Foreign>>,
+}
+
+/// The caller's executor, and the jobs that it has yet to be given.
+struct Foreign {
+    executor: Executor,
+    jobs_owed: Mutex<usize>,
 }
 
 impl Feed {
-    /// Sends as many threads to a shard as it has tasks for. A thread stays until those are gone,
-    /// so no task waits while a worker is free, and a million tasks cost a few messages.
-    pub(super) fn announce(&self, shard: &Arc<Shard>, tick: u64, tasks: usize) {
-        for _ in 0..tasks.min(self.threads) {
+    /// Calls a thread for each of `count` tasks that the board has just gained.
+    ///
+    /// A thread stays until no task is due, and one that has yet to take its call will see these
+    /// tasks too. So the channel never needs more calls than there are threads.
+    pub(super) fn announce(&self, count: usize) {
+        if count == 0 {
+            return;
+        }
+        if let Some(foreign) = &self.executor {
+            *foreign.jobs_owed.lock() += count;
+        }
+        for _ in 0..count.min(self.threads.saturating_sub(self.orders.len())) {
             // This fails only after shutdown, which discards the tasks itself.
-            _ = self.orders.send(Order::Run { batch: Batch::new(shard, tick), tasks });
+            _ = self.orders.send(Order::Answer(Call::new(&self.tasks)));
         }
     }
 }
@@ -46,8 +60,6 @@ impl Feed {
 pub(super) struct Pool {
     pub(super) feed: Feed,
     name: String,
-    shared: Arc<Shared>,
-    executor: Option<Executor>,
     orders: Receiver<Order>,
     threads: Mutex<Vec<JoinHandle<()>>>,
     /// Spares a look at `threads`.
@@ -56,17 +68,17 @@ pub(super) struct Pool {
 
 impl Pool {
     /// A pool with no threads yet.
-    pub(super) fn new(name: &str, shared: &Arc<Shared>, runner: &Runner) -> Self {
+    pub(super) fn new(name: &str, tasks: DueTasks, runner: Runner) -> Self {
         let (sender, orders) = channel::unbounded();
         let (threads, executor) = match runner {
-            Runner::Workers(count) => (*count, None),
-            Runner::Executor(executor) => (1, Some(Arc::clone(executor))),
+            Runner::Workers(count) => (count, None),
+            Runner::Executor(executor) => {
+                (1, Some(Arc::new(Foreign { executor, jobs_owed: Mutex::new(0) })))
+            }
         };
         Self {
-            feed: Feed { orders: sender, threads },
+            feed: Feed { orders: sender, threads, tasks: Arc::new(tasks), executor },
             name: name.to_owned(),
-            shared: Arc::clone(shared),
-            executor,
             orders,
             threads: Mutex::default(),
             is_started: AtomicBool::new(false),
@@ -83,10 +95,10 @@ impl Pool {
     pub(super) fn start(&self) -> io::Result<()> {
         let mut threads = self.threads.lock();
         for number in threads.len()..self.feed.threads {
-            let (shared, orders, executor) =
-                (Arc::clone(&self.shared), self.orders.clone(), self.executor.clone());
+            let (tasks, orders) = (Arc::clone(&self.feed.tasks), self.orders.clone());
+            let executor = self.feed.executor.clone();
             let thread = thread::Builder::new().name(format!("{}-{number}", self.name));
-            threads.push(thread.spawn(move || work(&shared, &orders, executor.as_ref()))?);
+            threads.push(thread.spawn(move || work(&tasks, &orders, executor.as_deref()))?);
         }
         self.is_started.store(true, Relaxed);
         Ok(())
@@ -102,22 +114,63 @@ impl Pool {
         self.stop();
         let threads = mem::take(&mut *self.threads.lock());
         // The caller's executor may block until the very thread that shuts down serves it.
-        if self.executor.is_none() {
+        if self.feed.executor.is_none() {
             threads.into_iter().for_each(|thread| _ = thread.join());
         }
     }
 }
 
-fn work(shared: &Shared, orders: &Receiver<Order>, executor: Option<&Executor>) {
+fn work(tasks: &Arc<DueTasks>, orders: &Receiver<Order>, foreign: Option<&Foreign>) {
+    let shared = &tasks.shared;
     shared.activity.adopt_thread();
-    while let Ok(Order::Run { batch, tasks }) = orders.recv() {
-        let Some(executor) = executor else {
-            batch.run_all();
+    while let Ok(Order::Answer(_call)) = orders.recv() {
+        let Some(Foreign { executor, jobs_owed }) = foreign else {
+            tasks.run_all();
             continue;
         };
-        for _ in (0..tasks).take_while(|_| !batch.shard.is_closed()) {
-            let job = Job(Some(Batch::new(&batch.shard, batch.tick)));
+        let owed = mem::take(&mut *jobs_owed.lock());
+        for _ in (0..owed).take_while(|_| !shared.activity.is_closed()) {
+            let job = Job(Some(Call::new(tasks)));
             shared.panics.run(|| executor(job));
+        }
+    }
+}
+
+#[cfg(all(test, not(tickwheel_loom)))]
+mod tests {
+    use std::thread;
+    use std::time::Duration;
+
+    use super::*;
+    use crate::{ManualClock, Wheel};
+
+    #[test]
+    fn the_channel_does_not_grow_while_nobody_reads_it() {
+        for builder in [Wheel::builder().workers(1), Wheel::builder().executor(Job::run)] {
+            let clock = ManualClock::new();
+            let wheel = builder.clock(&clock).build().unwrap();
+            let ((started, has_started), (gate, opened)) =
+                (channel::unbounded(), channel::unbounded::<()>());
+            let block = move || _ = (started.send(()), opened.recv());
+            wheel.schedule(Duration::ZERO, block).unwrap();
+            has_started.recv().unwrap();
+
+            let (ran, runs) = channel::unbounded();
+            for first in 1..=2 {
+                let schedule = |due| {
+                    let ran = ran.clone();
+                    wheel.schedule(Duration::from_millis(due), move || ran.send(due).unwrap())
+                };
+                let every_other = || (first..=1_000).step_by(2).all(|due| schedule(due).is_ok());
+                assert!(thread::scope(|scope| scope.spawn(every_other).join().unwrap()));
+            }
+            clock.jump(Duration::from_secs(1));
+            wheel.engine.shared.alarm.wait_for_rest(wheel.clock());
+            assert_eq!((wheel.stats().due, wheel.engine.pool.orders.len()), (1_000, 1));
+
+            drop(gate);
+            clock.advance(Duration::ZERO);
+            assert!(runs.try_iter().eq(1..=1_000));
         }
     }
 }

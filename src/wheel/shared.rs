@@ -1,18 +1,20 @@
 use super::activity::Activity;
 use super::alarm::Alarm;
+use super::board::Board;
 use super::limit::Limit;
 use super::panic::PanicGuard;
 use crate::clock::{Clock, Driven, Rest};
 
 /// What all shards of a wheel have in common.
 ///
-/// Locks are taken in one order: a shard's, the alarm's, a manual clock's. The activity's lock is
-/// held alone.
+/// Locks are taken in one order: the count of jobs, a shard's, the board's or the alarm's, a manual
+/// clock's. The activity's lock is held alone.
 pub(crate) struct Shared {
     pub(crate) clock: Clock,
     pub(super) limit: Limit,
     pub(super) panics: PanicGuard,
     pub(super) alarm: Alarm,
+    pub(super) board: Board,
     pub(super) activity: Activity,
 }
 

@@ -1,5 +1,3 @@
-use std::time::Duration;
-
 use super::Lateness;
 use super::panic::Outcome;
 
@@ -39,9 +37,9 @@ pub struct Stats {
 
 impl Stats {
     #[inline]
-    pub(super) fn record_start(&mut self, lateness: Duration) {
+    pub(super) fn record_start(&mut self, nanos_late: u128) {
         self.running += 1;
-        self.lateness.record(lateness);
+        self.lateness.record_nanos(nanos_late);
     }
 
     #[inline]

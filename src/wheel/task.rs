@@ -14,6 +14,7 @@ impl Task {
         Self::Series(Some(Box::new(Box::new(series))))
     }
 
+    #[inline]
     pub(super) fn is_running(&self) -> bool {
         matches!(self, Self::Series(None))
     }

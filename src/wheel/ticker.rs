@@ -64,7 +64,7 @@ fn run(shared: &Shared, shards: &[Arc<Shard>], feed: &Feed) {
             // A shard goes no further than where the next one waits: that merges them by tick.
             let tick = visits.peek().map_or(now, |Reverse((tick, _))| *tick);
             let visit = shards[index].visit(tick, &mut wakers);
-            feed.announce(&shards[index], visit.reached, visit.fell_due);
+            feed.announce(visit.fell_due);
             for waker in wakers.drain(..) {
                 shared.panics.run(|| waker.wake());
             }

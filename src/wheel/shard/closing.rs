@@ -4,6 +4,7 @@ use std::mem;
 
 use super::{Shard, State};
 use crate::raw::Key;
+use crate::sync::{Condvar, Mutex};
 use crate::wheel::task::Task;
 
 /// Ordered by strictness: a shard only ever moves to a lesser phase.
@@ -19,6 +20,28 @@ impl Phase {
     #[inline]
     pub(super) fn will_run(self, deadline: u64) -> bool {
         self >= Self::Grace(deadline)
+    }
+}
+
+/// Opens once, and stays open.
+#[derive(Default)]
+pub(super) struct Latch {
+    is_open: Mutex<bool>,
+    opened: Condvar,
+}
+
+impl Latch {
+    #[cold]
+    pub(super) fn open(&self) {
+        *self.is_open.lock() = true;
+        self.opened.notify_all();
+    }
+
+    fn wait(&self) {
+        let mut is_open = self.is_open.lock();
+        while !*is_open {
+            self.opened.wait(&mut is_open);
+        }
     }
 }
 
@@ -48,18 +71,14 @@ impl Shard {
         }
     }
 
-    pub(in crate::wheel) fn is_closed(&self) -> bool {
-        self.lock().phase == Phase::Closed
-    }
-
     pub(in crate::wheel) fn is_empty(&self) -> bool {
         self.lock().tasks.is_empty()
     }
 
+    /// The shard is no longer open, so once it is empty it stays so.
     pub(in crate::wheel) fn wait_until_empty(&self) {
-        let mut state = self.lock();
-        while !state.tasks.is_empty() {
-            self.emptied.wait(&mut state);
+        if !self.is_empty() {
+            self.emptied.wait();
         }
     }
 

@@ -9,8 +9,8 @@
 //! # Why the races are safe
 //!
 //! A task stays in the shard's `RawWheel`, due or not, until one party removes it under the lock:
-//! a worker, a cancel or shutdown. That party decides its fate. The channel carries only the news
-//! that tasks are due, never a task or its key, so nothing in it can go stale.
+//! a worker, a cancel or shutdown. That party decides its fate. The board and the channel carry
+//! only the news that tasks are due, never a task or its key.
 //!
 //! A series stays too while it runs, parked and with its closure lent out. A cancel removes it as
 //! usual, and the worker then finds nothing to put the closure back into.
@@ -28,12 +28,13 @@ use std::task::Waker;
 pub(super) use self::closing::Phase;
 pub(super) use self::tasks::Claim;
 
+use self::closing::Latch;
 use super::shared::Shared;
 use super::stats::Stats;
 use super::task::Task;
 use crate::clock::NEVER;
 use crate::raw::RawWheel;
-use crate::sync::{Condvar, Mutex, MutexGuard, lock_patiently};
+use crate::sync::{PatientGuard, PatientMutex};
 
 /// The wakers that one visit takes out.
 const WAKERS_PER_VISIT: usize = 256;
@@ -43,9 +44,9 @@ const WAKERS_PER_VISIT: usize = 256;
 pub(crate) struct Shard {
     pub(crate) shared: Arc<Shared>,
     index: usize,
-    state: Mutex<State>,
-    /// Told when the last task goes, during a grace period.
-    emptied: Condvar,
+    state: PatientMutex<State>,
+    /// Opens when the last task goes, during a shutdown.
+    emptied: Latch,
 }
 
 struct State {
@@ -54,10 +55,8 @@ struct State {
     sleeps: RawWheel<Waker>,
     /// This shard's entry in the alarm.
     armed: u64,
-    /// Workers may claim tasks due by this tick: the latest whose batch has left the channel.
-    released: u64,
-    /// Due tasks announced, less the jobs run or dropped. Only an executor's wheel goes by it.
-    jobs: usize,
+    /// The tasks that the ticker has ever announced as due.
+    announced: u64,
     /// Whether the ticker has ever taken a waker out.
     has_woken: bool,
     /// The series among `tasks` that are running.
@@ -72,8 +71,6 @@ struct State {
 /// What came of the ticker's visit.
 pub(super) struct Visit {
     pub(super) fell_due: usize,
-    /// None of those tasks is due after this tick.
-    pub(super) reached: u64,
     /// When more may fall due.
     pub(super) next: u64,
 }
@@ -83,33 +80,34 @@ impl Shard {
         Self {
             shared,
             index,
-            state: Mutex::new(State {
+            state: PatientMutex::new(State {
                 tasks: RawWheel::new(),
                 sleeps: RawWheel::new(),
                 armed: NEVER,
-                released: 0,
-                jobs: 0,
+                announced: 0,
                 has_woken: false,
                 parked: 0,
                 phase: Phase::Open,
                 stats: Stats::default(),
                 unreported: 0,
             }),
-            emptied: Condvar::default(),
+            emptied: Latch::default(),
         }
     }
 
     /// Does a slice of the work that is due by `tick`. Sleeps that ended go into `wakers`.
     pub(super) fn visit(&self, tick: u64, wakers: &mut Vec<Waker>) -> Visit {
-        let mut guard = self.lock();
-        let State { tasks, sleeps, armed, jobs, has_woken, .. } = &mut *guard;
-        let fell_due = tasks.advance_slice(tick);
-        *jobs = jobs.wrapping_add(fell_due);
+        // The ticker may be straight back, and must not starve a thread that is waiting.
+        let mut state = self.state.lock_in_turn();
+        let fell_due = state.tasks.advance_slice(tick);
+        if fell_due > 0 {
+            state.announced += fell_due as u64;
+            self.post_first_due(&mut state);
+        }
+
+        let State { tasks, sleeps, armed, has_woken, .. } = &mut *state;
         sleeps.advance_slice(tick);
-        let ended = iter::from_fn(|| {
-            let (key, ..) = sleeps.first_due()?;
-            sleeps.remove(key)
-        });
+        let ended = iter::from_fn(|| sleeps.pop_due_if(|_, _| true)).map(|(.., waker)| waker);
         wakers.extend(ended.take(WAKERS_PER_VISIT));
         *has_woken |= !wakers.is_empty();
 
@@ -122,13 +120,8 @@ impl Shard {
         *armed = if behind { next.min(tick) } else { next };
         self.shared.alarm.arm(self.index, *armed);
 
-        let (reached, has_spare) = (tasks.now(), guard.has_spare());
-        // The ticker may be straight back, and must not starve a thread that is waiting.
-        MutexGuard::unlock_fair(guard);
-        if has_spare {
-            self.free_spare_pages();
-        }
-        Visit { fell_due, reached, next }
+        self.unlock(state);
+        Visit { fell_due, next }
     }
 
     pub(super) fn add_stats_to(&self, total: &mut Stats) {
@@ -144,8 +137,8 @@ impl Shard {
     }
 
     #[inline]
-    fn lock(&self) -> MutexGuard<'_, State> {
-        lock_patiently(&self.state)
+    fn lock(&self) -> PatientGuard<'_, State> {
+        self.state.lock()
     }
 
     /// Makes sure that the ticker comes by `tick`. For most timers it was going to anyway.
@@ -159,7 +152,7 @@ impl Shard {
 
     /// Unlocks after a removal, which may have emptied a page.
     #[inline]
-    fn unlock(&self, state: MutexGuard<'_, State>) {
+    fn unlock(&self, state: PatientGuard<'_, State>) {
         let has_spare = state.has_spare();
         drop(state);
         if has_spare {

@@ -1,11 +1,10 @@
 //! A task's life in its shard: accepted, perhaps moved, then claimed or cancelled.
 
-use std::time::Duration;
-
 use super::closing::Phase;
 use super::{Shard, State};
+use crate::clock::NEVER;
 use crate::raw::Key;
-use crate::sync::MutexGuard;
+use crate::sync::PatientGuard;
 use crate::wheel::ScheduleError;
 use crate::wheel::panic::Outcome;
 use crate::wheel::task::{Series, Task};
@@ -38,7 +37,7 @@ impl Shard {
     #[cold]
     fn refuse(
         &self,
-        mut state: MutexGuard<'_, State>,
+        mut state: PatientGuard<'_, State>,
         task: Task,
         why: ScheduleError,
     ) -> ScheduleError {
@@ -72,52 +71,44 @@ impl Shard {
         state.tasks.deadline(key).filter(|_| state.is_pending(key))
     }
 
-    /// Takes the first due task, for a worker who holds the batch of `tick` and reads the time `now`.
-    /// To spare a lock, it also records how that worker's `previous` task ended.
-    #[inline]
+    /// Takes the first task that is due by `tick`, for a worker who reads the time `now_nanos`. To spare
+    /// a lock, it also records how that worker's `previous` task ended.
+    #[inline(always)]
     pub(in crate::wheel) fn claim(
         &self,
         tick: u64,
-        now: Duration,
+        now_nanos: u128,
         previous: Option<Outcome>,
     ) -> Option<Claim> {
         let mut state = self.lock();
         if let Some(outcome) = previous {
             state.stats.record_end(outcome);
         }
-        self.take_first(state, tick, now)
-    }
-
-    /// Like [`claim`](Self::claim), for an executor's job, which runs one task at most.
-    pub(in crate::wheel) fn claim_for_job(&self, tick: u64, now: Duration) -> Option<Claim> {
-        let mut state = self.lock();
-        state.jobs -= 1;
-        self.take_first(state, tick, now)
-    }
-
-    #[inline]
-    fn take_first(
-        &self,
-        mut state: MutexGuard<'_, State>,
-        tick: u64,
-        now: Duration,
-    ) -> Option<Claim> {
-        let (key, due, task) = state.first_released(tick)?;
-        let claim = match task {
-            Task::Series(series) => {
-                let series = series.take()?;
-                state.tasks.park(key);
-                state.parked += 1;
-                Claim::Series { key, due, series }
+        let is_closed = state.phase == Phase::Closed;
+        let runs_once =
+            |due, task: &Task| due <= tick && !is_closed && matches!(task, Task::Once(_));
+        let (due, claim) = match state.tasks.pop_due_if(runs_once) {
+            Some((_, due, Task::Once(task))) => {
+                self.note_removal(&state);
+                (due, Claim::Once(task))
             }
-            Task::Once(_) => match self.remove(&mut state, key)? {
-                Task::Once(task) => Claim::Once(task),
-                Task::Series(_) => unreachable!("a task keeps its kind"),
-            },
+            _ => self.claim_series(&mut state, tick)?,
         };
-        state.stats.record_start(now.saturating_sub(self.shared.clock.time_of(due)));
+        state.stats.record_start(now_nanos.saturating_sub(self.shared.clock.nanos_of(due)));
         self.unlock(state);
         Some(claim)
+    }
+
+    /// The first task that is due by `tick`, if there is one, is a series.
+    fn claim_series(&self, state: &mut State, tick: u64) -> Option<(u64, Claim)> {
+        let Some((key, due, Task::Series(series))) = state.first_due_by(tick) else {
+            self.post_first_due(state);
+            return None;
+        };
+        let series = series.take().expect("a series that runs is not due");
+        state.tasks.park(key);
+        state.parked += 1;
+        Some((due, Claim::Series { key, due, series }))
     }
 
     /// Records how a job's task ended.
@@ -125,17 +116,28 @@ impl Shard {
         self.lock().stats.record_end(outcome);
     }
 
-    /// Discards the task that a dropped job would have taken, unless cancels have left enough jobs.
-    pub(in crate::wheel) fn abandon_job(&self, tick: u64) {
+    /// Like [`claim`](Self::claim), for a job that was dropped. The caller disposes of the task.
+    pub(in crate::wheel) fn discard_first_due(&self, tick: u64) -> Option<Task> {
         let mut state = self.lock();
-        state.jobs -= 1;
-        let is_short = state.tasks.due_len() > state.jobs + state.tasks.unreported_arrivals();
-        let task = match state.first_released(tick) {
-            Some((key, ..)) if is_short => self.discard(&mut state, key),
-            _ => None,
+        let Some((key, ..)) = state.first_due_by(tick) else {
+            self.post_first_due(&mut state);
+            return None;
         };
+        let task = self.discard(&mut state, key);
         self.unlock(state);
-        self.shared.panics.dispose(task);
+        task
+    }
+
+    /// The times that a task has fallen due, and has then been claimed, cancelled or moved.
+    pub(in crate::wheel) fn tasks_no_longer_due(&self) -> u64 {
+        let state = self.lock();
+        state.announced + state.tasks.unreported_arrivals() as u64 - state.tasks.due_len() as u64
+    }
+
+    /// Brings this shard's entry on the board up to date.
+    pub(super) fn post_first_due(&self, state: &mut State) {
+        let first_due = state.first_due_by(NEVER).map(|(_, due, _)| due);
+        self.shared.board.post(self.index, first_due, state.tasks.reached());
     }
 
     /// Puts a series back for another run, unless it was cancelled during this one.
@@ -160,7 +162,7 @@ impl Shard {
     }
 
     #[inline]
-    fn move_or_discard(&self, mut state: MutexGuard<'_, State>, key: Key, deadline: u64) -> bool {
+    fn move_or_discard(&self, mut state: PatientGuard<'_, State>, key: Key, deadline: u64) -> bool {
         if state.phase.will_run(deadline) {
             state.tasks.reset(key, deadline);
             self.arm_for_tasks(&mut state);
@@ -177,16 +179,21 @@ impl Shard {
         self.need_visit(state, state.tasks.next_turn());
     }
 
-    /// The one way out of a shard, whatever the task's fate.
     #[inline]
     pub(super) fn remove(&self, state: &mut State, key: Key) -> Option<Task> {
         let task = state.tasks.remove(key)?;
-        self.shared.limit.give_back();
         state.parked -= usize::from(task.is_running());
-        if state.phase != Phase::Open && state.tasks.is_empty() {
-            self.emptied.notify_all();
-        }
+        self.note_removal(state);
         Some(task)
+    }
+
+    /// Follows each task's way out of the shard, whatever its fate.
+    #[inline]
+    fn note_removal(&self, state: &State) {
+        self.shared.limit.give_back();
+        if state.phase != Phase::Open && state.tasks.is_empty() {
+            self.emptied.open();
+        }
     }
 }
 
@@ -196,13 +203,9 @@ impl State {
         self.tasks.get(key).is_some_and(|task| !task.is_running())
     }
 
-    /// Batches leave the channel in order of tick, so going no further than the latest one keeps
-    /// the order between shards. Going that far, rather than to the caller's own `tick`, lets a
-    /// worker whose task was taken by the holder of a later batch take that one's in exchange.
     #[inline]
-    fn first_released(&mut self, tick: u64) -> Option<(Key, u64, &mut Task)> {
-        self.released = self.released.max(tick);
-        let (released, closed) = (self.released, self.phase == Phase::Closed);
-        self.tasks.first_due().filter(|&(_, due, _)| due <= released && !closed)
+    fn first_due_by(&mut self, tick: u64) -> Option<(Key, u64, &mut Task)> {
+        let is_closed = self.phase == Phase::Closed;
+        self.tasks.first_due().filter(|&(_, due, _)| due <= tick && !is_closed)
     }
 }

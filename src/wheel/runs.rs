@@ -1,0 +1,119 @@
+//! Running due tasks: the ticker's call, and what a worker or a job does about it.
+
+use std::sync::Arc;
+
+use super::board::Turn;
+use super::panic::Outcome;
+use super::shard::{Claim, Shard};
+use super::shared::Shared;
+use crate::sync::Mutex;
+
+/// Reading the clock for the lateness summary costs as much as the rest of a claim. So once a worker
+/// has run this many tasks in a row, one reading serves several.
+const TIMED_ONE_BY_ONE: u64 = 256;
+const TIMED_TOGETHER: u64 = 16;
+
+/// The due tasks of all shards, as one line in order of tick.
+pub(super) struct DueTasks {
+    pub(super) shared: Arc<Shared>,
+    shards: Box<[Arc<Shard>]>,
+    /// The jobs that have been run or dropped. A job holds this lock while it takes its task, so that
+    /// one which is dropped counts the jobs and the tasks at the same moment.
+    jobs_spent: Mutex<u64>,
+}
+
+impl DueTasks {
+    pub(super) fn new(shared: &Arc<Shared>, shards: &[Arc<Shard>]) -> Self {
+        Self { shared: Arc::clone(shared), shards: shards.into(), jobs_spent: Mutex::new(0) }
+    }
+
+    /// Runs tasks until none is due. They are claimed one at a time, so that a slow one holds up no
+    /// other, and so that a cancel wins until the last moment.
+    pub(super) fn run_all(&self) {
+        self.shared.activity.while_running(|| {
+            while let Some(turn) = self.shared.board.next_turn() {
+                self.run_turn(turn);
+            }
+        });
+    }
+
+    fn run_turn(&self, turn: Turn) {
+        let (shard, mut now, mut previous) = (&*self.shards[turn.shard], 0, None);
+        for count in 0_u64.. {
+            if count < TIMED_ONE_BY_ONE || count % TIMED_TOGETHER == 0 {
+                now = self.shared.clock.time().as_nanos();
+            }
+            let Some(claim) = shard.claim(turn.tick, now, previous) else { break };
+            previous = Some(self.run(shard, claim));
+        }
+    }
+
+    /// Runs the first due task, for a job.
+    pub(super) fn run_one(&self) {
+        self.shared.activity.while_running(|| {
+            let mut spent = self.jobs_spent.lock();
+            *spent += 1;
+            let now = self.shared.clock.time().as_nanos();
+            let claimed = self.take_first(|shard, tick| shard.claim(tick, now, None));
+            drop(spent);
+            if let Some((shard, claim)) = claimed {
+                shard.record_end(self.run(shard, claim));
+            }
+        });
+    }
+
+    /// Discards the task that a dropped job would have run, unless cancels have left enough jobs.
+    pub(super) fn abandon_one(&self) {
+        let mut spent = self.jobs_spent.lock();
+        *spent += 1;
+        if *spent > self.shards.iter().map(|shard| shard.tasks_no_longer_due()).sum() {
+            let discarded = self.take_first(Shard::discard_first_due);
+            drop(spent);
+            self.shared.panics.dispose(discarded);
+        }
+    }
+
+    fn take_first<T>(&self, take: impl Fn(&Shard, u64) -> Option<T>) -> Option<(&Shard, T)> {
+        loop {
+            let turn = self.shared.board.next_turn()?;
+            let shard = &self.shards[turn.shard];
+            if let Some(taken) = take(shard, turn.tick) {
+                return Some((shard, taken));
+            }
+        }
+    }
+
+    #[inline]
+    fn run(&self, shard: &Shard, claim: Claim) -> Outcome {
+        let (clock, panics) = (&self.shared.clock, &self.shared.panics);
+        match claim {
+            Claim::Once(task) => panics.run(task),
+            Claim::Series { key, due, mut series } => {
+                let outcome = panics.run(|| series.run());
+                match series.next(due, clock) {
+                    Some(time) => shard.rearm(key, series, clock.deadline(time)),
+                    None if shard.retire(key) => _ = panics.run(|| series.end()),
+                    None => panics.dispose(series),
+                }
+                outcome
+            }
+        }
+    }
+}
+
+/// The word that tasks are due. It names none, so it cannot go stale. A manual clock waits for as
+/// long as one exists.
+pub(super) struct Call(pub(super) Arc<DueTasks>);
+
+impl Call {
+    pub(super) fn new(tasks: &Arc<DueTasks>) -> Self {
+        tasks.shared.activity.call_made();
+        Self(Arc::clone(tasks))
+    }
+}
+
+impl Drop for Call {
+    fn drop(&mut self) {
+        self.0.shared.activity.call_dropped();
+    }
+}
