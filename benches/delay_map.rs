@@ -62,6 +62,28 @@ impl Map for TokioUtil {
     }
 }
 
+/// No timers at all: what both pay for finding entries by key.
+#[derive(Default)]
+struct MapAlone {
+    entries: HashMap<u64, (u64, Duration)>,
+    expired: u64,
+}
+
+impl Map for MapAlone {
+    fn insert(&mut self, key: u64, value: u64, delay: Duration) {
+        assert!(self.entries.insert(key, (value, delay)).is_none());
+    }
+
+    fn reset(&mut self, key: u64, delay: Duration) {
+        self.entries.get_mut(&key).unwrap().1 = delay;
+    }
+
+    fn poll_expired(&mut self, _: &mut Context<'_>) -> Poll<u64> {
+        self.expired += 1;
+        Poll::Ready(self.entries.remove(&(self.expired - 1)).unwrap().0)
+    }
+}
+
 /// Nanoseconds per entry for each phase. Every entry is reset once, in random order.
 async fn measure(mut map: impl Map) -> [f64; 3] {
     let each = |start: Instant| start.elapsed().as_nanos() as f64 / ENTRIES as f64;
@@ -98,14 +120,16 @@ async fn main() {
     if !std::env::args().any(|arg| arg == "--bench") {
         return;
     }
-    let (mut ours, mut theirs) = (Vec::new(), Vec::new());
+    let (mut ours, mut theirs, mut alone) = (Vec::new(), Vec::new(), Vec::new());
     for _ in 0..RUNS {
         ours.push(measure(Wheel::global().delay_map()).await);
         theirs.push(measure(TokioUtil::default()).await);
+        alone.push(measure(MapAlone::default()).await);
     }
-    println!("{:12} {:>20} {:>20}", "ns per entry", "DelayMap", "tokio-util");
+    println!("ns per entry {:>20} {:>20} {:>28}", "DelayMap", "tokio-util", "HashMap alone");
     for (phase, name) in PHASES.iter().enumerate() {
-        let (ours, theirs) = (summary(&ours, phase), summary(&theirs, phase));
-        println!("{name:12} {:>20} {:>20} {:>7.2}x", ours.1, theirs.1, theirs.0 / ours.0);
+        let [ours, theirs, alone] = [&ours, &theirs, &alone].map(|runs| summary(runs, phase));
+        let lead = theirs.0 / ours.0;
+        println!("{name:12} {:>20} {:>20} {lead:>6.2}x {:>20}", ours.1, theirs.1, alone.1);
     }
 }

@@ -1,6 +1,7 @@
 use std::borrow::Borrow;
 use std::collections::hash_map::{Entry, HashMap};
 use std::hash::Hash;
+use std::hint::black_box;
 use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
 use std::{fmt, future, mem};
@@ -11,6 +12,9 @@ use crate::clock::NEVER;
 use crate::raw::{Key, RawWheel};
 use crate::wheel::Wheel;
 
+/// Resets are carried out this many at a time, so that their cache misses overlap.
+const MOVES_TOGETHER: usize = 16;
+
 impl Wheel {
     /// An empty map whose entries expire by this wheel's clock.
     #[must_use]
@@ -18,6 +22,8 @@ impl Wheel {
         DelayMap {
             keys: HashMap::new(),
             timers: RawWheel::new(),
+            moves: Vec::new(),
+            fetched: 0,
             sleep: self.sleep(Duration::MAX),
             wake_at: None,
             budget: Budget::default(),
@@ -49,6 +55,10 @@ impl Wheel {
 pub struct DelayMap<K, V> {
     keys: HashMap<K, Key>,
     timers: RawWheel<(K, V)>,
+    /// New deadlines that `timers` has yet to be given, oldest first.
+    moves: Vec<(Key, u64)>,
+    /// How many of the next due entries have been fetched into the cache.
+    fetched: usize,
     sleep: Sleep,
     /// The sleep's deadline, if the last poll was pending on it.
     wake_at: Option<u64>,
@@ -123,7 +133,9 @@ impl<K: Hash + Eq + Clone, V> DelayMap<K, V> {
     where
         K: Borrow<Q>,
     {
-        self.sleep.clock().instant_of(self.timers.deadline(*self.keys.get(key)?)?)
+        let timer = *self.keys.get(key)?;
+        let moved = self.moves.iter().rfind(|(moved, _)| *moved == timer).map(|&(_, to)| to);
+        self.sleep.clock().instant_of(moved.or(self.timers.deadline(timer))?)
     }
 
     /// Waits for an entry to expire, and takes it out. They come in order of deadline, and never early.
@@ -137,6 +149,7 @@ impl<K: Hash + Eq + Clone, V> DelayMap<K, V> {
     /// also woken for entries that are added or moved later on.
     pub fn poll_expired(&mut self, cx: &mut Context<'_>) -> Poll<(K, V)> {
         self.wake_at = None;
+        self.finish_moves();
         while self.timers.peek().is_none() {
             self.timers.advance(self.sleep.clock().tick());
             if self.timers.peek().is_none() {
@@ -144,6 +157,7 @@ impl<K: Hash + Eq + Clone, V> DelayMap<K, V> {
             }
         }
         ready!(self.budget.poll_spend(self.sleep.clock(), cx));
+        self.fetch_ahead();
         let (key, value) = self.timers.pop().expect("an entry is due");
         self.keys.remove(&key);
         Poll::Ready((key, value))
@@ -156,6 +170,7 @@ impl<K: Hash + Eq + Clone, V> DelayMap<K, V> {
     }
 
     fn insert_at_tick(&mut self, key: K, value: V, deadline: u64) -> Option<V> {
+        self.finish_moves();
         let old = match self.keys.entry(key) {
             Entry::Vacant(entry) => {
                 let timer = self.timers.insert(deadline, (entry.key().clone(), value));
@@ -176,9 +191,26 @@ impl<K: Hash + Eq + Clone, V> DelayMap<K, V> {
         K: Borrow<Q>,
     {
         let Some(&timer) = self.keys.get(key) else { return false };
-        self.timers.reset(timer, deadline);
+        self.moves.push((timer, deadline));
+        if self.moves.len() == MOVES_TOGETHER {
+            self.finish_moves();
+        }
         self.wake_by(deadline);
         true
+    }
+
+    /// Looks up a run of due entries before they are taken, so that their cache misses overlap.
+    fn fetch_ahead(&mut self) {
+        if self.fetched == 0 {
+            for (deadline, _) in self.timers.next_due() {
+                black_box(deadline);
+                self.fetched += 1;
+            }
+            for (_, (key, _)) in self.timers.next_due().skip(1) {
+                black_box(self.keys.contains_key(key));
+            }
+        }
+        self.fetched = self.fetched.saturating_sub(1);
     }
 }
 
@@ -204,6 +236,17 @@ impl<K, V> DelayMap<K, V> {
     pub fn clear(&mut self) {
         self.keys.clear();
         self.timers.clear();
+    }
+
+    /// The key of an entry that has been removed since is stale, and moves nothing.
+    #[inline]
+    fn finish_moves(&mut self) {
+        for &(timer, _) in &self.moves {
+            black_box(self.timers.deadline(timer));
+        }
+        for (timer, deadline) in self.moves.drain(..) {
+            self.timers.reset(timer, deadline);
+        }
     }
 
     fn poll_next_wake(&mut self, cx: &Context<'_>) -> Poll<()> {

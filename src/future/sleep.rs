@@ -230,10 +230,10 @@ impl Sleep {
     }
 }
 
-/// Whether `tick` has surely not begun.
+/// Whether `tick` has surely not begun. It may be `false` during the tick before.
 #[inline]
 fn is_ahead(clock: &Clock, tick: u64) -> bool {
-    clock.time_or_later() < clock.time_of(tick)
+    clock.deadline_after(Duration::ZERO) < tick
 }
 
 /// The cheaper clock spares a reading of the exact one, for all but a time that is very near.
@@ -244,7 +244,7 @@ fn is_past(clock: &Clock, time: Duration) -> bool {
 
 #[inline]
 fn has_come(clock: &Clock, tick: u64) -> bool {
-    clock.is_known_past(tick) || is_past(clock, clock.time_of(tick))
+    clock.is_known_past(tick) || (!is_ahead(clock, tick) && tick <= clock.tick())
 }
 
 impl Future for Sleep {

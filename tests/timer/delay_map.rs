@@ -92,6 +92,7 @@ fn it_agrees_with_a_plain_map_of_deadlines() {
             }
         }
         assert_eq!(map.len(), model.len());
+        assert_eq!(map.deadline(&key), model.get(&key).map(|entry| entry.0));
     }
 }
 
