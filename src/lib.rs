@@ -45,6 +45,8 @@
 //! | `serde` | `Json<T>` payloads for those two stores |
 //!
 #![doc = include_str!("../docs/timer.md")]
+#![doc = ""]
+#![doc = include_str!("../docs/async.md")]
 #![forbid(unsafe_code)]
 #![warn(missing_docs, unreachable_pub)]
 
