@@ -1,20 +1,19 @@
 use std::fmt;
 use std::marker::PhantomData;
-use std::sync::Arc;
 use std::time::Duration;
 
-use super::rules::Rules;
-use super::signal::Signals;
+#[cfg(feature = "_stored")]
+use super::open::StoreSettings;
+use super::rules::Settings;
+use super::store::Lobbies;
 use super::store::memory::Memory;
-#[cfg(feature = "sqlite")]
-use super::store::sqlite::SqliteSync;
-use super::{DelayQueue, Overflow};
+use super::{DelayQueue, Overflow, Undecodable};
 use crate::{Backoff, Wheel};
 
 /// The settings of a [`DelayQueue`]. Its last call chooses the store.
 ///
-/// Settings are not stored: give them each time, and the same in each process that shares a queue,
-/// even one that only sends: whoever comes across a lapsed lease applies their own.
+/// Each process that shares a queue has its own: those on sending hold for what it sends, and those on
+/// receiving for what it leases. So a producer or a monitor needs none of a consumer's.
 ///
 /// ```
 /// use std::time::Duration;
@@ -31,28 +30,19 @@ use crate::{Backoff, Wheel};
 #[must_use = "a builder does nothing until it is given a store"]
 pub struct QueueBuilder<T> {
     pub(super) wheel: Wheel,
-    pub(super) rules: Rules,
-    #[cfg(feature = "sqlite")]
-    pub(super) sqlite_sync: SqliteSync,
+    pub(super) settings: Settings,
+    #[cfg(feature = "_stored")]
+    pub(super) store: StoreSettings,
     payload: PhantomData<fn() -> T>,
 }
 
 impl<T> QueueBuilder<T> {
     pub(super) fn new(wheel: &Wheel) -> Self {
-        let rules = Rules {
-            lease: Duration::from_secs(30),
-            retry: Backoff::ladder([1, 5, 30, 120, 600, 1800, 3600].map(Duration::from_secs)),
-            levels: Backoff::rocketmq(),
-            time_to_live: None,
-            max_len: None,
-            overflow: Overflow::Refuse,
-            max_dead: 100_000,
-        };
         Self {
             wheel: wheel.clone(),
-            rules,
-            #[cfg(feature = "sqlite")]
-            sqlite_sync: SqliteSync::default(),
+            settings: Settings::default(),
+            #[cfg(feature = "_stored")]
+            store: StoreSettings::default(),
             payload: PhantomData,
         }
     }
@@ -60,21 +50,21 @@ impl<T> QueueBuilder<T> {
     /// How long a consumer has for a message, from its delivery. After that, the attempt has failed.
     /// The default is 30 s, and the least is 1 ms.
     pub fn lease(mut self, lease: Duration) -> Self {
-        self.rules.lease = lease.max(Duration::from_millis(1));
+        self.settings.lease = lease.max(Duration::from_millis(1));
         self
     }
 
     /// The waits between attempts. A ladder of n steps allows n + 1 deliveries. The default is
     /// `1s 5s 30s 2m 10m 30m 1h`.
     pub fn retry(mut self, backoff: Backoff) -> Self {
-        self.rules.retry = backoff;
+        (self.settings.retry, self.settings.retry_given) = (backoff, true);
         self
     }
 
     /// The delays that [`Message::level`](super::Message::level) picks from. The default is
     /// [`Backoff::rocketmq`].
     pub fn levels(mut self, levels: Backoff) -> Self {
-        self.rules.levels = levels;
+        self.settings.levels = levels;
         self
     }
 
@@ -85,26 +75,44 @@ impl<T> QueueBuilder<T> {
     /// leased. With zero, each expires as it falls due. The value is fixed for each message when it is
     /// sent, so changing it does not affect those that are stored.
     pub fn time_to_live(mut self, time_to_live: Duration) -> Self {
-        self.rules.time_to_live = Some(time_to_live);
+        self.settings.time_to_live = Some(time_to_live);
         self
     }
 
     /// The most live messages: delayed, ready and leased together. By default there is no bound.
     pub fn max_len(mut self, max_len: u64) -> Self {
-        self.rules.max_len = Some(max_len);
+        self.settings.max_len = Some(max_len);
         self
     }
 
     /// What happens to a new message at the [`max_len`](Self::max_len). By default it is refused.
     pub fn overflow(mut self, overflow: Overflow) -> Self {
-        self.rules.overflow = overflow;
+        self.settings.overflow = overflow;
         self
     }
 
     /// The most dead letters to keep. Past it, the oldest is dropped, and counted in
     /// [`QueueStats::dead_dropped`](super::QueueStats::dead_dropped). The default is 100,000.
+    ///
+    /// A stored queue keeps the bound that was last given, for the processes that are given none.
     pub fn max_dead(mut self, max_dead: u64) -> Self {
-        self.rules.max_dead = max_dead;
+        self.settings.max_dead = Some(max_dead);
+        self
+    }
+
+    /// What a receiver does with a stored payload that it cannot decode. By default that becomes a
+    /// dead letter at once.
+    pub fn undecodable(mut self, undecodable: Undecodable) -> Self {
+        self.settings.undecodable = undecodable;
+        self
+    }
+
+    /// Opens a stored queue as an operator's tool does: only if it exists, and beside its owner.
+    ///
+    /// Nothing is created, and a SQLite queue may be open in a service, whose receivers notice a change
+    /// within a second. Reading upgrades no format, and no dead letter is dropped for the default bound.
+    pub fn guest(mut self) -> Self {
+        self.settings.guest = true;
         self
     }
 }
@@ -113,20 +121,26 @@ impl<T: Send + Sync + 'static> QueueBuilder<T> {
     /// Creates a queue that keeps its messages in memory, until its last clone is dropped.
     #[must_use]
     pub fn in_memory(self) -> DelayQueue<T> {
-        let signals = Arc::<Signals>::default();
-        let store = Memory::new(self.wheel.clone(), self.rules.clone(), signals.clone());
-        DelayQueue::new(self, signals, Box::new(store))
+        let lobbies = Lobbies::new(&self.wheel);
+        let store = Memory::new(self.wheel.clone(), self.settings.clone(), lobbies.clone());
+        DelayQueue::new(self, lobbies, Box::new(store))
     }
 }
 
 impl<T> Clone for QueueBuilder<T> {
     fn clone(&self) -> Self {
-        Self { wheel: self.wheel.clone(), rules: self.rules.clone(), ..*self }
+        Self {
+            wheel: self.wheel.clone(),
+            settings: self.settings.clone(),
+            #[cfg(feature = "_stored")]
+            store: self.store.clone(),
+            payload: PhantomData,
+        }
     }
 }
 
 impl<T> fmt::Debug for QueueBuilder<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("QueueBuilder").field("rules", &self.rules).finish_non_exhaustive()
+        f.debug_struct("QueueBuilder").field("settings", &self.settings).finish_non_exhaustive()
     }
 }

@@ -1,119 +1,19 @@
-//! Dead letters: messages that the queue has given up on.
+//! Reading, resending and removing dead letters.
 
 use std::collections::VecDeque;
 use std::fmt;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
-use super::delay_queue::Shared;
-use super::info::Contents;
-use super::rules::MAX_BATCH;
-use super::store::{Pile, Record};
-use super::time::{self, Millis};
-use super::wait::{Caller, block_on};
-use super::{Cursor, DelayQueue, MessageId, Page, QueueError};
+use pollster::block_on;
+
+use super::shared::{Caller, Shared};
+use super::store::{Answer, Pile, Step};
+use super::types::{Contents, Record, Status};
+use super::{Cursor, DeadLetter, DeadReason, DelayQueue, MessageId, Page, QueueError};
 
 /// How many dead letters a watch reads at a time.
 const READ_AHEAD: usize = 32;
-
-/// Why a message became a dead letter.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum DeadReason {
-    /// A consumer [rejected](super::Delivery::reject) it.
-    Rejected,
-    /// Its time to live ran out.
-    Expired,
-    /// It made room for a newer message in a full queue.
-    OverLength,
-    /// Its last attempt failed.
-    OutOfAttempts,
-    /// Its stored payload cannot be decoded.
-    Undecodable,
-}
-
-impl DeadReason {
-    /// The name under which the stores keep it, which must never change.
-    pub(super) fn name(self) -> &'static str {
-        match self {
-            Self::Rejected => "rejected",
-            Self::Expired => "expired",
-            Self::OverLength => "over length",
-            Self::OutOfAttempts => "out of attempts",
-            Self::Undecodable => "undecodable",
-        }
-    }
-
-    /// A name that is not known is a damaged record.
-    pub(super) fn from_name(name: &str) -> Self {
-        let known = [Self::Rejected, Self::Expired, Self::OverLength, Self::OutOfAttempts];
-        known.into_iter().find(|reason| reason.name() == name).unwrap_or(Self::Undecodable)
-    }
-}
-
-impl fmt::Display for DeadReason {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.name())
-    }
-}
-
-/// A message that will not be delivered unless it is [sent again](DelayQueue::resend_dead).
-#[derive(Debug)]
-pub struct DeadLetter<T> {
-    pub(super) record: Record<Contents<T>>,
-    pub(super) reason: DeadReason,
-    pub(super) died: Millis,
-}
-
-impl<T> DeadLetter<T> {
-    /// The id that the message had.
-    #[must_use]
-    pub fn id(&self) -> MessageId {
-        self.record.id
-    }
-
-    /// The key that the message had. Another message may have it by now.
-    #[must_use]
-    pub fn key(&self) -> Option<&str> {
-        self.record.key.as_deref()
-    }
-
-    /// The payload, or `None` if it is stored and cannot be decoded.
-    #[must_use]
-    pub fn payload(&self) -> Option<&T> {
-        self.record.payload.as_deref().ok()
-    }
-
-    /// The stored bytes of a payload that cannot be decoded.
-    #[must_use]
-    pub fn undecoded(&self) -> Option<&[u8]> {
-        self.record.payload.as_ref().err().map(Vec::as_slice)
-    }
-
-    /// Why it died.
-    #[must_use]
-    pub fn reason(&self) -> DeadReason {
-        self.reason
-    }
-
-    /// How often it was delivered.
-    #[must_use]
-    pub fn attempts(&self) -> u32 {
-        self.record.attempts
-    }
-
-    /// The last error that an attempt left.
-    #[must_use]
-    pub fn last_error(&self) -> Option<&str> {
-        self.record.last_error.as_deref()
-    }
-
-    /// When it died.
-    #[must_use]
-    pub fn died_at(&self) -> SystemTime {
-        time::system_time(self.died)
-    }
-}
 
 #[allow(clippy::missing_errors_doc)] // Only the store can fail, as the type's docs say.
 impl<T> DelayQueue<T> {
@@ -123,8 +23,7 @@ impl<T> DelayQueue<T> {
         after: Option<Cursor>,
         limit: usize,
     ) -> Result<Page<DeadLetter<T>>, QueueError> {
-        let limit = limit.clamp(1, MAX_BATCH);
-        Ok(Page::new(self.shared().store.list_dead(after, limit + 1).wait()?, limit))
+        self.page(Pile::Dead, after, limit, |record, _| letter(record))
     }
 
     /// Watches the dead letters: first those that are kept now, then each as it arrives.
@@ -146,8 +45,9 @@ impl<T> DelayQueue<T> {
         DeadWatch { shared: self.shared().clone(), after: None, unread: VecDeque::new() }
     }
 
-    /// Turns a dead letter into a new message that is due now, with the same payload, key and time to
-    /// live, and all its attempts before it. Returns the new id, or `None` if there is no such letter.
+    /// Turns a dead letter into a new message that is due now, with the same payload, key, headers and
+    /// time to live, and all its attempts before it. Returns the new id, or `None` if there is no such
+    /// letter. An occurrence comes again without the key, which is its series'.
     ///
     /// # Errors
     ///
@@ -155,12 +55,18 @@ impl<T> DelayQueue<T> {
     /// [`send`](Self::send). The dead letter then stays.
     pub fn resend_dead(&self, id: MessageId) -> Result<Option<MessageId>, QueueError> {
         self.shared().check_open()?;
-        self.shared().store.resend_dead(id).wait()
+        match block_on(self.shared().ask(Step::Resend(id), Caller::Thread))? {
+            Answer::Resent(new) => Ok(new),
+            other => Err(other.unexpected()),
+        }
     }
 
     /// Removes a dead letter. Returns whether it was there.
     pub fn remove_dead(&self, id: MessageId) -> Result<bool, QueueError> {
-        self.shared().store.remove_dead(id).wait()
+        match block_on(self.shared().ask(Step::RemoveDead(id), Caller::Thread))? {
+            Answer::Removed(removed) => Ok(removed),
+            other => Err(other.unexpected()),
+        }
     }
 
     /// Removes every dead letter, and returns how many.
@@ -180,19 +86,19 @@ impl<T> DelayQueue<T> {
 pub struct DeadWatch<T> {
     shared: Arc<Shared<T>>,
     after: Option<Cursor>,
-    unread: VecDeque<(Cursor, DeadLetter<T>)>,
+    unread: VecDeque<Record<Contents<T>>>,
 }
 
 #[allow(clippy::missing_errors_doc)] // They stand once, on the type.
 impl<T> DeadWatch<T> {
     /// Waits for the next dead letter.
     pub fn recv(&mut self) -> Result<DeadLetter<T>, QueueError> {
-        block_on(self.read(Caller::PATIENT))?.ok_or(QueueError::Closed)
+        self.recv_timeout(Duration::MAX)?.ok_or(QueueError::Closed)
     }
 
     /// The async form of [`recv`](Self::recv). Dropping the future skips no letter.
     pub async fn recv_async(&mut self) -> Result<DeadLetter<T>, QueueError> {
-        self.read(Caller::Async).await?.ok_or(QueueError::Closed)
+        self.read(Caller::Future, Duration::MAX).await?.ok_or(QueueError::Closed)
     }
 
     /// The next dead letter, if one has arrived.
@@ -202,21 +108,35 @@ impl<T> DeadWatch<T> {
 
     /// Like [`recv`](Self::recv), but returns `None` after `timeout` on the wheel's clock.
     pub fn recv_timeout(&mut self, timeout: Duration) -> Result<Option<DeadLetter<T>>, QueueError> {
-        block_on(self.read(Caller::Blocking(timeout)))
+        block_on(self.read(Caller::Thread, timeout))
     }
 
-    async fn read(&mut self, caller: Caller) -> Result<Option<DeadLetter<T>>, QueueError> {
+    async fn read(
+        &mut self,
+        caller: Caller,
+        patience: Duration,
+    ) -> Result<Option<DeadLetter<T>>, QueueError> {
         let (shared, after) = (&self.shared, self.after);
         shared.check_open()?;
         if self.unread.is_empty() {
-            let look = || shared.store.list_dead(after, READ_AHEAD);
-            self.unread = shared.wait_for(&shared.signals.watchers, caller, look).await?.into();
+            let look = || async move {
+                let step = Step::List { pile: Pile::Dead, after, limit: READ_AHEAD };
+                shared.look(step, caller).await.map(|look| (look.found, look.next))
+            };
+            self.unread =
+                shared.wait_for(&shared.lobbies.watchers, caller, patience, look).await?.into();
         }
-        Ok(self.unread.pop_front().map(|(cursor, letter)| {
-            self.after = Some(cursor);
-            letter
-        }))
+        self.after = self.unread.front().map(Record::cursor).or(after);
+        Ok(self.unread.pop_front().map(letter))
     }
+}
+
+fn letter<T>(record: Record<Contents<T>>) -> DeadLetter<T> {
+    let (reason, died) = match record.status {
+        Status::Dead { reason, died } => (reason, died),
+        _ => (DeadReason::Undecodable, 0),
+    };
+    DeadLetter { record, reason, died }
 }
 
 impl<T> fmt::Debug for DeadWatch<T> {

@@ -4,17 +4,19 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use super::delay_queue::Shared;
-use super::rules::{self, Fate};
-use super::store::{Leased, Reply, Settlement};
-use super::{DeadReason, DelayQueue, MessageId, QueueError, time};
+use super::rules::life::Event;
+use super::shared::{Caller, Shared};
+use super::store::{Act, Acted, Reply};
+use super::types::{MAX_BATCH, Record, error_text, time};
+use super::{DeadReason, DelayQueue, MessageId, QueueError};
 
 const DROPPED: &str = "the delivery was dropped";
 
 /// One attempt at a message, with a lease that keeps the message from other consumers.
 ///
 /// Settle it with [`ack`](Self::ack), [`retry`](Self::retry), [`retry_after`](Self::retry_after) or
-/// [`reject`](Self::reject). If it is dropped, or its lease lapses, the attempt has failed, as with
+/// [`reject`](Self::reject), or give it back with [`release`](Self::release) or
+/// [`postpone`](Self::postpone). If it is dropped, or its lease lapses, the attempt has failed, as with
 /// `retry`. A drop does not wait for a stored queue; the retry's wait starts when the store gets to it.
 ///
 /// ```
@@ -32,18 +34,18 @@ const DROPPED: &str = "the delivery was dropped";
 /// # Errors
 ///
 /// Each call that settles or extends fails, and changes nothing, with [`QueueError::LeaseLost`] if the
-/// lease has lapsed, and with [`QueueError::Closed`] if the queue has been dropped.
+/// lease has lapsed or the message was revoked, and with [`QueueError::Closed`] if the queue has been dropped.
 #[must_use = "a delivery that is dropped counts as a failed attempt"]
 pub struct Delivery<T> {
     shared: Arc<Shared<T>>,
-    record: Leased<T>,
+    record: Record<Arc<T>>,
     error: Option<Arc<str>>,
     settled: bool,
 }
 
 #[allow(clippy::missing_errors_doc)] // They stand once, on the type.
 impl<T> Delivery<T> {
-    pub(super) fn new(shared: Arc<Shared<T>>, record: Leased<T>) -> Self {
+    pub(super) fn new(shared: Arc<Shared<T>>, record: Record<Arc<T>>) -> Self {
         Self { shared, record, error: None, settled: false }
     }
 
@@ -62,7 +64,7 @@ impl<T> Delivery<T> {
     /// The message's key.
     #[must_use]
     pub fn key(&self) -> Option<&str> {
-        self.record.key.as_deref()
+        self.record.notes().key.as_deref()
     }
 
     /// The number of this attempt, from 1.
@@ -74,7 +76,7 @@ impl<T> Delivery<T> {
     /// Whether a failure of this attempt leaves the message out of attempts.
     #[must_use]
     pub fn is_last_attempt(&self) -> bool {
-        matches!(self.failure(None), Fate::Dead(_))
+        matches!(self.failure(None), Event::GiveUp(_))
     }
 
     /// When this attempt fell due.
@@ -83,27 +85,45 @@ impl<T> Delivery<T> {
         time::system_time(self.record.due)
     }
 
+    /// The slot that it is for, if it is an occurrence of a [series](DelayQueue::recur). Unlike the
+    /// due time, that is the same in each attempt.
+    #[must_use]
+    pub fn slot(&self) -> Option<SystemTime> {
+        self.record.notes().slot.map(time::system_time)
+    }
+
+    /// The value of a [header](super::Message::header).
+    #[must_use]
+    pub fn header(&self, name: &str) -> Option<&str> {
+        self.record.notes().headers.get(name)
+    }
+
+    /// The names and values of all its headers.
+    pub fn headers(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.record.notes().headers.iter()
+    }
+
     /// The last error that an earlier attempt left.
     #[must_use]
     pub fn last_error(&self) -> Option<&str> {
-        self.record.last_error.as_deref()
+        self.record.notes().last_error.as_deref()
     }
 
     /// Says why this attempt failed. On a retry or a rejection, the first 4,096 bytes become the
     /// message's last error.
     pub fn with_error(mut self, error: impl fmt::Display) -> Self {
-        self.error = Some(rules::error_text(error));
+        self.error = Some(error_text(error));
         self
     }
 
     /// Removes the message from the queue: it has been dealt with.
     pub fn ack(self) -> Result<(), QueueError> {
-        self.settle(Fate::Done).wait()
+        self.settle(Event::Ack).wait()
     }
 
     /// The async form of [`ack`](Self::ack).
     pub async fn ack_async(self) -> Result<(), QueueError> {
-        self.settle(Fate::Done).get().await
+        self.settle(Event::Ack).get().await
     }
 
     /// Delays the message by the next step of the queue's [`retry`](super::QueueBuilder::retry)
@@ -129,45 +149,99 @@ impl<T> Delivery<T> {
 
     /// Makes the message a dead letter, whatever attempts it has left.
     pub fn reject(self) -> Result<(), QueueError> {
-        self.settle(Fate::Dead(DeadReason::Rejected)).wait()
+        self.settle(Event::GiveUp(DeadReason::Rejected)).wait()
     }
 
     /// The async form of [`reject`](Self::reject).
     pub async fn reject_async(self) -> Result<(), QueueError> {
-        self.settle(Fate::Dead(DeadReason::Rejected)).get().await
+        self.settle(Event::GiveUp(DeadReason::Rejected)).get().await
+    }
+
+    /// Gives the message back. It waits again at once, in its old place, and this attempt is not counted.
+    pub fn release(self) -> Result<(), QueueError> {
+        self.settle(Event::Release).wait()
+    }
+
+    /// The async form of [`release`](Self::release).
+    pub async fn release_async(self) -> Result<(), QueueError> {
+        self.settle(Event::Release).get().await
+    }
+
+    /// Like [`release`](Self::release), but the message is due after `delay`. Its time to live runs on.
+    pub fn postpone(self, delay: Duration) -> Result<(), QueueError> {
+        self.settle(Event::Postpone(delay)).wait()
+    }
+
+    /// The async form of [`postpone`](Self::postpone).
+    pub async fn postpone_async(self, delay: Duration) -> Result<(), QueueError> {
+        self.settle(Event::Postpone(delay)).get().await
     }
 
     /// Makes the lease last at least `lease` from now. It never shortens it.
     pub fn extend(&self, lease: Duration) -> Result<(), QueueError> {
-        self.submit(Fate::Extend(lease), None).wait()
+        let event = Event::Extend(lease);
+        held(self.submit(event, None).wait()?, event)
     }
 
     /// The async form of [`extend`](Self::extend).
     pub async fn extend_async(&self, lease: Duration) -> Result<(), QueueError> {
-        self.submit(Fate::Extend(lease), None).get().await
+        let event = Event::Extend(lease);
+        held(self.submit(event, None).get().await?, event)
     }
 
-    fn failure(&self, wait: Option<Duration>) -> Fate {
-        self.shared.rules.after_failure(self.attempt(), wait)
+    pub(super) fn failure(&self, wait: Option<Duration>) -> Event {
+        self.shared.settings.failure(self.attempt(), wait)
     }
 
-    fn fail(self, wait: Option<Duration>) -> Reply<Result<(), QueueError>> {
-        let fate = self.failure(wait);
-        self.settle(fate)
+    fn fail(self, wait: Option<Duration>) -> Verdict<T> {
+        let event = self.failure(wait);
+        self.settle(event)
     }
 
+    /// Ends the attempt with `event`.
     #[inline]
-    fn settle(mut self, fate: Fate) -> Reply<Result<(), QueueError>> {
+    pub(super) fn settle(mut self, event: Event) -> Verdict<T> {
         self.settled = true;
         let error = self.error.take();
-        self.submit(fate, error)
+        Verdict { reply: self.submit(event, error), event, delivery: self }
     }
 
     #[inline]
-    fn submit(&self, fate: Fate, error: Option<Arc<str>>) -> Reply<Result<(), QueueError>> {
-        let (id, attempt) = (self.id(), self.attempt());
-        self.shared.store.settle(Settlement { id, attempt, fate, error })
+    fn submit(&self, event: Event, error: Option<Arc<str>>) -> Reply<Result<Acted, QueueError>> {
+        self.shared.store.act(Act::on_lease(&self.record, event, error))
     }
+}
+
+/// The end of an attempt, on its way to the store.
+#[must_use]
+pub(super) struct Verdict<T> {
+    reply: Reply<Result<Acted, QueueError>>,
+    event: Event,
+    delivery: Delivery<T>,
+}
+
+impl<T> Verdict<T> {
+    #[inline]
+    fn wait(self) -> Result<(), QueueError> {
+        let acted = self.reply.wait()?;
+        if let Some(next) = acted.successor {
+            pollster::block_on(self.delivery.shared.try_to_plan(next, Caller::Thread));
+        }
+        held(acted, self.event)
+    }
+
+    async fn get(self) -> Result<(), QueueError> {
+        let acted = self.reply.get().await?;
+        if let Some(next) = acted.successor {
+            self.delivery.shared.try_to_plan(next, Caller::Future).await;
+        }
+        held(acted, self.event)
+    }
+}
+
+#[inline]
+fn held(acted: Acted, event: Event) -> Result<(), QueueError> {
+    if acted.applied(event) { Ok(()) } else { Err(QueueError::LeaseLost) }
 }
 
 impl<T> DelayQueue<T> {
@@ -178,7 +252,11 @@ impl<T> DelayQueue<T> {
         &self,
         deliveries: impl IntoIterator<Item = Delivery<T>>,
     ) -> Vec<Result<(), QueueError>> {
-        submit_acks(deliveries).into_iter().map(Reply::wait).collect()
+        let (mut deliveries, mut results) = (deliveries.into_iter().fuse(), Vec::new());
+        while let Some(verdicts) = ack_some(&mut deliveries) {
+            results.extend(verdicts.into_iter().map(Verdict::wait));
+        }
+        results
     }
 
     /// The async form of [`ack_batch`](Self::ack_batch).
@@ -187,19 +265,20 @@ impl<T> DelayQueue<T> {
         &self,
         deliveries: impl IntoIterator<Item = Delivery<T>>,
     ) -> Vec<Result<(), QueueError>> {
-        let replies = submit_acks(deliveries);
-        let mut results = Vec::with_capacity(replies.len());
-        for reply in replies {
-            results.push(reply.get().await);
+        let (mut deliveries, mut results) = (deliveries.into_iter().fuse(), Vec::new());
+        while let Some(verdicts) = ack_some(&mut deliveries) {
+            for verdict in verdicts {
+                results.push(verdict.get().await);
+            }
         }
         results
     }
 }
 
-fn submit_acks<T>(
-    deliveries: impl IntoIterator<Item = Delivery<T>>,
-) -> Vec<Reply<Result<(), QueueError>>> {
-    deliveries.into_iter().map(|delivery| delivery.settle(Fate::Done)).collect()
+/// Starts on the next part of a batch. Other callers get their turn between the parts.
+fn ack_some<T>(deliveries: &mut impl Iterator<Item = Delivery<T>>) -> Option<Vec<Verdict<T>>> {
+    let verdicts = deliveries.take(MAX_BATCH).map(|delivery| delivery.settle(Event::Ack));
+    Some(Vec::from_iter(verdicts)).filter(|verdicts| !verdicts.is_empty())
 }
 
 impl<T> Drop for Delivery<T> {

@@ -1,23 +1,15 @@
-//! Finding, moving and removing messages that wait.
+//! Moving and removing messages, and pausing.
 
-use super::rules::MAX_BATCH;
-use super::store::{Pile, Reply, Target};
-use super::{Cursor, DelayQueue, Due, MessageId, MessageInfo, Page, QueueError, QueueStats};
+use pollster::block_on;
 
-/// What came of cancelling or rescheduling a message.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Outcome {
-    /// The message was waiting, and has been removed or moved.
-    Done,
-    /// A consumer holds the message. Nothing has changed.
-    InFlight,
-    /// No such message is live: it was acknowledged or cancelled, is dead, or never was.
-    Unknown,
-}
+use super::rules::life::{Event, Standing};
+use super::shared::Caller;
+use super::store::{Act, Acted, Answer, Pile, Reply, Step, Target};
+use super::{DelayQueue, Due, MessageId, Outcome, QueueError};
 
 #[allow(clippy::missing_errors_doc)] // Only the store can fail, as the type's docs say.
 impl<T> DelayQueue<T> {
-    /// Removes a message that is delayed or ready. In memory this takes O(1).
+    /// Removes a message that is delayed or ready. If it belongs to a series, that ends.
     ///
     /// ```
     /// # use std::time::Duration;
@@ -29,22 +21,22 @@ impl<T> DelayQueue<T> {
     /// # Ok::<(), QueueError>(())
     /// ```
     pub fn cancel(&self, id: MessageId) -> Result<Outcome, QueueError> {
-        self.shared().store.cancel(Target::Id(id)).wait()
+        self.act(Target::Id(id), Event::Cancel).wait().map(outcome)
     }
 
     /// The async form of [`cancel`](Self::cancel).
     pub async fn cancel_async(&self, id: MessageId) -> Result<Outcome, QueueError> {
-        self.shared().store.cancel(Target::Id(id)).get().await
+        self.act(Target::Id(id), Event::Cancel).get().await.map(outcome)
     }
 
     /// [Cancels](Self::cancel) the message that has this key.
     pub fn cancel_key(&self, key: &str) -> Result<Outcome, QueueError> {
-        self.shared().store.cancel(Target::Key(key)).wait()
+        self.act(Target::Key(key.into()), Event::Cancel).wait().map(outcome)
     }
 
     /// The async form of [`cancel_key`](Self::cancel_key).
     pub async fn cancel_key_async(&self, key: &str) -> Result<Outcome, QueueError> {
-        self.shared().store.cancel(Target::Key(key)).get().await
+        self.act(Target::Key(key.into()), Event::Cancel).get().await.map(outcome)
     }
 
     /// Gives a message that is delayed or ready a new due time: a `Duration` from now, or a
@@ -60,7 +52,7 @@ impl<T> DelayQueue<T> {
     /// # Ok::<(), QueueError>(())
     /// ```
     pub fn reschedule(&self, id: MessageId, due: impl Into<Due>) -> Result<Outcome, QueueError> {
-        self.move_to(Target::Id(id), due.into()).wait()
+        self.act(Target::Id(id), Event::Reschedule(due.into())).wait().map(outcome)
     }
 
     /// The async form of [`reschedule`](Self::reschedule).
@@ -69,12 +61,12 @@ impl<T> DelayQueue<T> {
         id: MessageId,
         due: impl Into<Due>,
     ) -> Result<Outcome, QueueError> {
-        self.move_to(Target::Id(id), due.into()).get().await
+        self.act(Target::Id(id), Event::Reschedule(due.into())).get().await.map(outcome)
     }
 
     /// [Reschedules](Self::reschedule) the message that has this key.
     pub fn reschedule_key(&self, key: &str, due: impl Into<Due>) -> Result<Outcome, QueueError> {
-        self.move_to(Target::Key(key), due.into()).wait()
+        self.act(Target::Key(key.into()), Event::Reschedule(due.into())).wait().map(outcome)
     }
 
     /// The async form of [`reschedule_key`](Self::reschedule_key).
@@ -83,88 +75,86 @@ impl<T> DelayQueue<T> {
         key: &str,
         due: impl Into<Due>,
     ) -> Result<Outcome, QueueError> {
-        self.move_to(Target::Key(key), due.into()).get().await
+        self.act(Target::Key(key.into()), Event::Reschedule(due.into())).get().await.map(outcome)
     }
 
-    /// Looks up a live message: one that is delayed, ready or leased.
-    pub fn get(&self, id: MessageId) -> Result<Option<MessageInfo<T>>, QueueError> {
-        self.shared().store.get(Target::Id(id)).wait()
-    }
-
-    /// The async form of [`get`](Self::get).
-    pub async fn get_async(&self, id: MessageId) -> Result<Option<MessageInfo<T>>, QueueError> {
-        self.shared().store.get(Target::Id(id)).get().await
-    }
-
-    /// Looks up the live message that has this key.
-    pub fn get_key(&self, key: &str) -> Result<Option<MessageInfo<T>>, QueueError> {
-        self.shared().store.get(Target::Key(key)).wait()
-    }
-
-    /// The async form of [`get_key`](Self::get_key).
-    pub async fn get_key_async(&self, key: &str) -> Result<Option<MessageInfo<T>>, QueueError> {
-        self.shared().store.get(Target::Key(key)).get().await
-    }
-
-    /// Lists the delayed and ready messages in the order of delivery, from the start or `after` a
-    /// page. `limit` is brought into the range 1 to 1,000.
+    /// Removes a live message even if a consumer holds it, and returns whether there was one. If it
+    /// belongs to a series, that ends.
     ///
-    /// In memory, each page takes a pass over the whole queue, during which other calls go on.
+    /// An attempt that is under way is not undone, but the message never comes again, whatever the
+    /// consumer says: that gets [`QueueError::LeaseLost`].
     ///
     /// ```
     /// # use tickwheel::{Wheel, queue::{DelayQueue, Message, QueueError}};
     /// # let queue = DelayQueue::builder(&Wheel::new()).in_memory();
-    /// # queue.send(Message::new("report"))?;
-    /// let mut after = None;
-    /// loop {
-    ///     let page = queue.list(after, 100)?;
-    ///     for message in &page.items {
-    ///         println!("{} is due at {:?}", message.id(), message.due());
-    ///     }
-    ///     after = page.next;
-    ///     if after.is_none() {
-    ///         break;
-    ///     }
-    /// }
+    /// let id = queue.send(Message::new("remind them to pay"))?;
+    /// let delivery = queue.recv()?;
+    /// assert!(queue.revoke(id)?); // They have paid.
+    /// assert_eq!(delivery.retry(), Err(QueueError::LeaseLost));
     /// # Ok::<(), QueueError>(())
     /// ```
-    pub fn list(
-        &self,
-        after: Option<Cursor>,
-        limit: usize,
-    ) -> Result<Page<MessageInfo<T>>, QueueError> {
-        let limit = limit.clamp(1, MAX_BATCH);
-        Ok(Page::new(self.shared().store.list(after, limit + 1).wait()?, limit))
+    pub fn revoke(&self, id: MessageId) -> Result<bool, QueueError> {
+        self.act(Target::Id(id), Event::Revoke).wait().map(was_live)
     }
 
-    /// Removes every delayed and ready message, and returns how many. Leased messages and dead letters
-    /// stay. It works in slices, so a message that is sent meanwhile may stay or go.
+    /// The async form of [`revoke`](Self::revoke).
+    pub async fn revoke_async(&self, id: MessageId) -> Result<bool, QueueError> {
+        self.act(Target::Id(id), Event::Revoke).get().await.map(was_live)
+    }
+
+    /// [Revokes](Self::revoke) the message that has this key.
+    pub fn revoke_key(&self, key: &str) -> Result<bool, QueueError> {
+        self.act(Target::Key(key.into()), Event::Revoke).wait().map(was_live)
+    }
+
+    /// The async form of [`revoke_key`](Self::revoke_key).
+    pub async fn revoke_key_async(&self, key: &str) -> Result<bool, QueueError> {
+        self.act(Target::Key(key.into()), Event::Revoke).get().await.map(was_live)
+    }
+
+    /// Removes every delayed and ready message, and returns how many. That ends their series. Leased
+    /// messages and dead letters stay, and so does what is sent meanwhile.
     pub fn purge(&self) -> Result<u64, QueueError> {
         self.purge_pile(Pile::Waiting)
     }
 
-    /// Counts the messages in each state, as of now.
-    pub fn stats(&self) -> Result<QueueStats, QueueError> {
-        self.shared().store.stats().wait()
+    /// Hands out no message until [`resume`](Self::resume), in any process that shares the queue.
+    ///
+    /// Receivers wait as on an empty queue. All else goes on: sending, settling what is leased, and
+    /// expiring. A stored queue stays paused through a restart.
+    pub fn pause(&self) -> Result<(), QueueError> {
+        block_on(self.shared().ask(Step::Pause(true), Caller::Thread)).map(drop)
     }
 
-    /// The async form of [`stats`](Self::stats).
-    pub async fn stats_async(&self) -> Result<QueueStats, QueueError> {
-        self.shared().store.stats().get().await
+    /// Ends a [`pause`](Self::pause), and wakes the receivers.
+    pub fn resume(&self) -> Result<(), QueueError> {
+        block_on(self.shared().ask(Step::Pause(false), Caller::Thread)).map(drop)
     }
 
-    fn move_to(&self, target: Target<&str>, due: Due) -> Reply<Result<Outcome, QueueError>> {
-        self.shared().store.reschedule(target, due)
+    fn act(&self, target: Target, event: Event) -> Reply<Result<Acted, QueueError>> {
+        self.shared().store.act(Act::new(target, event))
     }
 
     pub(super) fn purge_pile(&self, pile: Pile) -> Result<u64, QueueError> {
-        let mut total = 0;
+        let (mut total, mut mark) = (0, None);
         loop {
-            let purged = self.shared().store.purge(pile).wait()?;
-            total += purged.count;
-            if !purged.more {
-                return Ok(total);
+            match block_on(self.shared().ask(Step::Purge { pile, mark }, Caller::Thread))? {
+                Answer::Purged { count, rest: None } => return Ok(total + count),
+                Answer::Purged { count, rest } => (total, mark) = (total + count, rest),
+                other => return Err(other.unexpected()),
             }
         }
     }
+}
+
+fn outcome(acted: Acted) -> Outcome {
+    match acted.standing {
+        None => Outcome::Unknown,
+        Some(Standing::Waiting | Standing::Unplanned) => Outcome::Done,
+        Some(Standing::Held | Standing::InFlight) => Outcome::InFlight,
+    }
+}
+
+fn was_live(acted: Acted) -> bool {
+    acted.standing.is_some()
 }

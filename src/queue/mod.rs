@@ -22,42 +22,39 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
-// Some of the store interface has no user but the SQLite and Redis stores.
-#![cfg_attr(not(all(feature = "sqlite", feature = "redis")), allow(dead_code))]
+// Three layers lie below the handles in this folder. Each uses only those after it.
+mod store;
+
+mod rules;
+
+mod types;
 
 mod builder;
 mod consume;
 mod dead;
 mod delay_queue;
 mod delivery;
-mod error;
-mod id;
-mod info;
+mod inspect;
 mod manage;
-mod message;
-mod payload;
+#[cfg(feature = "_stored")]
+mod open;
 mod receive;
-mod rules;
+mod recur;
 mod send;
-mod signal;
-mod store;
-mod time;
+mod shared;
 mod wait;
 
 pub use self::builder::QueueBuilder;
-pub use self::dead::{DeadLetter, DeadReason, DeadWatch};
+pub use self::dead::DeadWatch;
 pub use self::delay_queue::DelayQueue;
 pub use self::delivery::Delivery;
-pub use self::error::{QueueError, SendError, StoreError, StoreErrorKind};
-pub use self::id::{MessageId, ParseIdError};
-pub use self::info::{Cursor, MessageInfo, MessageState, Page, QueueStats};
-pub use self::manage::Outcome;
-pub use self::message::Message;
-#[cfg(feature = "serde")]
-pub use self::payload::Json;
-pub use self::payload::Payload;
-pub use self::rules::{MAX_KEY_LEN, MAX_PAYLOAD_LEN, Overflow};
-pub use self::send::Replaced;
+pub use self::rules::{Overflow, Undecodable};
 #[cfg(feature = "sqlite")]
 pub use self::store::sqlite::SqliteSync;
-pub use self::time::Due;
+#[cfg(feature = "serde")]
+pub use self::types::Json;
+pub use self::types::{
+    Cursor, DeadLetter, DeadReason, Due, MAX_HEADERS_LEN, MAX_KEY_LEN, MAX_PAYLOAD_LEN, Message,
+    MessageId, MessageInfo, MessageState, Outcome, Page, ParseCursorError, ParseIdError, Payload,
+    QueueError, QueueStats, Recurrence, Replaced, SendError, StoreError, StoreErrorKind,
+};

@@ -1,14 +1,19 @@
 //! Taking messages out.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use super::rules::MAX_BATCH;
-use super::store::{Leased, Settlement};
-use super::wait::{Caller, block_on};
+use pollster::block_on;
+
+use super::rules::life::Event;
+use super::shared::{Caller, Shared};
+use super::store::{Act, Step};
+use super::types::MAX_BATCH;
+use super::types::time::Next;
 use super::{DelayQueue, Delivery, QueueError};
 
-/// However short the lease, an answer that took less than this is not taken for a stale one.
-const SLOWEST_ANSWER: Duration = Duration::from_secs(1);
+/// However short the lease, an answer that has lain unread for less than this is not stale.
+const SHORTEST_STALL: Duration = Duration::from_secs(1);
 
 impl<T> DelayQueue<T> {
     /// Waits for the next message to fall due, and leases it. An empty queue is no reason to return.
@@ -23,7 +28,7 @@ impl<T> DelayQueue<T> {
     /// The async form of [`recv`](Self::recv). Dropping the future loses no message and costs no
     /// attempt, so it is safe in a `select!` or under a timeout.
     ///
-    /// With SQLite or Redis, the lease starts when the store answers. A future that is then neither
+    /// In a stored queue, the lease starts when the store answers. A future that is then neither
     /// polled nor dropped for a whole lease costs that attempt, and waits for another.
     ///
     /// ```
@@ -47,8 +52,7 @@ impl<T> DelayQueue<T> {
         if let Some(delivery) = self.shortcut() {
             return Ok(delivery);
         }
-        let found = self.claim(1, Caller::Async).await?;
-        self.deliver(found).next().ok_or(QueueError::Closed)
+        self.receive(1, Caller::Future, Duration::MAX).await?.pop().ok_or(QueueError::Closed)
     }
 
     /// Leases the next message if one is due.
@@ -69,8 +73,7 @@ impl<T> DelayQueue<T> {
         if let Some(delivery) = self.shortcut() {
             return Ok(Some(delivery));
         }
-        let found = block_on(self.claim(1, Caller::Blocking(timeout)))?;
-        Ok(self.deliver(found).next())
+        Ok(block_on(self.receive(1, Caller::Thread, timeout))?.pop())
     }
 
     /// Waits for a message to fall due, then leases those that are due: up to `max`, and up to 1,000.
@@ -80,8 +83,7 @@ impl<T> DelayQueue<T> {
     ///
     /// As for [`recv`](Self::recv).
     pub fn recv_batch(&self, max: usize) -> Result<Vec<Delivery<T>>, QueueError> {
-        let found = block_on(self.claim(max, Caller::PATIENT))?;
-        Ok(self.deliver(found).collect())
+        block_on(self.receive(max, Caller::Thread, Duration::MAX))
     }
 
     /// The async form of [`recv_batch`](Self::recv_batch). Dropping the future loses no message.
@@ -90,8 +92,7 @@ impl<T> DelayQueue<T> {
     ///
     /// As for [`recv`](Self::recv).
     pub async fn recv_batch_async(&self, max: usize) -> Result<Vec<Delivery<T>>, QueueError> {
-        let found = self.claim(max, Caller::Async).await?;
-        Ok(self.deliver(found).collect())
+        self.receive(max, Caller::Future, Duration::MAX).await
     }
 
     #[inline]
@@ -101,30 +102,63 @@ impl<T> DelayQueue<T> {
         shared.store.claim_at_once().map(|record| Delivery::new(shared.clone(), record))
     }
 
-    async fn claim(&self, max: usize, caller: Caller) -> Result<Vec<Leased<T>>, QueueError> {
+    async fn receive(
+        &self,
+        max: usize,
+        caller: Caller,
+        patience: Duration,
+    ) -> Result<Vec<Delivery<T>>, QueueError> {
         let shared = self.shared();
         if max == 0 {
             return shared.check_open().map(|()| Vec::new());
         }
-        loop {
-            let mut asked = None;
-            let look = || {
-                asked = matches!(caller, Caller::Async).then(|| shared.wheel.now());
-                shared.store.claim(max.min(MAX_BATCH))
-            };
-            let found = shared.wait_for(&shared.signals.receivers, caller, look).await?;
-            // A future that was left unpolled for a whole lease holds what may be another's by now.
-            let stale_after = shared.rules.lease.max(SLOWEST_ANSWER);
-            if asked.is_none_or(|asked| shared.wheel.now() - asked < stale_after) {
-                return Ok(found);
-            }
-            for record in found {
-                drop(shared.store.settle(Settlement::release(&record)));
-            }
-        }
+        let look = || shared.claim(max, caller);
+        shared.wait_for(&shared.lobbies.receivers, caller, patience, look).await
     }
+}
 
-    fn deliver(&self, found: Vec<Leased<T>>) -> impl Iterator<Item = Delivery<T>> {
-        found.into_iter().map(|record| Delivery::new(self.shared().clone(), record))
+impl<T> Shared<T> {
+    /// Leases up to `max` messages that are due, without waiting for any, and says when to look again.
+    pub(super) async fn claim(
+        self: &Arc<Self>,
+        max: usize,
+        caller: Caller,
+    ) -> Result<(Vec<Delivery<T>>, Next), QueueError> {
+        let look = self.look(Step::Claim { max: max.min(MAX_BATCH) }, caller).await?;
+        // A future that was left unpolled for a whole lease holds what may be another's by now.
+        let stale_after = self.settings.lease.max(SHORTEST_STALL);
+        let is_stale = caller == Caller::Future
+            && look.answered.is_some_and(|answered| self.wheel.now() - answered >= stale_after);
+        let (mut deliveries, mut next) = (Unseen(Vec::with_capacity(look.found.len())), look.next);
+        for record in look.found {
+            let (event, error) = match &record.payload {
+                _ if is_stale => (Event::Release, None),
+                Ok(payload) => {
+                    let payload = payload.clone();
+                    deliveries.0.push(Delivery::new(self.clone(), record.map(|_| payload)));
+                    continue;
+                }
+                Err(undecoded) => (
+                    self.settings.failure_to_decode(record.attempts),
+                    Some(undecoded.error.clone()),
+                ),
+            };
+            drop(self.store.act(Act::on_lease(&record, event, error)));
+            next = Next::AT_ONCE;
+        }
+        for id in look.unplanned {
+            self.try_to_plan(id, caller).await;
+            next = Next::AT_ONCE;
+        }
+        Ok((std::mem::take(&mut deliveries.0), next))
+    }
+}
+
+/// Deliveries that no caller has seen, and that cost no attempt if they are dropped.
+struct Unseen<T>(Vec<Delivery<T>>);
+
+impl<T> Drop for Unseen<T> {
+    fn drop(&mut self) {
+        self.0.drain(..).for_each(|delivery| drop(delivery.settle(Event::Release)));
     }
 }

@@ -1,18 +1,9 @@
 //! Putting messages in.
 
-use super::rules::{MAX_BATCH, Terms};
-use super::store::{Reply, Sent};
-use super::{DelayQueue, Message, MessageId, SendError};
-
-/// What [`DelayQueue::replace`] did.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Replaced {
-    /// The new message.
-    pub id: MessageId,
-    /// The waiting message that had the same key and is now gone, if there was one.
-    pub previous: Option<MessageId>,
-}
+use super::rules::admit::Intent;
+use super::store::{Checked, Reply, Sent};
+use super::types::MAX_BATCH;
+use super::{DelayQueue, Message, MessageId, Replaced, SendError};
 
 impl<T> DelayQueue<T> {
     /// Adds a message. If a live message has the same key, the new one is kept out.
@@ -32,10 +23,10 @@ impl<T> DelayQueue<T> {
     /// # Errors
     ///
     /// The error gives the message back, with one of these [reasons](super::QueueError): `Duplicate`,
-    /// `Full`, `Closed`, `UnknownLevel`, `InvalidKey`, and for a stored queue `Encode` or
+    /// `Full`, `Closed`, `UnknownLevel`, `InvalidKey`, `InvalidArgument` for its headers, and for a stored queue `Encode` or
     /// `PayloadTooLarge`.
     pub fn send(&self, message: Message<T>) -> Result<MessageId, SendError<T>> {
-        self.insert(message, false).wait().map(|sent| sent.id)
+        self.insert(message, Intent::Send).wait().map(|sent| sent.id)
     }
 
     /// The async form of [`send`](Self::send).
@@ -44,7 +35,7 @@ impl<T> DelayQueue<T> {
     ///
     /// As for `send`.
     pub async fn send_async(&self, message: Message<T>) -> Result<MessageId, SendError<T>> {
-        self.insert(message, false).get().await.map(|sent| sent.id)
+        self.insert(message, Intent::Send).get().await.map(|sent| sent.id)
     }
 
     /// Adds a message in place of the waiting one with the same key, if there is one.
@@ -65,7 +56,7 @@ impl<T> DelayQueue<T> {
     /// As for [`send`](Self::send), but in place of `Duplicate` there is `InFlight`, if a consumer
     /// holds the message with that key.
     pub fn replace(&self, message: Message<T>) -> Result<Replaced, SendError<T>> {
-        self.insert(message, true).wait()
+        self.insert(message, Intent::Replace).wait()
     }
 
     /// The async form of [`replace`](Self::replace).
@@ -74,11 +65,12 @@ impl<T> DelayQueue<T> {
     ///
     /// As for `replace`.
     pub async fn replace_async(&self, message: Message<T>) -> Result<Replaced, SendError<T>> {
-        self.insert(message, true).get().await
+        self.insert(message, Intent::Replace).get().await
     }
 
     /// [Sends](Self::send) each message, and returns a result for each, in order. One that is refused
-    /// does not stop the rest. A stored queue writes up to 1,000 at a time.
+    /// does not stop the rest. A stored queue writes up to 1,000, or 16 MiB, at a time, and takes no
+    /// more than that from the iterator.
     #[must_use = "some messages may have been refused"]
     pub fn send_batch(
         &self,
@@ -107,8 +99,8 @@ impl<T> DelayQueue<T> {
     }
 
     #[inline]
-    fn insert(&self, message: Message<T>, replace: bool) -> Reply<Sent<T>> {
-        match self.check(message, replace) {
+    pub(super) fn insert(&self, message: Message<T>, intent: Intent) -> Reply<Sent<T>> {
+        match self.check(message, intent) {
             Ok((message, terms)) => self.shared().store.insert(message, terms),
             Err(refused) => Reply::Ready(Err(refused)),
         }
@@ -124,22 +116,19 @@ impl<T> DelayQueue<T> {
         let recent = results.iter().rev().take(MAX_BATCH);
         let mut reasons = recent.filter_map(|result| Some(result.as_ref().err()?.reason()));
         let outage = reasons.find(|reason| reason.is_unreachable());
+        let mut messages = messages.peekable();
+        messages.peek()?;
         let check = |message| match outage {
             Some(outage) => Err(SendError::new(outage.clone(), message)),
-            None => self.check(message, false),
+            None => self.check(message, Intent::Send),
         };
-        let batch: Vec<_> = messages.take(MAX_BATCH).map(check).collect();
-        (!batch.is_empty()).then(|| self.shared().store.insert_batch(batch))
+        Some(self.shared().store.insert_some(&mut messages.map(check)))
     }
 
     #[inline]
-    fn check(
-        &self,
-        message: Message<T>,
-        replace: bool,
-    ) -> Result<(Message<T>, Terms), SendError<T>> {
+    fn check(&self, message: Message<T>, intent: Intent) -> Checked<T> {
         let shared = self.shared();
-        match shared.check_open().and_then(|()| shared.rules.terms(&message, replace)) {
+        match shared.check_open().and_then(|()| shared.settings.terms(&message, intent)) {
             Ok(terms) => Ok((message, terms)),
             Err(reason) => Err(SendError::new(reason, message)),
         }

@@ -3,13 +3,13 @@ use std::task::{Context, Poll};
 
 /// The result of a step, which a thread can wait for and a future can await.
 #[must_use]
-pub(in crate::queue) enum Reply<R> {
+pub(crate) enum Reply<R> {
     Ready(R),
     Pending(Box<dyn Pending<R>>),
 }
 
 /// A step that is under way. It is carried out even if this is dropped.
-pub(in crate::queue) trait Pending<R>: Send {
+pub(crate) trait Pending<R>: Send {
     /// Blocks, and may do the store's work on this thread.
     fn wait(self: Box<Self>) -> R;
 
@@ -19,14 +19,14 @@ pub(in crate::queue) trait Pending<R>: Send {
 
 impl<R> Reply<R> {
     #[inline]
-    pub(in crate::queue) fn wait(self) -> R {
+    pub(crate) fn wait(self) -> R {
         match self {
             Self::Ready(result) => result,
             Self::Pending(pending) => pending.wait(),
         }
     }
 
-    pub(in crate::queue) async fn get(self) -> R {
+    pub(crate) async fn get(self) -> R {
         match self {
             Self::Ready(result) => result,
             Self::Pending(mut pending) => poll_fn(|cx| pending.poll(cx)).await,

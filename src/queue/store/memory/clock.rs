@@ -5,8 +5,7 @@ use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use crate::Wheel;
-use crate::queue::Due;
-use crate::queue::time::{self, Millis, Now};
+use crate::queue::types::time::{self, Now};
 
 const NANOS_PER_MILLI: i64 = 1_000_000;
 
@@ -25,45 +24,27 @@ impl Clock {
         Self { origin: wheel.now(), start, wheel, skew: AtomicI64::new(0) }
     }
 
+    /// The time, with the skew as of the last comparison.
     #[inline]
     pub(super) fn now(&self) -> Now {
-        Now(self.start.saturating_add(self.wheel.now().saturating_duration_since(self.origin)))
+        Now::new(self.time()).skewed(self.skew.load(Relaxed))
     }
 
     #[inline]
-    pub(super) fn resolve(&self, now: Now, due: Due) -> Millis {
-        match due {
-            Due::After(_) => now.resolve(due),
-            Due::At(wall) => {
-                let (wall, skew) = (time::since_epoch(wall), self.compare());
-                let size = Duration::from_nanos(skew.unsigned_abs());
-                time::ceil(if skew < 0 {
-                    wall.saturating_add(size)
-                } else {
-                    wall.saturating_sub(size)
-                })
-            }
-        }
+    fn time(&self) -> Duration {
+        self.start.saturating_add(self.wheel.now().saturating_duration_since(self.origin))
     }
 
-    /// The wall time of a store time, as of the last comparison.
-    #[inline]
-    pub(super) fn to_wall(&self, time: Millis) -> Millis {
-        time.saturating_add_signed(self.skew.load(Relaxed) / NANOS_PER_MILLI)
-    }
-
-    /// Returns the skew. The known value is kept while it is right to a millisecond, so that messages
+    /// Brings the skew up to date. The known value is kept while it is right to a millisecond, so that messages
     /// sent for one wall time get one due time, and stay in order.
-    pub(super) fn compare(&self) -> i64 {
-        let before = self.now();
+    pub(super) fn compare(&self) {
+        let before = self.time();
         let wall = time::since_epoch(self.wheel.system_time());
-        let (least, most) = (difference(wall, self.now().0), difference(wall, before.0));
+        let (least, most) = (difference(wall, self.time()), difference(wall, before));
         let known = self.skew.load(Relaxed);
-        if (least.saturating_sub(NANOS_PER_MILLI)..=most).contains(&known) {
-            return known;
+        if !(least.saturating_sub(NANOS_PER_MILLI)..=most).contains(&known) {
+            self.skew.store(least, Relaxed);
         }
-        self.skew.store(least, Relaxed);
-        least
     }
 }
 

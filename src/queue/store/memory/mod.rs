@@ -1,335 +1,165 @@
-//! The memory store: a [`State`] behind one lock, which is never held for more than a slice of work,
+//! The memory store: [`Shelves`] behind one lock, which is never held for more than a slice of work,
 //! nor while a waker or a payload's destructor runs.
 
 mod clock;
 mod entry;
 mod graveyard;
-mod state;
+mod keys;
+mod listing;
+mod messages;
+mod records;
 
-use std::collections::BinaryHeap;
 use std::mem;
 use std::sync::Arc;
 
 use parking_lot::{Mutex, MutexGuard};
 
 use self::clock::Clock;
-use self::entry::{Entry, Place};
-use self::state::{SLICE, State, id_of};
-use super::{
-    Checked, Fallible, Leased, Look, Pile, Purged, Record, Reply, Sent, Settlement, Store, Target,
-};
-use crate::queue::info::Contents;
-use crate::queue::rules::{Fate, Rules, Terms};
-use crate::queue::signal::{News, Signals};
-use crate::queue::time::{Millis, Now};
-use crate::queue::{
-    Cursor, DeadLetter, Due, Message, MessageId, MessageInfo, Outcome, QueueError, QueueStats,
-    Replaced, SendError,
-};
-use crate::{Key, Wheel};
+use self::entry::Body;
+use self::records::Shelves;
+use super::local::Engine;
+use super::{Act, Acted, Answer, Checked, Lobbies, News, Reply, Sent, Step, Store};
+use crate::Wheel;
+use crate::queue::rules::Settings;
+use crate::queue::rules::admit::{Draft, Intent, Terms};
+use crate::queue::rules::life::Event;
+use crate::queue::types::{Contents, Due, MAX_BATCH, Message, QueueError, Record, SendError};
 
-pub(in crate::queue) struct Memory<T> {
+pub(crate) struct Memory<T> {
     clock: Clock,
-    signals: Arc<Signals>,
-    /// `None` once released.
-    state: Mutex<Option<State<T>>>,
+    settings: Settings,
+    lobbies: Lobbies,
+    /// `None` once the store is shut.
+    shelves: Mutex<Option<Shelves<T>>>,
+}
+
+/// How long a step may have held the lock.
+#[derive(Clone, Copy, PartialEq)]
+enum Hold {
+    Brief,
+    /// Its caller may be back at once for the next slice, so those who wait go first.
+    Slice,
 }
 
 impl<T> Memory<T> {
-    pub(in crate::queue) fn new(wheel: Wheel, rules: Rules, signals: Arc<Signals>) -> Self {
-        Self { clock: Clock::new(wheel), signals, state: Mutex::new(Some(State::new(rules))) }
+    pub(crate) fn new(wheel: Wheel, settings: Settings, lobbies: Lobbies) -> Self {
+        let shelves = Mutex::new(Some(Shelves::new(&settings)));
+        Self { clock: Clock::new(wheel), settings, lobbies, shelves }
     }
 
-    /// Catches up, then runs `step` until it gives a result. Others get the lock between the slices.
+    /// Runs `step` on `input`, or gives that back if the store is shut.
     #[inline]
-    fn sliced<R>(
+    fn run<I, R>(
         &self,
-        mut step: impl FnMut(&mut State<T>, Now) -> Option<R>,
-    ) -> Result<R, QueueError> {
-        loop {
-            let mut guard = self.state.lock();
-            let state = guard.as_mut().ok_or(QueueError::Closed)?;
-            let now = self.clock.now();
-            let result = if state.catch_up(now.millis()) { step(state, now) } else { None };
+        hold: Hold,
+        input: I,
+        step: impl FnOnce(&mut Engine<'_, Shelves<T>>, I) -> R,
+    ) -> Result<R, I> {
+        let mut guard = self.shelves.lock();
+        let Some(shelves) = guard.as_mut() else { return Err(input) };
+        let (now, mut news) = (self.clock.now(), News::NONE);
+        shelves.live.keep_up(now.millis());
+        let result = step(&mut Engine::new(shelves, &self.settings, now, &mut news), input);
 
-            let news = mem::replace(&mut state.news, News::NONE);
-            let untidy =
-                !state.trash.is_empty() || state.messages.has_spare() || state.alarms.has_spare();
-            if untidy || result.is_none() {
-                self.finish_slice(guard, news);
-            } else {
-                drop(guard);
-                self.signals.announce(news);
-            }
-            if let Some(result) = result {
-                return Ok(result);
-            }
+        let removed = shelves.trash.first.take();
+        if hold == Hold::Slice || !shelves.trash.rest.is_empty() || shelves.live.has_spare() {
+            self.tidy(guard, news);
+        } else {
+            drop(guard);
+            self.lobbies.announce(news);
         }
+        drop(removed);
+        Ok(result)
     }
 
     #[cold]
-    fn finish_slice(&self, mut guard: MutexGuard<'_, Option<State<T>>>, news: News) {
-        let garbage = guard.as_mut().map(|state| {
-            (mem::take(&mut state.trash), state.messages.take_spare(), state.alarms.take_spare())
-        });
+    fn tidy(&self, mut guard: MutexGuard<'_, Option<Shelves<T>>>, news: News) {
+        let garbage =
+            guard.as_mut().map(|it| (mem::take(&mut it.trash.rest), it.live.take_spare()));
         MutexGuard::unlock_fair(guard);
-        self.signals.announce(news);
+        self.lobbies.announce(news);
         drop(garbage);
     }
 
-    /// Catches up, then runs `step` once.
+    /// A wall time is about to be turned into the store's.
     #[inline]
-    fn step<R>(&self, step: impl FnOnce(&mut State<T>, Now) -> R) -> Result<R, QueueError> {
-        let mut step = Some(step);
-        self.sliced(|state, now| step.take().map(|step| step(state, now)))
-    }
-
-    /// Runs `change` on a message if it waits.
-    fn change<R>(
-        &self,
-        target: Target<&str>,
-        change: impl FnOnce(&mut State<T>, Key, Now) -> R,
-    ) -> Fallible<Outcome> {
-        let result = self.step(|state, now| match state.find(target) {
-            None => (Outcome::Unknown, None),
-            Some((_, true)) => (Outcome::InFlight, None),
-            Some((key, false)) => (Outcome::Done, Some(change(state, key, now))),
-        });
-        Reply::Ready(result.map(|(outcome, _removed)| outcome))
-    }
-
-    #[inline]
-    fn add(&self, state: &mut State<T>, now: Now, message: Message<T>, terms: Terms) -> Sent<T> {
-        match state.admit(message.key.as_deref(), terms.replace) {
-            Ok(admission) => {
-                let previous = state.make_way(admission, now);
-                let due = self.clock.resolve(now, terms.due);
-                // A wheel that knows the time puts the message in a lower level.
-                state.find_due(now.millis(), false);
-                let entry = Entry::new(message.payload);
-                Ok(Replaced {
-                    id: state.add(entry, message.key, due, terms.time_to_live),
-                    previous,
-                })
-            }
-            Err(reason) => Err(SendError::new(reason, message)),
+    fn prepare_for(&self, terms: &Terms) {
+        if matches!(terms.due, Due::At(_)) || matches!(terms.intent, Intent::Recur(_)) {
+            self.clock.compare();
         }
     }
+}
 
-    fn show(&self, record: Record<Arc<T>>) -> Record<Contents<T>> {
-        Record { due: self.clock.to_wall(record.due), ..record.map(Ok) }
-    }
-
-    fn info(&self, state: &mut State<T>, key: Key, now: Now) -> (Cursor, MessageInfo<T>) {
-        let (record, state) = state.inspect(key, now);
-        let cursor = Cursor { rank: record.due, id: record.id };
-        (cursor, MessageInfo { record: self.show(record), state })
-    }
-
-    /// Passes each waiting message to `visit`, a page of memory at a time.
-    fn scan(&self, mut visit: impl FnMut(&mut State<T>, Key, Millis)) -> Result<(), QueueError> {
-        let (mut page, mut waiting) = (0, Vec::new());
-        self.sliced(|state, _| {
-            if page >= state.messages.page_count() {
-                return Some(());
-            }
-            let entries = state.messages.iter_page(page);
-            let entries = entries.filter(|(_, _, entry)| entry.place != Place::Leased);
-            waiting.extend(entries.map(|(key, due, _)| (key, due)));
-            waiting.drain(..).for_each(|(key, due)| visit(state, key, due));
-            page += 1;
-            None
-        })
-    }
-
-    /// The due times and ids of the first `limit` waiting messages after a cursor.
-    fn first_waiting(
-        &self,
-        after: Option<Cursor>,
-        limit: usize,
-    ) -> Result<Vec<(Millis, MessageId)>, QueueError> {
-        let after = after.map(|cursor| (cursor.rank, cursor.id));
-        let mut first = BinaryHeap::new();
-        self.scan(|_, key, due| {
-            let place = (due, id_of(key));
-            if Some(place) > after && (first.len() < limit || Some(&place) < first.peek()) {
-                first.push(place);
-                if first.len() > limit {
-                    first.pop();
-                }
-            }
-        })?;
-        Ok(first.into_sorted_vec())
-    }
-
-    fn list_waiting(
-        &self,
-        mut after: Option<Cursor>,
-        limit: usize,
-    ) -> Result<Vec<(Cursor, MessageInfo<T>)>, QueueError> {
-        self.clock.compare();
-        let mut page = Vec::new();
-        // Messages can leave between the scan and the reading, and a short page would end the listing.
-        loop {
-            let wanted = limit - page.len();
-            let first = self.first_waiting(after, wanted)?;
-            self.step(|state, now| {
-                for &(due, id) in &first {
-                    match state.find(Target::Id(id)) {
-                        Some((key, false)) if state.messages.deadline(key) == Some(due) => {
-                            page.push(self.info(state, key, now));
-                        }
-                        _ => {}
-                    }
-                }
-            })?;
-            if first.len() < wanted || page.len() == limit {
-                return Ok(page);
-            }
-            after = first.last().map(|&(rank, id)| Cursor { rank, id });
+#[inline]
+fn insert<T>(
+    engine: &mut Engine<'_, Shelves<T>>,
+    (message, terms): (Message<T>, Terms),
+) -> Sent<T> {
+    let Ok(way) = engine.admit(message.key.as_ref(), &terms.intent);
+    match way {
+        Ok(way) => {
+            let Message { payload, key, headers, .. } = message;
+            let Ok(sent) =
+                engine.insert(way, Draft { payload: Body::Owned(payload), key, headers, terms });
+            Ok(sent)
         }
+        Err(reason) => Err(SendError::new(reason, message)),
     }
+}
+
+fn closed<T>((message, _): (Message<T>, Terms)) -> Sent<T> {
+    Err(SendError::new(QueueError::Closed, message))
 }
 
 impl<T: Send + Sync> Store<T> for Memory<T> {
     fn insert(&self, message: Message<T>, terms: Terms) -> Reply<Sent<T>> {
-        let mut unsent = Some(message);
-        let sent = self.sliced(|state, now| Some(self.add(state, now, unsent.take()?, terms)));
-        Reply::Ready(sent.unwrap_or_else(|closed| {
-            Err(SendError::new(closed, unsent.expect("a step that fails has not run")))
-        }))
+        self.prepare_for(&terms);
+        Reply::Ready(self.run(Hold::Brief, (message, terms), insert).unwrap_or_else(closed))
     }
 
-    fn insert_batch(&self, batch: Vec<Checked<T>>) -> Reply<Vec<Sent<T>>> {
-        let mut results = Vec::with_capacity(batch.len());
-        let mut batch = batch.into_iter();
-        let ran = self.step(|state, now| {
-            let add =
-                |next: Checked<T>| next.and_then(|(new, terms)| self.add(state, now, new, terms));
-            results.extend(batch.by_ref().map(add));
-        });
-        if let Err(closed) = ran {
-            results.extend(batch.map(|next| Err(SendError::new(closed.clone(), next?.0))));
+    fn insert_some(&self, messages: &mut dyn Iterator<Item = Checked<T>>) -> Reply<Vec<Sent<T>>> {
+        // The iterator is user code, so it runs before the lock is taken.
+        let batch: Vec<_> = messages.take(MAX_BATCH).collect();
+        if let Some((_, terms)) =
+            batch.iter().flatten().find(|(_, terms)| matches!(terms.due, Due::At(_)))
+        {
+            self.prepare_for(terms);
         }
-        Reply::Ready(results)
-    }
-
-    fn claim(&self, max: usize) -> Fallible<Look<Leased<T>>> {
-        let mut found = Vec::new();
-        Reply::Ready(self.sliced(|state, now| {
-            while found.len() < max {
-                if !state.find_due(now.millis(), false) {
-                    return None;
-                }
-                let Some(record) = state.lease_next(now) else { break };
-                if found.is_empty() {
-                    found.reserve_exact(max.min(state.messages.due_len() + 1));
-                }
-                found.push(Record { due: self.clock.to_wall(record.due), ..record });
-            }
-            let next = state.messages.next_turn().min(state.alarms.next_turn());
-            let next = if found.is_empty() { now.next(next) } else { None };
-            Some(Look { found: mem::take(&mut found), next })
-        }))
-    }
-
-    fn claim_at_once(&self) -> Option<Leased<T>> {
-        let claim = |state: &mut State<T>, now: Now| {
-            state.find_due(now.millis(), false).then(|| state.lease_next(now))
-        };
-        let mut record = self.sliced(claim).ok()??;
-        record.due = self.clock.to_wall(record.due);
-        Some(record)
-    }
-
-    fn settle(&self, Settlement { id, attempt, fate, error }: Settlement) -> Fallible<()> {
-        let result = self.step(|state, now| {
-            let key = state.find_lease(id, attempt).ok_or(QueueError::LeaseLost)?;
-            if fate == Fate::Done {
-                // The common case goes without the trash, which allocates.
-                return Ok(Some(state.remove(key)));
-            }
-            state.settle(key, fate, error, now);
-            Ok(None)
+        let sent = self.run(Hold::Slice, batch, |engine, batch| {
+            batch.into_iter().map(|checked| insert(engine, checked?)).collect()
         });
-        Reply::Ready(result.and_then(|removed| removed.map(drop)))
-    }
-
-    fn cancel(&self, target: Target<&str>) -> Fallible<Outcome> {
-        self.change(target, |state, key, _| state.remove(key))
-    }
-
-    fn reschedule(&self, target: Target<&str>, due: Due) -> Fallible<Outcome> {
-        self.change(target, |state, key, now| state.reschedule(key, self.clock.resolve(now, due)))
-    }
-
-    fn get(&self, target: Target<&str>) -> Fallible<Option<MessageInfo<T>>> {
-        self.clock.compare();
-        Reply::Ready(self.step(|state, now| {
-            let (key, _) = state.find(target)?;
-            Some(self.info(state, key, now).1)
-        }))
-    }
-
-    fn list(
-        &self,
-        after: Option<Cursor>,
-        limit: usize,
-    ) -> Fallible<Look<(Cursor, MessageInfo<T>)>> {
-        Reply::Ready(self.list_waiting(after, limit).map(|found| Look { found, next: None }))
-    }
-
-    fn list_dead(
-        &self,
-        after: Option<Cursor>,
-        limit: usize,
-    ) -> Fallible<Look<(Cursor, DeadLetter<T>)>> {
-        self.clock.compare();
-        Reply::Ready(self.step(|state, now| {
-            let graves = state.dead.after(after.map_or(0, |cursor| cursor.rank)).take(limit);
-            let letters = graves.map(|(rank, grave)| {
-                let (record, died) =
-                    (self.show(grave.record.clone()), self.clock.to_wall(grave.died));
-                (Cursor { rank, id: record.id }, DeadLetter { record, reason: grave.reason, died })
-            });
-            Look { found: letters.collect(), next: now.next(state.alarms.next_turn()) }
-        }))
-    }
-
-    fn resend_dead(&self, id: MessageId) -> Fallible<Option<MessageId>> {
-        Reply::Ready(self.step(|state, now| state.resend(id, now)).and_then(|sent| sent))
-    }
-
-    fn remove_dead(&self, id: MessageId) -> Fallible<bool> {
-        Reply::Ready(self.step(|state, _| state.dead.remove(id)).map(|grave| grave.is_some()))
-    }
-
-    fn purge(&self, pile: Pile) -> Fallible<Purged> {
-        Reply::Ready(match pile {
-            Pile::Waiting => {
-                let mut count = 0;
-                let scanned = self.scan(|state, key, _| {
-                    state.discard(key);
-                    count += 1;
-                });
-                scanned.map(|()| Purged { count, more: false })
-            }
-            Pile::Dead => self
-                .step(|state, _| {
-                    Vec::from_iter((0..SLICE).map_while(|_| state.dead.remove_oldest()))
-                })
-                .map(|graves| Purged { count: graves.len() as u64, more: graves.len() == SLICE }),
-        })
-    }
-
-    fn stats(&self) -> Fallible<QueueStats> {
         Reply::Ready(
-            self.sliced(|state, now| state.find_due(now.millis(), true).then(|| state.stats())),
+            sent.unwrap_or_else(|batch| batch.into_iter().map(|next| closed(next?)).collect()),
         )
     }
 
-    fn release(&self) {
-        let state = self.state.lock().take();
-        drop(state);
+    fn submit(&self, step: Step) -> Reply<Result<Answer<Contents<T>>, QueueError>> {
+        if !matches!(step, Step::Claim { .. }) {
+            self.clock.compare();
+        }
+        Reply::Ready(match self.run(Hold::Slice, (), |engine, ()| engine.run(&step)) {
+            Ok(Ok(answer)) => answer.map(|answer| answer.map(Ok)),
+            Err(()) => Err(QueueError::Closed),
+        })
+    }
+
+    fn act(&self, act: Act) -> Reply<Result<Acted, QueueError>> {
+        if matches!(act.event, Event::Reschedule(Due::At(_)) | Event::Plan(_)) {
+            self.clock.compare();
+        }
+        Reply::Ready(match self.run(Hold::Brief, (), |engine, ()| engine.act(&act)) {
+            Ok(Ok(acted)) => Ok(acted),
+            Err(()) => Err(QueueError::Closed),
+        })
+    }
+
+    fn claim_at_once(&self) -> Option<Record<Arc<T>>> {
+        let Ok(record) = self.run(Hold::Brief, (), |engine, ()| engine.claim_one()).ok()?;
+        record
+    }
+
+    fn shut(&self) {
+        let shelves = self.shelves.lock().take();
+        drop(shelves);
     }
 }

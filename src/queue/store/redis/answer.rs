@@ -5,124 +5,214 @@ use std::time::Duration;
 
 use redis::{FromRedisValue, Value};
 
-use super::request::Part;
-use crate::queue::rules::MAX_BATCH;
-use crate::queue::store::stored::{Answer, DeadRecord, Step};
-use crate::queue::store::{Look, Purged, Record};
-use crate::queue::time::{Millis, NEVER, Next, Now};
-use crate::queue::{
-    DeadReason, MessageId, MessageState, Outcome, QueueError, QueueStats, Replaced, StoreErrorKind,
+use super::request::{self, Part};
+use crate::queue::rules::admit::Clash;
+use crate::queue::rules::life::Standing;
+use crate::queue::store::stored::{Request, Response};
+use crate::queue::store::{Acted, Answer, Look, Mark, Pile, Step, server};
+use crate::queue::types::time::{Millis, NEVER, Next, Now};
+use crate::queue::types::{
+    DeadReason, Headers, MessageId, Notes, QueueError, QueueStats, Receipt, Record, Replaced,
+    Series, Status, StoreErrorKind,
 };
 
 /// The longest that anyone sleeps without asking the server, in case a notification is lost.
 const RECHECK: Duration = Duration::from_secs(10);
 
-/// The status, the server's time in microseconds, and the values, among which may be errors.
-pub(super) fn envelope(reply: Value) -> Result<(String, u64, Vec<Value>), QueueError> {
+type Read<T> = Result<T, QueueError>;
+
+/// The server's time, and a value or an error for each of `count` parts.
+pub(super) fn envelope(reply: Value, count: usize) -> Read<(Now, Vec<Value>)> {
     let [status, micros, values] = fields(reply)?;
-    Ok((parse(status)?, parse(micros)?, items(values)?))
+    let (now, mut values) = (Now::new(Duration::from_micros(parse(micros)?)), items(values)?);
+    if parse::<String>(status)? == "done" && values.len() == count {
+        return Ok((now, values));
+    }
+    Err(match values.pop().map(parse::<u32>) {
+        Some(Ok(version @ 2..)) => QueueError::store(
+            StoreErrorKind::NewerFormat,
+            format_args!(
+                "the queue's keys have layout version {version}; this release knows 1 and 3"
+            ),
+        ),
+        _ => QueueError::store(
+            StoreErrorKind::NotAQueue,
+            "the keys under this name are not those of a queue",
+        ),
+    })
 }
 
-pub(super) fn read(part: &Part<'_>, value: Value, now: Now) -> Result<Answer, QueueError> {
-    Ok(match part.step {
-        Step::Insert(_) => Answer::Inserted(inserted(value, part.messages.len())?),
-        Step::Claim { .. } => Answer::Claimed(look(value, now, record)?),
-        Step::Settle(_) if parse(value.clone())? => Answer::Settled,
-        Step::Settle(_) => return Err(QueueError::LeaseLost),
-        Step::Cancel(_) | Step::Reschedule(..) => {
-            Answer::Changed(match &*parse::<String>(value)? {
-                "done" => Outcome::Done,
-                "in flight" => Outcome::InFlight,
-                _ => Outcome::Unknown,
-            })
+/// A response for each request of a part. `receipt` is that of the run's leases.
+pub(super) fn read(
+    part: Part<'_>,
+    value: Value,
+    now: Now,
+    receipt: Receipt,
+) -> Read<Vec<Response>> {
+    match part {
+        Part::Inserts(requests) => inserted(value, requests),
+        Part::Acks(requests) => {
+            let mut all =
+                vec![Acted { standing: Some(Standing::Held), successor: None }; requests.len()];
+            for remark in items(value)? {
+                let [n, result] = fields(remark)?;
+                *nth(&mut all, n)? = acted(result)?;
+            }
+            Ok(all.into_iter().map(|acted| Response::Answered(Answer::Acted(acted))).collect())
         }
-        Step::Get(_) | Step::List { .. } => Answer::Live(each(value, |found| live(found, now))?),
-        Step::ListDead { .. } => Answer::Dead(look(value, now, dead)?),
-        Step::ResendDead(_) => {
-            let [verdict, id] = fields(value)?;
-            match (&*parse::<String>(verdict)?, optional_id(id)?) {
-                ("sent" | "unknown", id) => Answer::Resent(id),
-                (verdict, id) => return Err(refusal(verdict, id)),
+        Part::Step(_) if matches!(value, Value::BulkString(_)) => {
+            Ok(vec![Response::Answered(Answer::Behind)])
+        }
+        Part::Step(step) => Ok(vec![answer(step, value, now, receipt).into()]),
+        Part::Open(_) => Ok(Vec::new()),
+    }
+}
+
+fn answer(step: &Step, value: Value, now: Now, receipt: Receipt) -> Read<Answer<Vec<u8>>> {
+    let next = |at| Ok::<_, QueueError>(now.next(parse::<Millis>(at)?.min(NEVER)).within(RECHECK));
+    Ok(match *step {
+        Step::Claim { .. } => {
+            let [found, unplanned, at] = fields(value)?;
+            let look =
+                Look::new(each(found, |found| record(found, receipt))?, now.millis(), next(at)?);
+            Answer::Found(Look { unplanned: each(unplanned, id)?, ..look })
+        }
+        Step::Act(_) => Answer::Acted(acted(value)?),
+        Step::Get(_) => Answer::Found(Look::new(
+            each(value, |found| record(found, 0))?,
+            now.millis(),
+            Next::NEVER,
+        )),
+        Step::List { pile, .. } => {
+            let [found, more, at] = fields(value)?;
+            let look = Look::new(each(found, |item| listed(item, pile))?, now.millis(), next(at)?);
+            Answer::Found(Look { more: parse(more)?, ..look })
+        }
+        Step::Resend(_) => match <[Value; 2]>::try_from(items(value)?) {
+            Err(_) => Answer::Resent(None),
+            Ok([verdict, id]) => match (&*parse::<String>(verdict)?, optional_id(id)?) {
+                ("", id) => Answer::Resent(id),
+                (verdict, id) => {
+                    return Err(verdict_on(verdict, id, id).err().unwrap_or_else(unreadable));
+                }
+            },
+        },
+        Step::RemoveDead(_) => Answer::Removed(parse(value)?),
+        Step::Purge { .. } => {
+            let mut items = items(value)?.into_iter();
+            let count = parse(items.next().ok_or_else(unreadable)?)?;
+            let rest = items.next().map(parse).transpose()?;
+            Answer::Purged {
+                count,
+                rest: rest.map(|(newest, due, id)| Mark { newest, place: (due, id) }),
             }
         }
-        Step::RemoveDead(_) => Answer::Removed(parse(value)?),
-        Step::Purge(_) => {
-            let count = parse(value)?;
-            Answer::Purged(Purged { count, more: count == MAX_BATCH as u64 })
-        }
+        Step::Pause(_) => Answer::Done,
         Step::Stats => {
-            let (delayed, ready, leased, dead, dead_dropped) = parse(value)?;
-            Answer::Stats(QueueStats { delayed, ready, leased, dead, dead_dropped })
+            let (delayed, ready, leased, dead, dead_dropped, waited, paused) = parse(value)?;
+            let oldest_ready = Option::map(waited, Duration::from_millis);
+            Answer::Stats(QueueStats {
+                delayed,
+                ready,
+                leased,
+                dead,
+                dead_dropped,
+                oldest_ready,
+                paused,
+            })
         }
     })
 }
 
-fn inserted(value: Value, count: usize) -> Result<Vec<Result<Replaced, QueueError>>, QueueError> {
-    let [last, remarks] = fields(value)?;
-    let ids = (parse::<u64>(last)? + 1..).map(MessageId::stored).take(count);
+fn acted(value: Value) -> Read<Acted> {
+    let mut items = items(value)?.into_iter();
+    let standing = items.next().map(parse::<String>).transpose()?;
+    let successor = items.next().map(id).transpose()?;
+    Ok(Acted { standing: standing.and_then(|letter| server::standing(&letter)), successor })
+}
+
+fn inserted(value: Value, requests: &[Request]) -> Read<Vec<Response>> {
+    let [before, remarks] = fields(value)?;
+    let counts = requests.iter().map(|request| request::drafts(request).len());
+    let ids = (parse::<u64>(before)? + 1..).map(MessageId::stored).take(counts.clone().sum());
     let mut results: Vec<_> = ids.map(|id| Ok(Replaced { id, previous: None })).collect();
     for remark in items(remarks)? {
         let [n, verdict, other] = fields(remark)?;
-        let result = results.get_mut(parse::<usize>(n)?.wrapping_sub(1)).ok_or_else(unreadable)?;
-        match (&*parse::<String>(verdict)?, optional_id(other)?, result) {
-            ("replace", other, Ok(sent)) => sent.previous = other,
-            (verdict, other, result) => *result = Err(refusal(verdict, other)),
-        }
+        let result = nth(&mut results, n)?;
+        let new = result.as_ref().ok().map(|sent| sent.id);
+        *result = verdict_on(&parse::<String>(verdict)?, new, optional_id(other)?);
     }
-    Ok(results)
+    let mut results = results.into_iter();
+    Ok(counts.map(|count| Response::Inserted(results.by_ref().take(count).collect())).collect())
 }
 
-fn refusal(verdict: &str, other: Option<MessageId>) -> QueueError {
-    match (verdict, other) {
-        ("duplicate", Some(id)) => QueueError::Duplicate(id),
-        ("in flight", Some(id)) => QueueError::InFlight(id),
-        ("full", _) => QueueError::Full,
-        _ => unreadable(),
-    }
-}
-
-fn look<I>(
-    value: Value,
-    now: Now,
-    item: fn(Value) -> Result<I, QueueError>,
-) -> Result<Look<I>, QueueError> {
-    let [found, at] = fields(value)?;
-    let at = parse::<Millis>(at)?.min(NEVER);
-    let wait = now.next(at).map_or(RECHECK, |next| next.wait.min(RECHECK));
-    Ok(Look { found: each(found, item)?, next: Some(Next { at, wait }) })
-}
-
-fn record(value: Value) -> Result<Record<Vec<u8>>, QueueError> {
-    let [id, due, attempts, key, last_error, payload] = fields(value)?;
-    Ok(Record {
-        id: MessageId::stored(parse(id)?),
-        key: text(key),
-        due: parse(due)?,
-        attempts: parse(attempts)?,
-        last_error: text(last_error),
-        payload: parse(payload)?,
-    })
-}
-
-fn live(value: Value, now: Now) -> Result<(Record<Vec<u8>>, MessageState), QueueError> {
-    let [found, leased] = fields(value)?;
-    let record = record(found)?;
-    let state = match parse(leased)? {
-        true => MessageState::Leased,
-        false if record.due <= now.millis() => MessageState::Ready,
-        false => MessageState::Delayed,
+/// What became of a message that was to have the id `new`, and met `other` or a full queue.
+fn verdict_on(verdict: &str, new: Option<MessageId>, other: Option<MessageId>) -> Read<Replaced> {
+    let (Some(clash), Some(new), Some(other)) = (server::clash(verdict), new, other) else {
+        return Err(QueueError::Full);
     };
-    Ok((record, state))
+    match clash.refusal(other) {
+        Some(refusal) => Err(refusal),
+        None if clash == Clash::Replace => Ok(Replaced { id: new, previous: Some(other) }),
+        None => Ok(Replaced { id: other, previous: None }),
+    }
 }
 
-fn dead(value: Value) -> Result<DeadRecord, QueueError> {
-    let [found, number, reason, died] = fields(value)?;
-    Ok(DeadRecord {
-        number: parse(number)?,
-        record: record(found)?,
-        reason: DeadReason::from_name(&parse::<String>(reason)?),
-        died: parse(died)?,
+fn record(value: Value, receipt: Receipt) -> Read<Record<Vec<u8>>> {
+    let [message, due, attempts, payload, lease_end, extra] = fields(value)?;
+    let status = parse::<Option<Millis>>(lease_end)?
+        .map_or(Status::Waiting, |until| Status::Leased { until, receipt });
+    let (id, due, attempts, payload) =
+        (id(message)?, count(due)?, count(attempts)?, parse(payload)?);
+    let notes = if extra == Value::Nil { None } else { Some(Arc::new(notes(extra)?)) };
+    Ok(Record {
+        id,
+        rank: due,
+        status,
+        due,
+        attempts: attempts.try_into().unwrap_or(u32::MAX),
+        notes,
+        payload,
     })
+}
+
+fn notes(value: Value) -> Read<Notes> {
+    let [key, last_error, headers, slot, schedule, left, ended, start] = fields(value)?;
+    let optional = |value| if value == Value::Nil { Ok(None) } else { count(value).map(Some) };
+    let (left, ended, start) = (optional(left)?, optional(ended)?, optional(start)?);
+    Ok(Notes {
+        key: text(key),
+        last_error: text(last_error),
+        headers: text(headers).map_or(Headers::NONE, |text| Headers::decode(text.as_bytes())),
+        time_to_live: None,
+        slot: optional(slot)?,
+        series: text(schedule).map(|schedule| Series { schedule, left, ended, start }),
+    })
+}
+
+fn listed(value: Value, pile: Pile) -> Read<Record<Vec<u8>>> {
+    let [score, found, reason, died] = fields(value)?;
+    let mut record = record(found, 0)?;
+    record.rank = if pile == Pile::Series { 0 } else { count(score)? };
+    if pile == Pile::Dead {
+        let reason = DeadReason::from_name(&text(reason).unwrap_or_default());
+        record.status = Status::Dead { reason, died: count(died)? };
+    }
+    Ok(record)
+}
+
+/// The item that a remark is about, counted from 1.
+fn nth<I>(items: &mut [I], n: Value) -> Read<&mut I> {
+    items.get_mut(parse::<usize>(n)?.wrapping_sub(1)).ok_or_else(unreadable)
+}
+
+/// A damaged number must not fail the other messages of its reply.
+fn count(value: Value) -> Read<u64> {
+    Ok(parse::<i64>(value)?.try_into().unwrap_or(0))
+}
+
+fn id(value: Value) -> Read<MessageId> {
+    parse(value).map(MessageId::stored)
 }
 
 fn optional_id(value: Value) -> Result<Option<MessageId>, QueueError> {

@@ -9,14 +9,11 @@ use redis::{
     RedisError, RedisResult, Value,
 };
 
-use super::request::SCRIPT;
-use crate::queue::{QueueError, StoreErrorKind};
+use super::script::SCRIPT;
+use crate::queue::types::{QueueError, StoreErrorKind};
 
 /// The longest wait for a connection, or for the next bytes on it.
 const TIMEOUT: Duration = Duration::from_secs(3);
-/// A request is tried again until this long after it was first sent. The server keeps a client's
-/// receipt for much longer.
-const PATIENCE: Duration = Duration::from_secs(5);
 /// The silence after which TCP checks that the server is still there.
 const KEEPALIVE: Duration = Duration::from_secs(30);
 
@@ -28,10 +25,10 @@ pub(super) fn pause(failures: u32) -> Duration {
 
 /// Where the server is, and how to log in.
 #[derive(Clone)]
-pub(super) struct Server(Client);
+pub(crate) struct Server(Client);
 
 impl Server {
-    pub(super) fn parse(url: &str) -> Result<Self, QueueError> {
+    pub(crate) fn parse(url: &str) -> Result<Self, QueueError> {
         // The message never quotes the URL, nor a part that a stray character has cut from a password.
         let invalid = |cause: &str| QueueError::InvalidArgument(format!("bad Redis URL: {cause}"));
         let (scheme, rest) = url.split_once("://").ok_or_else(|| {
@@ -67,7 +64,7 @@ impl Server {
         Ok(connection)
     }
 
-    fn explain(&self, error: &RedisError) -> QueueError {
+    pub(super) fn explain(&self, error: &RedisError) -> QueueError {
         let kind = classify(error);
         let address = self.0.get_connection_info().addr();
         let problem = match kind {
@@ -110,9 +107,8 @@ impl Link {
         &self.server
     }
 
-    /// Runs the script, and repeats it through a short outage. `run.lua` says why that is safe.
-    pub(super) fn invoke(&mut self, command: &Cmd) -> Result<Value, QueueError> {
-        let start = Instant::now();
+    /// Runs the script, and repeats it until the deadline. `run.lua` says why that is safe.
+    pub(super) fn invoke(&mut self, command: &Cmd, deadline: Instant) -> Result<Value, QueueError> {
         let mut failures = 0;
         loop {
             let error = match self.try_invoke(command) {
@@ -122,7 +118,7 @@ impl Link {
             self.connection = None;
             failures += 1;
             let pause = pause(failures);
-            if !error.is_unreachable() || start.elapsed() + pause >= PATIENCE {
+            if !error.is_unreachable() || Instant::now() + pause >= deadline {
                 return Err(error);
             }
             thread::sleep(pause);

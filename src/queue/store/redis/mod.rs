@@ -4,144 +4,145 @@
 mod answer;
 mod link;
 mod request;
+mod script;
 mod subscriber;
 
-use std::fmt::Write;
-use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use redis::Value;
+use redis::{Commands, Value};
 
-use self::link::{Link, Server};
-use self::request::{Names, Part};
+use self::link::Link;
+pub(crate) use self::link::Server;
+use self::request::{Part, Preamble};
+use self::script::Names;
 use self::subscriber::Subscriber;
-use super::stored::{Answer, Backend, Step};
-use crate::queue::rules::{Fate, Rules};
-use crate::queue::signal::{News, Signals};
-use crate::queue::time::{self, Now};
-use crate::queue::{DelayQueue, Payload, QueueBuilder, QueueError, StoreErrorKind};
+use super::stored::{Backend, Request, Response};
+use super::{Answer, Lobbies, News, Pile, Step, server};
+use crate::queue::rules::Settings;
+use crate::queue::types::time::Now;
+use crate::queue::types::{QueueError, Receipt, StoreErrorKind};
 
-impl<T: Payload> QueueBuilder<T> {
-    /// Connects to the queue called `name` on a Redis server, which any number of processes can share.
-    /// Needs the feature `redis`.
-    ///
-    /// `url` is `redis://[user][:password@]host[:port][/database]` or
-    /// `redis+unix:///path[?user=...&pass=...]`. The name is
-    /// any text of 1 to 255 bytes. Time is the server's, so the wheel must run on the real clock.
-    ///
-    /// ```no_run
-    /// use tickwheel::Wheel;
-    /// use tickwheel::queue::{DelayQueue, Message};
-    ///
-    /// let queue = DelayQueue::builder(&Wheel::new()).connect_redis("redis://localhost", "orders")?;
-    /// queue.send(Message::new("close order 42".to_owned()))?;
-    /// # Ok::<(), tickwheel::queue::QueueError>(())
-    /// ```
-    ///
-    /// # Errors
-    ///
-    /// [`QueueError::InvalidArgument`] for the URL or the name. [`QueueError::Store`] if the server
-    /// cannot be reached, refuses the password, or holds something else under that name, such as a
-    /// queue of a later release. No error shows the password.
-    pub fn connect_redis(
-        self,
-        url: impl AsRef<str>,
-        name: &str,
-    ) -> Result<DelayQueue<T>, QueueError> {
-        self.stored(name, |builder, signals| {
-            let mut redis = Redis {
-                link: Link::open(Server::parse(url.as_ref())?)?,
-                names: Names::new(name),
-                rules: builder.rules.clone(),
-                serial: 0,
-                signals: signals.clone(),
-                subscriber: None,
-            };
-            redis.run(&[])?;
-            Ok(redis)
-        })
-    }
-}
-
-struct Redis {
+pub(crate) struct Redis {
     link: Link,
-    names: Names,
-    rules: Rules,
-    /// The number of the latest request.
+    channel: String,
+    preamble: Preamble,
+    client: u128,
+    /// The number of the latest run.
     serial: u64,
-    signals: Arc<Signals>,
-    /// Started when someone first finds nothing, so a producer has none.
+    timeout: Duration,
+    lobbies: Lobbies,
+    /// Started when someone may first have to wait, so a producer has none.
     subscriber: Option<Subscriber>,
 }
 
-impl Backend for Redis {
-    fn apply(&mut self, steps: &[Step], _: &mut News) -> Vec<Result<Answer, QueueError>> {
-        let mut answers = Vec::with_capacity(steps.len());
-        let mut outage = None;
-        for parts in request::plan(steps) {
-            let results = outage.clone().map_or_else(|| self.run(&parts), Err);
-            let results = results.unwrap_or_else(|error| {
-                outage = error.is_unreachable().then(|| error.clone());
-                parts.iter().map(|_| Err(error.clone())).collect()
-            });
-            for (part, result) in parts.iter().zip(results) {
-                part.record(result, &mut answers);
-            }
-        }
-        if self.subscriber.is_none() && answers.iter().flatten().any(Answer::found_nothing) {
-            // Without one, the re-check finds the messages, and tries this again.
-            let (server, channel) = (self.link.server().clone(), self.names.channel.clone());
-            self.subscriber = Subscriber::start(server, channel, self.signals.clone()).ok();
-        }
-        answers
-    }
-}
-
 impl Redis {
-    /// Runs the script until it has caught up and carried out `parts`.
-    fn run(&mut self, parts: &[Part<'_>]) -> Result<Vec<Result<Answer, QueueError>>, QueueError> {
-        self.serial += 1;
-        let mut fates = String::new();
-        loop {
-            let command = request::command(&self.names, &self.rules, self.serial, &fates, parts);
-            let (status, micros, values) = answer::envelope(self.link.invoke(&command)?)?;
-            match status.as_str() {
-                "done" if values.len() == parts.len() => {
-                    let now = Now(Duration::from_micros(micros));
-                    let read = |(part, value)| match value {
-                        Value::ServerError(error) => Err(self.link.refusal(&error.into())),
-                        value => answer::read(part, value, now),
-                    };
-                    return Ok(parts.iter().zip(values).map(read).collect());
-                }
-                "behind" => {
-                    for attempt in values {
-                        self.add_fate(&mut fates, answer::parse(attempt)?);
-                    }
-                }
-                _ => return Err(wrong_version(values)),
-            }
+    pub(crate) fn connect(
+        server: Server,
+        name: &str,
+        settings: &Settings,
+        timeout: Duration,
+        lobbies: Lobbies,
+    ) -> Result<Self, QueueError> {
+        let (link, client) = (Link::open(server)?, server::client_id());
+        let names = Names::new(name, client);
+        let (preamble, channel) = (Preamble::new(&names, settings, timeout), names.channel);
+        let mut redis =
+            Self { link, channel, preamble, client, serial: 0, timeout, lobbies, subscriber: None };
+        let (_, mut values) =
+            redis.invoke(&[Part::Open(!settings.guest)], Instant::now() + timeout)?;
+        if settings.guest && values.pop() != Some(Value::Int(1)) {
+            return Err(QueueError::store(
+                StoreErrorKind::NotFound,
+                format!("there is no queue {name:?}"),
+            ));
         }
+        Ok(redis)
     }
 
-    /// Tells the script what follows when the lease of an attempt has lapsed.
-    fn add_fate(&self, fates: &mut String, attempt: u32) {
-        let _ = match self.rules.after_failure(attempt, None) {
-            Fate::Retry(wait) => write!(fates, " {attempt}={}", time::ceil(wait)),
-            _ => write!(fates, " {attempt}=dead"),
+    pub(crate) fn names(server: &Server) -> Result<Vec<String>, QueueError> {
+        let scan = || -> redis::RedisResult<Vec<Vec<u8>>> {
+            let pattern = redis::ScanOptions::default().with_pattern(script::META_PATTERN);
+            server.connect()?.scan_options(pattern.with_count(1000))?.collect()
         };
+        let keys = scan().map_err(|error| server.explain(&error))?;
+        let names = keys.iter().filter_map(|key| script::queue_of(std::str::from_utf8(key).ok()?));
+        Ok(std::collections::BTreeSet::from_iter(names).into_iter().collect())
+    }
+
+    fn receipt(&self) -> Receipt {
+        server::receipt(self.client, self.serial)
+    }
+
+    /// Runs the script once. Returns the server's time, and a value or an error for each part.
+    fn invoke(
+        &mut self,
+        parts: &[Part<'_>],
+        deadline: Instant,
+    ) -> Result<(Now, Vec<Value>), QueueError> {
+        self.serial += 1;
+        let command = self.preamble.command(self.serial, self.receipt(), parts);
+        answer::envelope(self.link.invoke(&command, deadline)?, parts.len())
+    }
+
+    fn run(
+        &mut self,
+        requests: &[Request],
+        deadline: Instant,
+    ) -> Result<Vec<Response>, QueueError> {
+        let parts = request::parts(requests);
+        let (now, values) = self.invoke(&parts, deadline)?;
+        let mut responses = Vec::with_capacity(requests.len());
+        for (part, value) in parts.into_iter().zip(values) {
+            let read = match value {
+                Value::ServerError(error) => Err(self.link.refusal(&error.into())),
+                value => answer::read(part, value, now, self.receipt()),
+            };
+            responses.extend(read.unwrap_or_else(|error| match part {
+                Part::Inserts(requests) | Part::Acks(requests) => fail(requests, &error),
+                Part::Step(_) | Part::Open(_) => vec![Response::Failed(error)],
+            }));
+        }
+        Ok(responses)
     }
 }
 
-fn wrong_version(mut values: Vec<Value>) -> QueueError {
-    match values.pop().map(answer::parse::<u32>) {
-        Some(Ok(version @ 2..)) => QueueError::store(
-            StoreErrorKind::NewerFormat,
-            format_args!("the queue's keys have layout version {version}; this release knows 1"),
-        ),
-        _ => QueueError::store(
-            StoreErrorKind::NotAQueue,
-            "the keys under this name are not those of a queue",
-        ),
+fn fail(requests: &[Request], error: &QueueError) -> Vec<Response> {
+    requests.iter().map(|_| Response::Failed(error.clone())).collect()
+}
+
+/// Whether a caller may now wait for news.
+fn may_wait((request, response): (&Request, &Response)) -> bool {
+    let waits =
+        matches!(request, Request::Step(Step::Claim { .. } | Step::List { pile: Pile::Dead, .. }));
+    waits
+        && matches!(response, Response::Answered(Answer::Found(look)) if !look.next.wait.is_zero())
+}
+
+impl Backend for Redis {
+    fn apply(
+        &mut self,
+        requests: &[Request],
+        _: &mut News,
+        mut deadline: Instant,
+    ) -> Vec<Response> {
+        let (mut responses, mut left) = (Vec::with_capacity(requests.len()), requests);
+        while !left.is_empty() {
+            let (run, later) = request::next_run(left);
+            match self.run(run, deadline) {
+                Ok(more) => responses.extend(more),
+                Err(error) if error.is_unreachable() => {
+                    responses.extend(fail(left, &error));
+                    break;
+                }
+                Err(error) => responses.extend(fail(run, &error)),
+            }
+            (left, deadline) = (later, Instant::now() + self.timeout);
+        }
+        if self.subscriber.is_none() && requests.iter().zip(&responses).any(may_wait) {
+            // Without one, the re-check finds the messages, and tries this again.
+            let (server, channel) = (self.link.server().clone(), self.channel.clone());
+            self.subscriber = Subscriber::start(server, channel, self.lobbies.clone()).ok();
+        }
+        responses
     }
 }

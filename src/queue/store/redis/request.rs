@@ -1,238 +1,207 @@
-//! Turning steps into runs of the script.
+//! Turning requests into runs of the script.
 
-use std::fmt::Write;
-use std::sync::LazyLock;
 use std::time::Duration;
 
-use redis::{Cmd, Script};
+use redis::{Cmd, ToRedisArgs};
 
-use crate::queue::rules::{Fate, LEASE_LAPSED, MAX_BATCH, Rules};
-use crate::queue::store::stored::{Answer, NewMessage, Step};
-use crate::queue::store::{Pile, Settlement, Target};
-use crate::queue::time::{self, NEVER};
-use crate::queue::{Due, MAX_PAYLOAD_LEN, Overflow, QueueError};
-
-pub(super) static SCRIPT: LazyLock<Script> = LazyLock::new(|| {
-    Script::new(concat!(
-        include_str!("lua/prelude.lua"),
-        include_str!("lua/news.lua"),
-        include_str!("lua/message.lua"),
-        include_str!("lua/admit.lua"),
-        include_str!("lua/catch_up.lua"),
-        include_str!("lua/insert.lua"),
-        include_str!("lua/claim.lua"),
-        include_str!("lua/settle.lua"),
-        include_str!("lua/cancel.lua"),
-        include_str!("lua/reschedule.lua"),
-        include_str!("lua/resend_dead.lua"),
-        include_str!("lua/remove_dead.lua"),
-        include_str!("lua/purge.lua"),
-        include_str!("lua/inspect.lua"),
-        include_str!("lua/run.lua"),
-    ))
-});
-
-/// In the order in which `prelude.lua` takes them. The client's receipt follows.
-const KEYS: [&str; 9] =
-    ["meta", "waiting", "leased", "expiring", "by_age", "payloads", "details", "keyed", "dead"];
+use super::script::{Names, SCRIPT};
+use crate::queue::rules::Settings;
+use crate::queue::rules::admit::{Draft, Intent};
+use crate::queue::rules::life::Event;
+use crate::queue::store::server::{self, Ladder, Order, When};
+use crate::queue::store::stored::Request;
+use crate::queue::store::{Act, Mark, Pile, Step, Target};
+use crate::queue::types::{MAX_BATCH, MAX_STEP_BYTES, Receipt};
 
 /// The work of one run, in messages. That bounds the time for which it holds up the server.
-const MAX_WORK: usize = MAX_BATCH;
+const MAX_WORK: usize = 2 * MAX_BATCH;
 
-/// What a queue is called on the server.
-pub(super) struct Names {
-    keys: Vec<String>,
-    pub(super) channel: String,
+/// The least time for which the server remembers a client's latest request.
+const MEMO_LIFE: Duration = Duration::from_secs(60);
+
+/// One step of the script. Neighbouring inserts share one, and so do acknowledgements.
+#[derive(Clone, Copy)]
+pub(super) enum Part<'a> {
+    Inserts(&'a [Request]),
+    Acks(&'a [Request]),
+    Step(&'a Step),
+    /// Makes the queue known, if it says so, and asks whether it was.
+    Open(bool),
 }
 
-impl Names {
-    pub(super) fn new(queue: &str) -> Self {
-        // A brace in the name would end the hash tag, and a `*` would upset an operator's pattern.
-        let mut tag = String::new();
-        for byte in queue.bytes() {
-            if byte.is_ascii_alphanumeric() || b"-_.".contains(&byte) {
-                tag.push(byte.into());
-            } else {
-                let _ = write!(tag, "%{byte:02X}");
-            }
-        }
-        let name = |suffix: &str| format!("tickwheel:{{{tag}}}:{suffix}");
-        let receipt = name(&format!("receipt:{:032x}", client_id()));
-        Self { keys: KEYS.map(name).into_iter().chain([receipt]).collect(), channel: name("news") }
+pub(super) fn drafts(request: &Request) -> &[Draft<Vec<u8>>] {
+    match request {
+        Request::Insert(drafts) => drafts,
+        Request::Step(_) => &[],
     }
 }
 
-/// From the system's randomness, by way of std's hash keys. `fastrand` seeds from the uptime and the
-/// thread's number, which replicas can share.
-fn client_id() -> u128 {
-    use std::hash::{BuildHasher, RandomState};
-    let half = || u128::from(RandomState::new().hash_one(std::process::id()));
-    (half() << 64) | half()
-}
-
-/// A step, or as much of an insert as fits in one run.
-pub(super) struct Part<'a> {
-    pub(super) step: &'a Step,
-    pub(super) messages: &'a [NewMessage],
-    /// Whether the part before it belongs to the same step.
-    continues: bool,
-}
-
-impl Part<'_> {
-    /// Adds this part's result to the results of the steps.
-    pub(super) fn record(
-        &self,
-        result: Result<Answer, QueueError>,
-        answers: &mut Vec<Result<Answer, QueueError>>,
-    ) {
-        let result = match (self.step, result) {
-            (Step::Insert(_), Err(error)) => {
-                Ok(Answer::Inserted(vec![Err(error); self.messages.len()]))
-            }
-            (_, result) => result,
-        };
-        match (answers.last_mut(), result) {
-            (Some(Ok(Answer::Inserted(all))), Ok(Answer::Inserted(more))) if self.continues => {
-                all.extend(more);
-            }
-            (_, result) => answers.push(result),
-        }
+/// The id and the receipt of an acknowledgement.
+fn ack(request: &Request) -> Option<(u64, Receipt)> {
+    match request {
+        Request::Step(Step::Act(Act {
+            target: Target::Id(id),
+            event: Event::Ack,
+            receipt,
+            ..
+        })) => Some((id.serial, (*receipt)?)),
+        _ => None,
     }
 }
 
-/// Divides steps among runs of bounded work.
-pub(super) fn plan(steps: &[Step]) -> Vec<Vec<Part<'_>>> {
-    let (mut runs, mut room) = (Vec::new(), 0);
-    let mut add = |part, work: usize| {
-        if work > room || runs.is_empty() {
-            runs.push(Vec::new());
-            room = MAX_WORK;
-        }
-        room = room.saturating_sub(work);
-        runs.last_mut().expect("a run was just added").push(part);
-    };
-    for step in steps {
-        let whole = Part { step, messages: &[], continues: false };
-        match *step {
-            Step::Insert(ref all) => {
-                let mut rest = &all[..];
-                while !rest.is_empty() {
-                    let (count, work) = fitting(rest);
-                    let continues = rest.len() < all.len();
-                    add(Part { step, messages: &rest[..count], continues }, work);
-                    rest = &rest[count..];
-                }
-            }
-            Step::Claim { max: count }
-            | Step::List { limit: count, .. }
-            | Step::ListDead { limit: count, .. } => add(whole, count),
-            Step::Purge(_) => add(whole, MAX_WORK),
-            _ => add(whole, 1),
-        }
+fn work(request: &Request) -> usize {
+    match request {
+        Request::Insert(drafts) => drafts.len() + request.bytes() / (MAX_STEP_BYTES / MAX_BATCH),
+        Request::Step(Step::Claim { max: count } | Step::List { limit: count, .. }) => *count,
+        Request::Step(Step::Purge { .. }) => MAX_WORK,
+        Request::Step(_) => 1,
     }
-    runs
 }
 
-/// How many of these messages one run can take, at least one, and their work.
-fn fitting(messages: &[NewMessage]) -> (usize, usize) {
+/// Splits off the requests that the next run takes: at least one.
+pub(super) fn next_run(requests: &[Request]) -> (&[Request], &[Request]) {
     let mut total = 0;
-    for (count, message) in messages.iter().enumerate() {
-        // The largest payload is a run's worth.
-        let work = 1 + message.payload.len() / (MAX_PAYLOAD_LEN / MAX_WORK);
-        if count > 0 && total + work > MAX_WORK {
-            return (count, total);
-        }
-        total += work;
-    }
-    (messages.len(), total)
+    let fitting = requests.iter().take_while(|request| {
+        total += work(request);
+        total <= MAX_WORK
+    });
+    requests.split_at(fitting.count().max(1))
 }
 
-pub(super) fn command(
-    names: &Names,
-    rules: &Rules,
-    serial: u64,
-    fates: &str,
-    parts: &[Part<'_>],
-) -> Cmd {
-    let evicts = rules.max_len.is_some() && rules.overflow == Overflow::DeadLetterOldest;
-    let max_len = rules.max_len.map_or(String::new(), |max| max.to_string());
-    let mut command = redis::cmd("EVALSHA");
-    command.arg(SCRIPT.get_hash()).arg(names.keys.len()).arg(&names.keys);
-    command.arg(serial).arg(&names.channel).arg(millis(rules.lease)).arg(max_len).arg(evicts);
-    command.arg(rules.max_dead).arg(LEASE_LAPSED).arg(fates);
-    for part in parts {
-        add_step(&mut command, part);
+pub(super) fn parts(run: &[Request]) -> Vec<Part<'_>> {
+    let is_insert = |request: &Request| matches!(request, Request::Insert(_));
+    let alike =
+        |a: &Request, b: &Request| is_insert(a) && is_insert(b) || ack(a).and(ack(b)).is_some();
+    let parts = run.chunk_by(alike).map(|requests| match &requests[0] {
+        Request::Insert(_) => Part::Inserts(requests),
+        first if ack(first).is_some() => Part::Acks(requests),
+        Request::Step(step) => Part::Step(step),
+    });
+    parts.collect()
+}
+
+/// What every run of one client starts with.
+pub(super) struct Preamble {
+    keys: Vec<String>,
+    /// In the order of `prelude.lua`.
+    settings: Vec<Vec<u8>>,
+}
+
+impl Preamble {
+    /// `timeout` is how long a request may be repeated.
+    pub(super) fn new(names: &Names, settings: &Settings, timeout: Duration) -> Self {
+        let text = |number: Option<u64>| number.map_or(String::new(), |number| number.to_string());
+        let Ladder { attempts, jitter, waits } = Ladder::from(&settings.retry);
+        let ladder = waits
+            .iter()
+            .fold(format!("{attempts} {jitter}"), |text, wait| text + &format!(" {wait}"));
+        let memo_life = MEMO_LIFE.max(timeout.saturating_mul(2));
+        let settings = (
+            (&names.channel, server::millis(settings.lease)),
+            (text(settings.max_len), settings.evicts()),
+            (text(settings.max_dead), settings.usual_max_dead()),
+            (settings.retry_given, ladder),
+            server::millis(memo_life) as u64,
+        );
+        Self { keys: names.keys.clone(), settings: settings.to_redis_args() }
     }
-    command
+
+    /// The run with this number, whose leases get this receipt.
+    pub(super) fn command(&self, serial: u64, receipt: Receipt, parts: &[Part<'_>]) -> Cmd {
+        let newcomers = parts.iter().map(|part| match part {
+            Part::Inserts(requests) => requests.iter().map(|request| drafts(request).len()).sum(),
+            Part::Step(Step::Resend(_)) => 1,
+            _ => 0,
+        });
+        let mut command = redis::cmd("EVALSHA");
+        command.arg(SCRIPT.get_hash()).arg(self.keys.len()).arg(&self.keys);
+        command.arg(serial).arg(newcomers.sum::<usize>()).arg(&self.settings);
+        for part in parts {
+            add_part(&mut command, *part, receipt);
+        }
+        command
+    }
 }
 
 /// Adds the step's name, the count of its arguments, and those.
-fn add_step(command: &mut Cmd, part: &Part<'_>) {
-    match part.step {
-        Step::Insert(_) => add_messages(command, part.messages),
-        Step::Claim { max } => command.arg(("claim", 1, max)),
-        Step::Settle(settlement) => add_settlement(command, settlement),
-        Step::Cancel(target) => command.arg(("cancel", 2, by(target))),
-        Step::Reschedule(target, due) => command.arg(("reschedule", 4, by(target), when(*due))),
-        Step::Get(target) => command.arg(("get", 2, by(target))),
-        Step::List { after, limit } => {
-            let after = after.map_or((0, 0), |cursor| (cursor.rank, cursor.id.serial));
-            command.arg(("list", 3, limit, after))
+fn add_part(command: &mut Cmd, part: Part<'_>, receipt: Receipt) {
+    match part {
+        Part::Inserts(requests) => add_messages(command, requests),
+        Part::Acks(requests) => {
+            let (ids, receipts): (Vec<_>, Vec<_>) = requests.iter().filter_map(ack).unzip();
+            command.arg(("ack", 2 * ids.len(), ids, receipts))
         }
-        Step::ListDead { after, limit } => command.arg(("list_dead", 2, limit, after)),
-        Step::ResendDead(id) => command.arg(("resend_dead", 1, id.serial)),
-        Step::RemoveDead(id) => command.arg(("remove_dead", 1, id.serial)),
-        Step::Purge(Pile::Waiting) => command.arg(("purge", 2, "waiting", MAX_BATCH)),
-        Step::Purge(Pile::Dead) => command.arg(("purge", 2, "dead", MAX_BATCH)),
-        Step::Stats => command.arg(("stats", 0)),
+        Part::Open(creates) => command.arg(("open", 1, creates)),
+        Part::Step(Step::Claim { max }) => command.arg(("claim", 2, max, receipt)),
+        Part::Step(Step::Act(act)) => add_act(command, act),
+        Part::Step(Step::Get(target)) => command.arg(("get", 2, by(target))),
+        Part::Step(&Step::List { pile, after, limit }) => {
+            let (rank, id) = after.map_or((0, 0), |cursor| (cursor.rank, cursor.id.serial));
+            let score = if pile == Pile::Series { id } else { rank };
+            command.arg(("list", 4, name(pile), limit, score, id))
+        }
+        Part::Step(Step::Resend(id)) => command.arg(("resend", 1, id.serial)),
+        Part::Step(Step::RemoveDead(id)) => command.arg(("remove_dead", 1, id.serial)),
+        Part::Step(&Step::Purge { pile, mark: None }) => command.arg(("purge", 1, name(pile))),
+        Part::Step(&Step::Purge { pile, mark: Some(Mark { newest, place }) }) => {
+            command.arg(("purge", 4, name(pile), newest, place))
+        }
+        Part::Step(Step::Pause(paused)) => command.arg(("pause", 1, paused)),
+        Part::Step(Step::Stats) => command.arg(("stats", 0)),
     };
 }
 
-fn add_messages<'a>(command: &'a mut Cmd, messages: &[NewMessage]) -> &'a mut Cmd {
-    command.arg(("insert", 1 + 2 * messages.len(), messages.len()));
+/// Packs the terms as `insert.lua` reads them.
+fn add_messages<'a>(command: &'a mut Cmd, requests: &[Request]) -> &'a mut Cmd {
+    let messages = || requests.iter().flat_map(drafts);
+    command.arg(("insert", 2 * messages().count()));
+    let number = |number: Option<u64>| number.map_or(-1.0, |number| number as f64).to_be_bytes();
+    let length = |text: &str| (text.len() as u16).to_be_bytes();
     let mut packed = Vec::new();
-    for NewMessage { payload, key, terms } in messages {
-        let (absolute, time) = when(terms.due);
-        let time_to_live = terms.time_to_live.map_or(-1.0, |span| time::ceil(span) as f64);
+    for Draft { payload, key, headers, terms } in messages() {
+        let (When { absolute, millis }, key) = (terms.due.into(), key.as_deref().unwrap_or(""));
         packed.clear();
-        packed.extend([u8::from(terms.replace), u8::from(absolute)]);
-        packed.extend(time.to_be_bytes());
-        packed.extend(time_to_live.to_be_bytes());
-        packed.extend(key.as_deref().unwrap_or("").as_bytes());
+        packed.extend([server::intent_number(&terms.intent), absolute.into()]);
+        packed.extend(millis.to_be_bytes());
+        packed.extend(number(terms.time_to_live));
+        packed.extend(length(key));
+        packed.extend(key.as_bytes());
+        let series = if let Intent::Recur(series) = &terms.intent { Some(series) } else { None };
+        if series.is_some() || !headers.is_empty() {
+            let headers = headers.encode().unwrap_or_default();
+            packed.extend(number(series.and_then(|series| series.times)));
+            packed.extend(length(&headers));
+            packed.extend(headers.as_bytes());
+            packed.extend(series.map_or("", |series| &series.schedule).as_bytes());
+        }
         command.arg(&packed).arg(payload);
     }
     command
 }
 
-fn add_settlement<'a>(command: &'a mut Cmd, settlement: &Settlement) -> &'a mut Cmd {
-    let Settlement { id, attempt, fate, error } = settlement;
-    command.arg(("settle", 4 + usize::from(error.is_some()), id.serial, attempt));
-    match *fate {
-        Fate::Done => command.arg(("done", "")),
-        Fate::Retry(wait) => command.arg(("retry", millis(wait))),
-        Fate::Dead(reason) => command.arg(("dead", reason.name())),
-        Fate::Extend(lease) => command.arg(("extend", millis(lease))),
-        Fate::Release => command.arg(("release", "")),
+fn add_act<'a>(command: &'a mut Cmd, act: &Act) -> &'a mut Cmd {
+    let Order { applies_to, effect, when, reason } = act.event.rule().into();
+    command.arg(("act", 8 + usize::from(act.error.is_some()), by(&act.target)));
+    command.arg((act.receipt.unwrap_or(0), applies_to, effect));
+    match when {
+        Some(When { absolute, millis }) => command.arg((absolute, millis)),
+        None => command.arg(("", "")),
     };
-    command.arg(error.as_deref())
+    command.arg(reason.unwrap_or("")).arg(act.error.as_deref())
 }
 
-fn by(target: &Target<String>) -> (&str, String) {
+fn by(target: &Target) -> (&str, String) {
     match target {
         Target::Id(id) => ("id", id.serial.to_string()),
-        Target::Key(key) => ("key", key.clone()),
+        Target::Key(key) => ("key", key.to_string()),
     }
 }
 
-/// Whether the time is absolute, and the time or the delay.
-fn when(due: Due) -> (bool, f64) {
-    match due {
-        Due::After(delay) => (false, millis(delay)),
-        Due::At(wall) => (true, time::ceil(time::since_epoch(wall)) as f64),
+fn name(pile: Pile) -> &'static str {
+    match pile {
+        Pile::Waiting => "waiting",
+        Pile::Leased => "leased",
+        Pile::Series => "series",
+        Pile::Dead => "dead",
     }
-}
-
-/// A span in milliseconds, with its fraction: the server rounds up once it has added its clock.
-fn millis(span: Duration) -> f64 {
-    (span.as_nanos().div_ceil(1000) as f64 / 1000.0).min(NEVER as f64)
 }

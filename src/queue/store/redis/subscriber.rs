@@ -1,6 +1,5 @@
 //! A thread that passes the script's notifications on to those who wait in this process.
 
-use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
@@ -8,7 +7,7 @@ use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, TryRecvError};
 use redis::{Msg, RedisResult};
 
 use super::link::{self, Server};
-use crate::queue::signal::{News, Signals};
+use crate::queue::store::{Lobbies, News};
 
 /// How long the thread and its connection can outlive the queue. Nothing is sent at this interval.
 const LINGER: Duration = Duration::from_secs(1);
@@ -21,7 +20,7 @@ pub(super) struct Subscriber {
 struct Subscription {
     server: Server,
     channel: String,
-    signals: Arc<Signals>,
+    lobbies: Lobbies,
     alive: Receiver<()>,
     failures: u32,
 }
@@ -30,10 +29,10 @@ impl Subscriber {
     pub(super) fn start(
         server: Server,
         channel: String,
-        signals: Arc<Signals>,
+        lobbies: Lobbies,
     ) -> std::io::Result<Self> {
         let (sender, alive) = crossbeam_channel::bounded(0);
-        let subscription = Subscription { server, channel, signals, alive, failures: 0 };
+        let subscription = Subscription { server, channel, lobbies, alive, failures: 0 };
         thread::Builder::new().name("tickwheel-redis".into()).spawn(|| subscription.run())?;
         Ok(Self { _alive: sender })
     }
@@ -62,12 +61,12 @@ impl Subscription {
         connection.set_read_timeout(Some(LINGER))?;
         self.failures = 0;
         // Anything may have happened while nobody listened.
-        self.signals.announce(News::ANYTHING);
+        self.lobbies.announce(News::ANYTHING);
         while self.alive.try_recv() == Err(TryRecvError::Empty) {
             match connection.get_message() {
                 Ok(message) => {
                     let news = parse(&message);
-                    self.signals.announce(news.unwrap_or(News::ANYTHING));
+                    self.lobbies.announce(news.unwrap_or(News::ANYTHING));
                 }
                 Err(error) if error.is_timeout() => {}
                 Err(error) => return Err(error),

@@ -7,7 +7,7 @@ use std::path::Path;
 
 use rusqlite::ErrorCode;
 
-use crate::queue::{QueueError, StoreErrorKind as Kind};
+use crate::queue::types::{QueueError, StoreErrorKind as Kind};
 
 const READ_ONLY: &str = "the file or its folder is read-only to this user";
 
@@ -17,6 +17,10 @@ pub(super) fn error(path: &Path, kind: Kind, cause: impl Display) -> QueueError 
 
 pub(super) fn read_only(path: &Path) -> QueueError {
     error(path, Kind::PermissionDenied, READ_ONLY)
+}
+
+pub(super) fn no_room(path: &Path) -> QueueError {
+    error(path, Kind::OutOfSpace, "the disk is full, but for the room that consumers need")
 }
 
 pub(super) fn not_a_queue(path: &Path, what: &str) -> QueueError {

@@ -1,75 +1,77 @@
-//! Opens a file, checks or lays out its format, and locks one of its queues.
+//! Opens a file, locks one of its queues, and keeps its log short.
 
 use std::path::{self, Path, PathBuf};
 use std::time::Duration;
 use std::{fs, thread};
 
-use rusqlite::{Connection, ErrorCode, TransactionBehavior};
+use rusqlite::{Connection, ErrorCode, OpenFlags, OptionalExtension, TransactionBehavior};
 
+use super::format::{self, Contents};
 use super::{SqliteSync, failure};
-use crate::queue::{QueueError, StoreErrorKind};
-
-/// Marks a database as ours, in `PRAGMA application_id`.
-const APPLICATION_ID: i32 = i32::from_be_bytes(*b"tkwl");
-
-/// The version of `schema.sql`, in `PRAGMA user_version`. A release that raises it must upgrade every
-/// earlier one as it opens the file.
-const FORMAT: i32 = 1;
+use crate::queue::types::{QueueError, StoreErrorKind};
 
 /// Another writer is waited for in short pauses, for at least five seconds. SQLite's own pauses grow to
 /// 100 ms, with which a busy queue would starve the others in its file.
 const PAUSE: Duration = Duration::from_micros(250);
 const MAX_PAUSES: i32 = 20_000;
 
-/// A database, and the sole right to one of its queues.
+/// A longer log is copied into the file, and cut back to this many bytes when it starts over.
+pub(super) const LOG_LIMIT: u64 = 8 << 20;
+
+/// A database, and one of its queues.
 pub(super) struct QueueFile {
     pub(super) path: PathBuf,
+    log: PathBuf,
+    /// Holds the write lock during a checkpoint.
+    guard: Option<Connection>,
     pub(super) connection: Connection,
     /// The queue's row in `queues`.
     pub(super) queue: i64,
-    /// Last, so that it is released once the database is closed.
-    _lock: Connection,
-}
-
-/// What a database holds.
-#[derive(PartialEq)]
-enum Contents {
-    Nothing,
-    Queues { format: i32 },
-    Foreign,
+    /// The sole right to the queue, unless this is a guest. Last, so that it is given up once the
+    /// database is closed.
+    _lock: Option<Connection>,
 }
 
 impl QueueFile {
     pub(super) fn open(path: &Path, name: &str, sync: SqliteSync) -> Result<Self, QueueError> {
         let path = file_path(path)?;
         let explain = |error| failure::explain(&path, &error);
-        // SQLite takes a file of one byte for an empty one, and would overwrite it.
-        if fs::metadata(&path).is_ok_and(|file| file.is_file() && file.len() == 1) {
-            return Err(failure::not_a_queue(&path, "another kind of file"));
-        }
-        let mut connection = Connection::open(&path).map_err(explain)?;
-        if connection.is_readonly(rusqlite::MAIN_DB).map_err(explain)? {
-            return Err(failure::read_only(&path));
-        }
-        connection.busy_handler(Some(pause)).map_err(explain)?;
-
-        // Nothing is written until the file is known to be ours.
-        Contents::of(&connection).map_err(explain)?.check(&path)?;
+        let (mut connection, _) = connect(&path, OpenFlags::default())?;
         configure(&connection, sync).map_err(explain)?;
         let transaction = connection
             .transaction_with_behavior(TransactionBehavior::Immediate)
             .map_err(explain)?;
         // Another process may have got there first.
-        let contents = Contents::of(&transaction).map_err(explain)?;
-        contents.check(&path)?;
-        if contents == Contents::Nothing {
-            lay_out(&transaction).map_err(explain)?;
+        if Contents::of(&transaction).map_err(explain)?.check(&path)?.is_none() {
+            format::lay_out(&transaction).map_err(explain)?;
         }
         let queue = register(&transaction, name).map_err(explain)?;
         transaction.commit().map_err(explain)?;
 
-        let _lock = lock(&path, queue, name)?;
-        Ok(Self { path, connection, queue, _lock })
+        let _lock = Some(lock(&path, queue, name)?);
+        Ok(Self { log: beside(&path, "-wal")?, path, guard: None, connection, queue, _lock })
+    }
+
+    /// Opens a queue that exists, whoever has it open.
+    pub(super) fn visit(path: &Path, name: &str, sync: SqliteSync) -> Result<Self, QueueError> {
+        let (path, connection) = existing(path)?;
+        let explain = |error| failure::explain(&path, &error);
+        let missing = || {
+            failure::error(&path, StoreErrorKind::NotFound, format!("there is no queue {name:?}"))
+        };
+        let connection = connection.ok_or_else(missing)?;
+        let queue = row_of(&connection, name).optional().map_err(explain)?.ok_or_else(missing)?;
+        configure(&connection, sync).map_err(explain)?;
+        Ok(Self { log: beside(&path, "-wal")?, path, guard: None, connection, queue, _lock: None })
+    }
+
+    pub(super) fn names(path: &Path) -> Result<Vec<String>, QueueError> {
+        let (path, Some(connection)) = existing(path)? else { return Ok(Vec::new()) };
+        let read = || -> rusqlite::Result<_> {
+            let mut names = connection.prepare("SELECT name FROM queues ORDER BY name")?;
+            names.query_map([], |row| row.get(0))?.collect()
+        };
+        read().map_err(|error| failure::explain(&path, &error))
     }
 
     /// Lets the oldest waiting message be found. Only files that need this index pay for it.
@@ -78,33 +80,61 @@ impl QueueFile {
                    WHERE leased_until IS NULL";
         self.connection.execute_batch(sql).map_err(|error| failure::explain(&self.path, &error))
     }
-}
 
-impl Contents {
-    fn of(connection: &Connection) -> rusqlite::Result<Self> {
-        let sql = "SELECT application_id, user_version, EXISTS (SELECT * FROM sqlite_master)
-                   FROM pragma_application_id, pragma_user_version";
-        Ok(match connection.query_row(sql, [], |row| row.try_into())? {
-            (0, 0, false) => Self::Nothing,
-            (APPLICATION_ID, format @ 1.., _) => Self::Queues { format },
-            _ => Self::Foreign,
-        })
+    pub(super) fn has_long_log(&self) -> bool {
+        fs::metadata(&self.log).is_ok_and(|log| log.len() > LOG_LIMIT)
     }
 
-    fn check(&self, path: &Path) -> Result<(), QueueError> {
-        match *self {
-            Self::Nothing | Self::Queues { format: FORMAT } => Ok(()),
-            Self::Queues { format } => Err(failure::error(
-                path,
-                StoreErrorKind::NewerFormat,
-                format_args!(
-                    "a later release of tickwheel wrote it in format {format}; \
-                     this one reads up to format {FORMAT}"
-                ),
-            )),
-            Self::Foreign => Err(failure::not_a_queue(path, "another program's database")),
+    /// Copies the log into the file, so that it can start over. If that fails, it is left for later.
+    ///
+    /// Before SQLite 3.51.3, a checkpoint can damage the file if another connection starts the log over
+    /// just as it begins. So this one runs under the write lock, and SQLite's own are turned off.
+    pub(super) fn checkpoint(&mut self) {
+        if self.guard.is_none() {
+            self.guard = connect(&self.path, EXISTING).ok().map(|(guard, _)| guard);
+        }
+        let Some(guard) = &mut self.guard else { return };
+        if let Ok(_locked) = guard.transaction_with_behavior(TransactionBehavior::Immediate) {
+            let _ = self.connection.execute_batch("PRAGMA wal_checkpoint(PASSIVE)");
         }
     }
+}
+
+const EXISTING: OpenFlags =
+    OpenFlags::SQLITE_OPEN_READ_WRITE.union(OpenFlags::SQLITE_OPEN_NO_MUTEX);
+
+/// Opens a file without writing to it, and says whether it has tables, which are then ours.
+fn connect(path: &Path, flags: OpenFlags) -> Result<(Connection, bool), QueueError> {
+    let explain = |error| failure::explain(path, &error);
+    // SQLite takes a file of one byte for an empty one, and would overwrite it.
+    if fs::metadata(path).is_ok_and(|file| file.is_file() && file.len() == 1) {
+        return Err(failure::not_a_queue(path, "another kind of file"));
+    }
+    let connection = Connection::open_with_flags(path, flags).map_err(explain)?;
+    if connection.is_readonly(rusqlite::MAIN_DB).map_err(explain)? {
+        return Err(failure::read_only(path));
+    }
+    connection.busy_handler(Some(pause)).map_err(explain)?;
+    let format = Contents::of(&connection).map_err(explain)?.check(path)?;
+    Ok((connection, format.is_some()))
+}
+
+/// Opens a file that exists. An empty one gives no connection.
+fn existing(path: &Path) -> Result<(PathBuf, Option<Connection>), QueueError> {
+    let path = file_path(path)?;
+    if !path.try_exists().map_err(|error| failure::unreachable_file(&path, &error))? {
+        return Err(failure::error(&path, StoreErrorKind::NotFound, "there is no such file"));
+    }
+    let (connection, has_tables) = connect(&path, EXISTING)?;
+    Ok((path, has_tables.then_some(connection)))
+}
+
+/// The file that SQLite, or the lock, keeps beside the database. All paths lead to the same one.
+fn beside(path: &Path, suffix: &str) -> Result<PathBuf, QueueError> {
+    let real_path = fs::canonicalize(path).map_err(|e| failure::unreachable_file(path, &e))?;
+    let mut name = real_path.into_os_string();
+    name.push(suffix);
+    Ok(name.into())
 }
 
 /// Makes the path absolute, so that SQLite cannot take it for a URI or a temporary database.
@@ -133,12 +163,13 @@ fn configure(connection: &Connection, sync: SqliteSync) -> rusqlite::Result<()> 
         SqliteSync::Full => "FULL",
         SqliteSync::Normal => "NORMAL",
     };
-    connection.set_prepared_statement_cache_capacity(32);
+    connection.set_prepared_statement_cache_capacity(48);
     connection.pragma_update(None, "synchronous", synchronous)?;
+    connection.pragma_update(None, "journal_size_limit", LOG_LIMIT as i64)?;
     connection.execute_batch(
         "PRAGMA fullfsync = ON;                -- Without it, macOS leaves data in the drive's cache.
          PRAGMA cache_size = -16384;           -- KiB: room for the pages of a batch.
-         PRAGMA journal_size_limit = 16777216; -- The log shrinks again after a large commit.
+         PRAGMA wal_autocheckpoint = 0;        -- See `checkpoint`.
          PRAGMA secure_delete = FAST;          -- Some builds would write zeros over freed pages.",
     )?;
     // When two connections change the mode at once, one is turned away without a pause.
@@ -151,26 +182,19 @@ fn configure(connection: &Connection, sync: SqliteSync) -> rusqlite::Result<()> 
     }
 }
 
-fn lay_out(connection: &Connection) -> rusqlite::Result<()> {
-    connection.execute_batch(include_str!("schema.sql"))?;
-    connection.pragma_update(None, "application_id", APPLICATION_ID)?;
-    connection.pragma_update(None, "user_version", FORMAT)
-}
-
 fn register(connection: &Connection, name: &str) -> rusqlite::Result<i64> {
     connection.execute("INSERT OR IGNORE INTO queues (name) VALUES (?)", [name])?;
+    row_of(connection, name)
+}
+
+fn row_of(connection: &Connection, name: &str) -> rusqlite::Result<i64> {
     connection.query_row("SELECT id FROM queues WHERE name = ?", [name], |row| row.get(0))
 }
 
 /// The lock is an open write transaction on an empty database beside the file. That excludes threads
 /// and processes alike, on every platform, and ends with the process.
 fn lock(path: &Path, queue: i64, name: &str) -> Result<Connection, QueueError> {
-    // All paths to the file must lead to one lock.
-    let real_path = fs::canonicalize(path).map_err(|e| failure::unreachable_file(path, &e))?;
-    let mut lock_path = real_path.into_os_string();
-    lock_path.push(format!("-lock-{queue}"));
-    let lock_path = PathBuf::from(lock_path);
-
+    let lock_path = beside(path, &format!("-lock-{queue}"))?;
     let explain = |error| {
         if is_busy(&error) {
             let cause = format!("the queue {name:?} is already open, in this process or another");

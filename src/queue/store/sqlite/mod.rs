@@ -1,142 +1,199 @@
-//! The SQLite store: one transaction for each batch of steps.
-//!
-//! [`file`] opens the database and locks the queue. A [`Batch`] carries out the steps, in terms of
-//! [`Tables`](tables::Tables), which holds the SQL and keeps the [`tally`] in step with the rows.
+//! The SQLite store: one transaction for each batch of requests, in which the [`Engine`] works on the
+//! queue's [`Tables`].
 
-mod batch;
+mod disk;
 mod failure;
 mod file;
+mod format;
+mod piles;
+mod records;
 mod row;
 mod sync;
 mod tables;
 mod tally;
 
+use std::borrow::Cow;
 use std::path::Path;
+use std::slice;
+use std::time::{Duration, Instant};
 
 use rusqlite::{ErrorCode, TransactionBehavior};
 
-use self::batch::Batch;
+use self::disk::Room;
 use self::file::QueueFile;
+use self::format::{Contents, Format};
 pub use self::sync::SqliteSync;
-use self::tables::Tables;
-use self::tally::DueCount;
-use super::stored::{Answer, Backend, Step};
+use self::tables::{Known, Tables};
+use super::local::Engine;
+use super::stored::{Backend, Request, Response};
+use super::{Answer, News, Step};
 use crate::Wheel;
-use crate::queue::rules::Rules;
-use crate::queue::signal::News;
-use crate::queue::time::{self, Now};
-use crate::queue::{DelayQueue, Overflow, Payload, QueueBuilder, QueueError};
+use crate::queue::rules::Settings;
+use crate::queue::rules::admit::Draft;
+use crate::queue::types::QueueError;
+use crate::queue::types::time::{self, Now};
 
-impl<T: Payload> QueueBuilder<T> {
-    /// When a queue in SQLite waits for the disk. The default is [`SqliteSync::Full`].
-    pub fn sqlite_sync(mut self, sync: SqliteSync) -> Self {
-        self.sqlite_sync = sync;
-        self
-    }
+/// The longest that a caller sleeps. The wheel notices neither a guest's change, nor a step of the wall
+/// clock, nor the time that the machine spends asleep.
+const RECHECK: Duration = Duration::from_secs(1);
 
-    /// Opens the queue called `name` in a SQLite file, and creates either if it is missing. Needs the
-    /// feature `sqlite` or `sqlite-bundled`.
-    ///
-    /// Once a call on the queue has returned, its change is on disk. Due times are wall-clock times,
-    /// so what fell due while the queue was closed is ready at once. A file holds any number of
-    /// queues, and each can be open in one place at a time; clone the queue to share it.
-    ///
-    /// This call blocks, as does dropping the last clone.
-    ///
-    /// ```
-    /// use std::time::Duration;
-    /// use tickwheel::Wheel;
-    /// use tickwheel::queue::{DelayQueue, Message};
-    ///
-    /// # let folder = tempfile::tempdir()?;
-    /// # let path = folder.path().join("shop.db");
-    /// let builder = DelayQueue::<String>::builder(&Wheel::new());
-    /// let queue = builder.clone().open_sqlite(&path, "orders")?;
-    /// queue.send(Message::new("close order 42".into()).after(Duration::from_millis(10)))?;
-    /// drop(queue);
-    ///
-    /// let queue = builder.open_sqlite(&path, "orders")?;
-    /// let delivery = queue.recv()?;
-    /// assert_eq!(delivery.payload(), "close order 42");
-    /// delivery.ack()?;
-    /// # Ok::<(), Box<dyn std::error::Error>>(())
-    /// ```
-    ///
-    /// # Errors
-    ///
-    /// [`QueueError::InvalidArgument`] unless `name` has 1 to 255 bytes and `path` can name a file.
-    /// [`QueueError::Store`] with the [kind](crate::queue::StoreErrorKind) `InUse` if the queue is
-    /// open already, `NewerFormat` or `NotAQueue` if the file holds something else, and `NotFound`,
-    /// `PermissionDenied` or `OutOfSpace` if it cannot be written.
-    pub fn open_sqlite(
-        self,
-        path: impl AsRef<Path>,
-        name: &str,
-    ) -> Result<DelayQueue<T>, QueueError> {
-        self.stored(name, |builder, _| {
-            let (wheel, rules) = (builder.wheel.clone(), builder.rules.clone());
-            let file = QueueFile::open(path.as_ref(), name, builder.sqlite_sync)?;
-            if rules.max_len.is_some() && rules.overflow == Overflow::DeadLetterOldest {
-                file.index_by_age()?;
-            }
-            Ok(Sqlite { file, wheel, rules, due_count: DueCount::default() })
-        })
-    }
-}
-
-struct Sqlite {
+pub(crate) struct Sqlite {
     file: QueueFile,
     wheel: Wheel,
-    rules: Rules,
+    settings: Settings,
     /// As of the last commit.
-    due_count: DueCount,
+    known: Known,
 }
 
-type StepResult = Result<Answer, QueueError>;
+/// Why a transaction was undone.
+enum Undone {
+    Sqlite(rusqlite::Error),
+    Format(QueueError),
+}
+
+impl From<rusqlite::Error> for Undone {
+    fn from(error: rusqlite::Error) -> Self {
+        Self::Sqlite(error)
+    }
+}
 
 impl Sqlite {
-    /// Runs the steps in one transaction. A backlog of lapses and expiries gets its own, before it.
-    fn commit(&mut self, steps: &[Step], news: &mut News) -> rusqlite::Result<Vec<StepResult>> {
-        loop {
-            let transaction =
-                self.file.connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
-            let tables = Tables::read(&transaction, self.file.queue, self.due_count, news)?;
-            let now = Now(time::since_epoch(self.wheel.system_time()));
-            let mut batch = Batch::new(tables, &self.rules, now);
-            let results = if batch.catch_up()? {
-                Some(steps.iter().map(|step| batch.run(step)).collect::<Result<_, _>>()?)
-            } else {
-                None
-            };
-            let due_count = batch.finish()?;
-            transaction.commit()?;
-            self.due_count = due_count;
-            if let Some(results) = results {
-                return Ok(results);
+    pub(crate) fn open(
+        path: &Path,
+        name: &str,
+        sync: SqliteSync,
+        wheel: Wheel,
+        settings: Settings,
+    ) -> Result<Self, QueueError> {
+        let open = if settings.guest { QueueFile::visit } else { QueueFile::open };
+        let file = open(path, name, sync)?;
+        if settings.evicts() {
+            file.index_by_age()?;
+        }
+        let mut store = Self { file, wheel, settings, known: Known::NOTHING };
+        if store.settings.max_dead.is_some() {
+            // Each commit stores the bound. If this one fails, so that the disk can still be drained,
+            // a later one will.
+            let _ = store.commit(&[], &mut { News::NONE });
+        }
+        Ok(store)
+    }
+
+    pub(crate) fn names(path: &Path) -> Result<Vec<String>, QueueError> {
+        QueueFile::names(path)
+    }
+
+    fn commit(&mut self, requests: &[Request], news: &mut News) -> Result<Vec<Response>, Undone> {
+        let QueueFile { path, connection, queue, .. } = &mut self.file;
+        let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+        if self.known.format == Format::First {
+            // Whoever has another queue of the file open may have upgraded it.
+            let format = Contents::of(&transaction)?.check(path).map_err(Undone::Format)?;
+            self.known.format = format.unwrap_or(Format::First);
+        }
+        let (settings, mut room) = (&self.settings, Room::beside(path));
+        let mut tables = Tables::read(&transaction, *queue, self.known, settings.guest)?;
+        let max_dead = settings.max_dead.map(|max| max.min(i64::MAX as u64));
+        tables.tally.counts.max_dead = max_dead.or(tables.tally.counts.max_dead);
+
+        let now = Now::new(time::since_epoch(self.wheel.system_time()));
+        let mut responses = Vec::with_capacity(requests.len());
+        for request in requests {
+            let only_looks = settings.guest && tables.format == Format::First && is_read(request);
+            let engine = Engine::new(&mut tables, settings, now, news);
+            responses.push(match request {
+                _ if !room.take(request) => Response::Failed(failure::no_room(path)),
+                _ if only_looks => respond(engine.without_catching_up(), request)?,
+                _ => respond(engine, request)?,
+            });
+        }
+        let (known, has_written) = tables.finish()?;
+        transaction.commit()?;
+        self.known = known;
+
+        for response in &mut responses {
+            match response {
+                Response::Answered(Answer::Found(look)) => look.next = look.next.within(RECHECK),
+                Response::Answered(Answer::Stats(stats)) if settings.guest => {
+                    match piles::count_ready(connection, *queue, now.millis()) {
+                        Ok(ready) => stats.ready = ready.min(stats.delayed),
+                        Err(error) => {
+                            *response = Response::Failed(failure::explain(path, &error));
+                            continue;
+                        }
+                    }
+                    stats.delayed -= stats.ready;
+                }
+                _ => {}
             }
         }
+        if has_written && (room.is_tight() || self.file.has_long_log()) {
+            self.file.checkpoint();
+        }
+        Ok(responses)
     }
+
+    /// After a failure that one request may be to blame for, so that it does not fail the others.
+    fn commit_alone(&mut self, request: &Request, news: &mut News) -> Response {
+        // A smaller claim needs less room.
+        let least = &Request::Step(Step::Claim { max: 1 });
+        let request =
+            if matches!(request, Request::Step(Step::Claim { .. })) { least } else { request };
+        match self.commit(slice::from_ref(request), news) {
+            Ok(mut responses) => responses.swap_remove(0),
+            Err(undone) => Response::Failed(self.explain(undone)),
+        }
+    }
+
+    fn explain(&self, undone: Undone) -> QueueError {
+        match undone {
+            Undone::Sqlite(error) => failure::explain(&self.file.path, &error),
+            Undone::Format(error) => error,
+        }
+    }
+}
+
+fn is_read(request: &Request) -> bool {
+    matches!(request, Request::Step(Step::Get(_) | Step::List { .. } | Step::Stats))
+}
+
+fn respond<'a>(
+    mut engine: Engine<'_, Tables<'a>>,
+    request: &'a Request,
+) -> rusqlite::Result<Response> {
+    let drafts = match request {
+        Request::Insert(drafts) => drafts,
+        Request::Step(step) => return engine.run(step).map(Response::from),
+    };
+    let insert = |Draft { payload, key, headers, terms }: &'a Draft<Vec<u8>>| {
+        let way = match engine.admit(key.as_ref(), &terms.intent)? {
+            Ok(way) => way,
+            Err(refusal) => return Ok(Err(refusal)),
+        };
+        let (key, headers, terms) = (key.clone(), headers.clone(), terms.clone());
+        engine.insert(way, Draft { payload: Cow::from(payload), key, headers, terms }).map(Ok)
+    };
+    drafts.iter().map(insert).collect::<Result<_, _>>().map(Response::Inserted)
 }
 
 impl Backend for Sqlite {
-    fn apply(&mut self, steps: &[Step], news: &mut News) -> Vec<StepResult> {
-        let error = match self.commit(steps, news) {
-            Ok(results) => return results,
-            Err(error) => error,
+    fn apply(&mut self, requests: &[Request], news: &mut News, _: Instant) -> Vec<Response> {
+        let undone = match self.commit(requests, news) {
+            Ok(responses) => return responses,
+            Err(undone) => undone,
         };
-        if error.sqlite_error_code() == Some(ErrorCode::DiskFull) {
+        let code = match &undone {
+            Undone::Sqlite(error) => error.sqlite_error_code(),
+            Undone::Format(_) => None,
+        };
+        if code == Some(ErrorCode::DiskFull) {
             // If this works, the log starts over in the room that it has, and consumers can go on.
-            let _ = self.file.connection.execute_batch("PRAGMA wal_checkpoint(PASSIVE)");
+            self.file.checkpoint();
         }
-        match error.sqlite_error_code() {
-            // One step may be to blame, and must not fail the others.
-            Some(ErrorCode::DiskFull | ErrorCode::DatabaseCorrupt) if steps.len() > 1 => {
-                steps.chunks(1).flat_map(|step| self.apply(step, news)).collect()
-            }
-            _ => {
-                let error = failure::explain(&self.file.path, &error);
-                steps.iter().map(|_| Err(error.clone())).collect()
-            }
+        if let Some(ErrorCode::DiskFull | ErrorCode::DatabaseCorrupt) = code {
+            return requests.iter().map(|request| self.commit_alone(request, news)).collect();
         }
+        let error = self.explain(undone);
+        requests.iter().map(|_| Response::Failed(error.clone())).collect()
     }
 }

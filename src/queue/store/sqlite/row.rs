@@ -1,94 +1,131 @@
 //! Reads rows. Any value is read as something, so that a damaged record cannot hold up the others.
 
 use std::sync::Arc;
-use std::time::Duration;
 
-use rusqlite::Row;
+use rusqlite::{Result, Row};
 
-use crate::queue::store::Record;
-use crate::queue::store::stored::DeadRecord;
-use crate::queue::time::{Millis, NEVER};
-use crate::queue::{DeadReason, MessageId};
+use crate::queue::rules::life::{Kind, Lapse, Lease, Life};
+use crate::queue::store::local::Head;
+use crate::queue::types::time::{Millis, NEVER};
+use crate::queue::types::{DeadReason, Headers, MessageId, Notes, Record, Series, Status};
 
 /// The columns that [`head`] reads.
 macro_rules! head_columns {
     () => {
-        "id, due, attempts, leased_until, expires, time_to_live, length(payload)"
+        "id, due, attempts, leased_until, expires, time_to_live, length(payload), receipt, lapse, planned"
     };
 }
 
 /// The columns that [`message`] reads.
 macro_rules! message_columns {
     () => {
-        concat!(head_columns!(), ", key, last_error, CAST(payload AS BLOB)")
+        concat!(head_columns!(), ", key, last_error, CAST(payload AS BLOB), slot, headers")
     };
 }
 
 /// The columns that [`dead_letter`] reads: those of a message, then its own.
 macro_rules! dead_letter_columns {
     () => {
-        "id, due, attempts, NULL, NULL, time_to_live, length(payload),
-         key, last_error, CAST(payload AS BLOB), number, reason, died"
+        "id, due, attempts, NULL, NULL, time_to_live, length(payload), NULL, NULL, NULL,
+         key, last_error, CAST(payload AS BLOB), slot, headers, number, reason, died"
     };
 }
 
 pub(super) use {dead_letter_columns, head_columns, message_columns};
 
-/// Where a live message stands: all that a change of state needs, without the payload.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Head {
-    pub(super) id: MessageId,
-    pub(super) due: Millis,
-    pub(super) attempts: u32,
-    pub(super) leased_until: Option<Millis>,
-    pub(super) expires: Millis,
-    pub(super) time_to_live: Option<Duration>,
-    pub(super) payload_len: usize,
-}
-
-impl Head {
-    pub(super) fn is_leased(&self) -> bool {
-        self.leased_until.is_some()
-    }
-
-    /// When it changes by itself: its lease lapses, or it expires.
-    pub(super) fn alarm(&self) -> Millis {
-        self.leased_until.unwrap_or(self.expires)
-    }
+/// A query of these columns, for a file in format 1, which lacks some.
+pub(super) fn for_first_format(sql: &str) -> String {
+    sql.replace("receipt, lapse, planned", "NULL, NULL, NULL")
+        .replace("slot, headers", "NULL, NULL")
 }
 
 pub(super) type Stored = Record<Vec<u8>>;
 
-pub(super) fn head(row: &Row<'_>) -> rusqlite::Result<Head> {
-    Ok(Head {
-        id: MessageId::stored(row.get(0)?),
+pub(super) fn head(row: &Row<'_>) -> Result<Head> {
+    let lapse = |wait: i64| u64::try_from(wait).map_or(Lapse::Dead, Lapse::Retry);
+    let lease = |until| Lease {
+        until,
+        receipt: number(row, 7).unwrap_or(0),
+        lapse: integer(row, 8).map(lapse),
+    };
+    let life = Life {
         due: time(row, 1)?.unwrap_or(NEVER),
         attempts: row.get(2).unwrap_or(0),
-        leased_until: time(row, 3)?,
+        lease: time(row, 3)?.map(lease),
         expires: time(row, 4)?.unwrap_or(NEVER),
-        time_to_live: time(row, 5)?.map(Duration::from_millis),
-        payload_len: row.get(6).unwrap_or(0),
-    })
+        time_to_live: time(row, 5)?,
+        kind: match integer(row, 9) {
+            None => Kind::Single,
+            Some(0) => Kind::Unplanned,
+            Some(_) => Kind::Occurrence,
+        },
+    };
+    let id = MessageId::stored(number(row, 0).unwrap_or(0));
+    Ok(Head { id, life, size: number(row, 6).unwrap_or(0) as usize })
 }
 
-pub(super) fn message(row: &Row<'_>) -> rusqlite::Result<(Head, Stored)> {
-    let head @ Head { id, due, attempts, .. } = head(row)?;
-    let (key, last_error) = (text(row, 7)?, text(row, 8)?);
-    let payload = row.get(9).unwrap_or_default();
-    Ok((head, Record { id, key, due, attempts, last_error, payload }))
+/// The record lacks its series, which is in another table.
+pub(super) fn message(row: &Row<'_>) -> Result<(Head, Stored)> {
+    let head @ Head { id, life: Life { due, attempts, lease, .. }, .. } = head(row)?;
+    let notes = Notes {
+        key: text(row, 10)?,
+        last_error: text(row, 11)?,
+        slot: time(row, 13)?,
+        headers: bytes(row, 14)?.map_or(Headers::NONE, Headers::decode),
+        time_to_live: head.life.time_to_live,
+        series: None,
+    };
+    let status = lease
+        .map_or(Status::Waiting, |Lease { until, receipt, .. }| Status::Leased { until, receipt });
+    let (notes, payload) = (notes.unless_empty(), bytes(row, 12)?.unwrap_or_default().to_vec());
+    Ok((head, Record { id, rank: due, status, due, attempts, notes, payload }))
 }
 
-pub(super) fn dead_letter(row: &Row<'_>) -> rusqlite::Result<DeadRecord> {
-    Ok(DeadRecord {
-        record: message(row)?.1,
-        number: row.get(10)?,
-        reason: DeadReason::from_name(&text(row, 11)?.unwrap_or_default()),
-        died: time(row, 12)?.unwrap_or(0),
-    })
+pub(super) fn dead_letter(row: &Row<'_>) -> Result<(Head, Stored)> {
+    let reason = DeadReason::from_name(&text(row, 16)?.unwrap_or_default());
+    let status = Status::Dead { reason, died: time(row, 17)?.unwrap_or(0) };
+    let (head, record) = message(row)?;
+    Ok((head, Record { rank: number(row, 15).unwrap_or(0), status, ..record }))
+}
+
+/// Reads `schedule, remaining, ended, start`.
+pub(super) fn series(row: &Row<'_>) -> Result<Series> {
+    let schedule = text(row, 0)?.unwrap_or_default();
+    Ok(Series { schedule, left: number(row, 1), ended: time(row, 2)?, start: time(row, 3)? })
+}
+
+/// The values of `leased_until, receipt, lapse`.
+pub(super) fn lease_values(lease: Option<Lease>) -> [Option<i64>; 3] {
+    let lapse = lease.and_then(|lease| lease.lapse).map(|lapse| match lapse {
+        Lapse::Retry(wait) => int(wait),
+        Lapse::Dead => -1,
+    });
+    [lease.map(|lease| int(lease.until)), lease.map(|lease| int(lease.receipt)), lapse]
+}
+
+pub(super) fn planned_value(kind: Kind) -> Option<bool> {
+    (kind != Kind::Single).then_some(kind == Kind::Occurrence)
+}
+
+pub(super) fn unless_never(time: Millis) -> Option<i64> {
+    (time < NEVER).then(|| int(time))
+}
+
+/// SQLite's integers are signed.
+pub(super) fn int(number: u64) -> i64 {
+    number.try_into().unwrap_or(i64::MAX)
+}
+
+pub(super) fn number(row: &Row<'_>, column: usize) -> Option<u64> {
+    integer(row, column)?.try_into().ok()
+}
+
+fn integer(row: &Row<'_>, column: usize) -> Option<i64> {
+    row.get_ref(column).ok()?.as_i64().ok()
 }
 
 /// What is no number is never, since the indexes sort it after all numbers.
-fn time(row: &Row<'_>, column: usize) -> rusqlite::Result<Option<Millis>> {
+fn time(row: &Row<'_>, column: usize) -> Result<Option<Millis>> {
     use rusqlite::types::ValueRef::{Blob, Integer, Null, Real, Text};
     Ok(match row.get_ref(column)? {
         Null => None,
@@ -98,6 +135,10 @@ fn time(row: &Row<'_>, column: usize) -> rusqlite::Result<Option<Millis>> {
     })
 }
 
-fn text(row: &Row<'_>, column: usize) -> rusqlite::Result<Option<Arc<str>>> {
-    Ok(row.get_ref(column)?.as_bytes().ok().map(|bytes| String::from_utf8_lossy(bytes).into()))
+fn bytes<'r>(row: &'r Row<'_>, column: usize) -> Result<Option<&'r [u8]>> {
+    Ok(row.get_ref(column)?.as_bytes().ok())
+}
+
+fn text(row: &Row<'_>, column: usize) -> Result<Option<Arc<str>>> {
+    Ok(bytes(row, column)?.map(|bytes| String::from_utf8_lossy(bytes).into()))
 }

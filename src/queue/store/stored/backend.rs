@@ -1,98 +1,53 @@
-//! What SQLite and Redis each implement: the steps of a [`Store`](crate::queue::store::Store) as data,
-//! with payloads as bytes. Each means what the method of the same name says there.
+//! What a file or a server is handed: the [`Step`]s of many callers at once, with payloads as bytes.
 
-use std::sync::Arc;
+use std::time::Instant;
 
-use crate::queue::rules::Terms;
-use crate::queue::signal::News;
-use crate::queue::store::{Look, Pile, Purged, Record, Settlement, Target};
-use crate::queue::time::Millis;
-use crate::queue::{
-    Cursor, DeadReason, Due, MessageId, MessageState, Outcome, QueueError, QueueStats, Replaced,
-};
+use crate::queue::rules::admit::Draft;
+use crate::queue::store::{Answer, News, Step};
+use crate::queue::types::{QueueError, Replaced};
 
 /// A file or a server that holds one queue. Dropping it lets go of that.
 ///
-/// One thread uses it at a time: a blocking caller's or the queue's own, never the ticker or an async
-/// caller's. Ids are made by [`MessageId::stored`], and never reused.
-pub(in crate::queue::store) trait Backend: Send + 'static {
-    /// Catches up, carries out the steps in order, and returns a result for each once all are durable.
+/// One thread uses it at a time: a blocking caller's or the queue's own, never the ticker. Ids are made
+/// by `MessageId::stored`, and never reused.
+pub(crate) trait Backend: Send + 'static {
+    /// Carries out the requests in order, and returns a response to each once all are durable.
     ///
-    /// The steps are those of all callers who were waiting, and should share one commit or round trip.
-    /// Each is atomic. A step's own refusal, such as [`QueueError::LeaseLost`], must not undo another.
+    /// They are those of all callers who were waiting, with their claims merged into one, and should
+    /// share a commit or a round trip. One request's refusal must not undo another.
     ///
-    /// Every due time, expiry, lease end and death that is written goes into `news`, unless the backend
-    /// announces it by itself.
-    fn apply(&mut self, steps: &[Step], news: &mut News) -> Vec<Result<Answer, QueueError>>;
+    /// Every due time, expiry, lease end and death that is written goes into `news`, unless the
+    /// backend hears of it as it does of other processes' changes. A server is tried until `deadline`.
+    fn apply(&mut self, requests: &[Request], news: &mut News, deadline: Instant) -> Vec<Response>;
 }
 
 #[derive(Debug)]
-pub(in crate::queue::store) enum Step {
-    /// Gives [`Answer::Inserted`]. At most `MAX_BATCH` messages.
-    Insert(Vec<NewMessage>),
-    /// Gives [`Answer::Claimed`]. `max` is 1 to `MAX_BATCH`; fewer may be leased, to bound the bytes.
-    Claim { max: usize },
-    /// Gives [`Answer::Settled`].
-    Settle(Settlement),
-    /// Gives [`Answer::Changed`].
-    Cancel(Target<String>),
-    /// Gives [`Answer::Changed`].
-    Reschedule(Target<String>, Due),
-    /// Gives [`Answer::Live`], with one message or none.
-    Get(Target<String>),
-    /// Gives [`Answer::Live`]. The cursor's rank is a due time.
-    List { after: Option<Cursor>, limit: usize },
-    /// Gives [`Answer::Dead`], with the letters whose numbers are above `after`.
-    ListDead { after: u64, limit: usize },
-    /// Gives [`Answer::Resent`].
-    ResendDead(MessageId),
-    /// Gives [`Answer::Removed`].
-    RemoveDead(MessageId),
-    /// Gives [`Answer::Purged`].
-    Purge(Pile),
-    /// Gives [`Answer::Stats`].
-    Stats,
+pub(crate) enum Request {
+    /// 1 to `MAX_BATCH` messages, of which all but the last come to less than `MAX_STEP_BYTES`.
+    Insert(Vec<Draft<Vec<u8>>>),
+    Step(Step),
 }
 
 #[derive(Debug)]
-pub(in crate::queue::store) enum Answer {
+pub(crate) enum Response {
     /// One result for each message.
     Inserted(Vec<Result<Replaced, QueueError>>),
-    Claimed(Look<Record<Vec<u8>>>),
-    Settled,
-    Changed(Outcome),
-    Live(Vec<(Record<Vec<u8>>, MessageState)>),
-    Dead(Look<DeadRecord>),
-    Resent(Option<MessageId>),
-    Removed(bool),
-    Purged(Purged),
-    Stats(QueueStats),
+    Answered(Answer<Vec<u8>>),
+    Failed(QueueError),
 }
 
-impl Answer {
-    /// Whether the caller may now wait for a signal.
-    pub(in crate::queue::store) fn found_nothing(&self) -> bool {
+impl Request {
+    /// The bytes of payloads that it brings.
+    pub(crate) fn bytes(&self) -> usize {
         match self {
-            Self::Claimed(look) => look.found.is_empty(),
-            Self::Dead(look) => look.found.is_empty(),
-            _ => false,
+            Self::Insert(drafts) => drafts.iter().map(|draft| draft.payload.len()).sum(),
+            Self::Step(_) => 0,
         }
     }
 }
 
-/// A message whose key and payload are within the limits.
-#[derive(Debug)]
-pub(in crate::queue::store) struct NewMessage {
-    pub(in crate::queue::store) payload: Vec<u8>,
-    pub(in crate::queue::store) key: Option<Arc<str>>,
-    pub(in crate::queue::store) terms: Terms,
-}
-
-#[derive(Debug)]
-pub(in crate::queue::store) struct DeadRecord {
-    /// Above 0, rising with each death, and never reused.
-    pub(in crate::queue::store) number: u64,
-    pub(in crate::queue::store) record: Record<Vec<u8>>,
-    pub(in crate::queue::store) reason: DeadReason,
-    pub(in crate::queue::store) died: Millis,
+impl From<Result<Answer<Vec<u8>>, QueueError>> for Response {
+    fn from(result: Result<Answer<Vec<u8>>, QueueError>) -> Self {
+        result.map_or_else(Self::Failed, Self::Answered)
+    }
 }

@@ -1,263 +1,266 @@
-//! Brings the steps of many callers to one [`Backend`], in order and in batches.
+//! Brings the requests of many callers to one [`Backend`], in order and in batches.
 //!
-//! Steps wait in a line. Whoever takes the backend out of the line runs all that waits, as one batch,
-//! and puts it back; steps that arrive meanwhile make the next batch. A blocking caller who finds the
-//! backend free runs the batch itself, which spares a lone caller two thread switches. All other work
-//! falls to the queue's own thread, which is called whenever steps wait and nobody has the backend.
+//! Requests wait in a line. Whoever takes the backend out of the line runs all that waits, as one
+//! batch, and puts it back; requests that arrive meanwhile make the next batch. A blocking caller who
+//! finds the backend free runs the batch itself, which spares a lone caller two thread switches. All
+//! other work falls to the queue's own thread, which is called whenever requests wait and nobody has
+//! the backend.
 
 use std::collections::VecDeque;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::Arc;
-use std::task::{Context, Poll, Waker};
-use std::thread::{self, JoinHandle};
+use std::task::Waker;
 use std::time::{Duration, Instant};
-use std::{iter, mem};
+use std::{mem, thread};
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
-use super::backend::{Answer, Backend, Step};
-use crate::queue::signal::{News, Signals};
-use crate::queue::store::Settlement;
-use crate::queue::wait::block_on;
-use crate::queue::{QueueError, StoreErrorKind};
+use super::backend::{Backend, Request, Response};
+use super::batch;
+use crate::Wheel;
+use crate::queue::rules::life::Event;
+use crate::queue::store::{Act, Answer, Lobbies, News, Step};
+use crate::queue::types::{MAX_STEP_BYTES, QueueError};
 
-/// The most steps in a batch.
-const MAX_STEPS: usize = 1024;
+/// The most requests in a batch.
+const MAX_REQUESTS: usize = 1024;
 
 /// The longest that a batch waits for the callers of the one before it.
 const MAX_GATHER: Duration = Duration::from_micros(200);
 
-pub(super) type StepResult = Result<Answer, QueueError>;
+/// Where a response is left for its caller. Unlike with a channel, the caller is woken later, when
+/// the backend is free, and a claim that nobody wants is known to be so before the next batch.
+pub(super) type Mailbox = Arc<Mutex<Post>>;
+
+pub(super) enum Post {
+    Awaited(Option<Waker>),
+    Arrived(Response),
+    /// The caller has the response, or has gone.
+    Unwanted,
+}
 
 pub(super) struct Dispatcher {
     line: Mutex<Line>,
     /// Calls the queue's thread.
-    call: Condvar,
-    /// Tells `release` that the backend has been dropped.
-    gone: Condvar,
-    signals: Arc<Signals>,
+    work: Condvar,
+    /// Tells `shut` that the backend is back.
+    free: Condvar,
+    wheel: Wheel,
+    lobbies: Lobbies,
+    timeout: Duration,
 }
 
 struct Line {
-    steps: VecDeque<(Step, Arc<Mutex<Slot>>)>,
-    /// `None` while a batch runs.
+    waiting: VecDeque<Waiting>,
+    /// `None` while a batch runs, and once the store is shut.
     backend: Option<Box<dyn Backend>>,
-    /// How many steps the next batch may hope for, and until when.
+    /// How many requests the next batch may hope for, and until when.
     expected: Option<(usize, Instant)>,
+    /// When the backend was last reached.
+    reached: Instant,
+    /// Why it has not been since.
+    outage: Option<QueueError>,
     phase: Phase,
-    thread: Option<JoinHandle<()>>,
 }
 
-#[derive(Clone, Copy, PartialEq)]
+struct Waiting {
+    request: Request,
+    mailbox: Mailbox,
+    since: Instant,
+}
+
 enum Phase {
     Open,
-    /// No caller's step is taken; those in the line are finished.
+    /// No caller's request is taken. `shut` finishes those in the line.
     Draining,
-    Released,
-}
-
-/// Where a step's result is left for its caller.
-enum Slot {
-    Waiting(Option<Waker>),
-    Done(StepResult),
-    /// The caller has the result, or does not want it.
-    Closed,
+    /// The queue's thread has these to wake, and then ends.
+    Shut(Vec<Waker>),
 }
 
 impl Dispatcher {
     pub(super) fn start(
         backend: Box<dyn Backend>,
-        signals: Arc<Signals>,
+        wheel: Wheel,
+        lobbies: Lobbies,
+        timeout: Duration,
     ) -> Result<Arc<Self>, QueueError> {
-        let line = Line {
-            steps: VecDeque::new(),
+        let line = Mutex::new(Line {
+            waiting: VecDeque::new(),
             backend: Some(backend),
             expected: None,
+            reached: Instant::now(),
+            outage: None,
             phase: Phase::Open,
-            thread: None,
-        };
-        let (call, gone) = (Condvar::new(), Condvar::new());
-        let dispatcher = Arc::new(Self { line: Mutex::new(line), call, gone, signals });
+        });
+        let (work, free) = (Condvar::new(), Condvar::new());
+        let dispatcher = Arc::new(Self { line, work, free, wheel, lobbies, timeout });
         let server = dispatcher.clone();
         let thread = thread::Builder::new().name("tickwheel-store".into());
-        let thread = thread.spawn(move || server.serve()).map_err(QueueError::no_thread)?;
-        dispatcher.line.lock().thread = Some(thread);
+        thread.spawn(move || server.serve()).map_err(QueueError::no_thread)?;
         Ok(dispatcher)
     }
 
-    /// Puts a step in the line. It starts when a ticket is waited for, polled or dropped.
-    pub(super) fn submit(self: &Arc<Self>, step: Step) -> Ticket {
-        let slot = Arc::new(Mutex::new(Slot::Waiting(None)));
+    /// Puts a request in the line, without starting it.
+    pub(super) fn submit(&self, request: Request) -> Mailbox {
+        let (mailbox, since) = (Arc::new(Mutex::new(Post::Awaited(None))), Instant::now());
         let mut line = self.line.lock();
-        if line.phase == Phase::Open {
-            line.steps.push_back((step, slot.clone()));
+        if matches!(line.phase, Phase::Open) {
+            line.waiting.push_back(Waiting { request, mailbox: mailbox.clone(), since });
         } else {
-            *slot.lock() = Slot::Done(Err(QueueError::Closed));
+            *mailbox.lock() = Post::Arrived(Response::Failed(QueueError::Closed));
         }
-        Ticket { dispatcher: self.clone(), slot }
+        mailbox
     }
 
-    /// Returns once the line is empty and the backend has been dropped.
-    pub(super) fn release(&self) {
+    /// Runs the head of the line on this thread, unless a batch is running.
+    pub(super) fn run_here(&self) {
+        let (wakers, news) = self.run_batch(self.line.lock());
+        // Wakers are user code, so they run last, with the backend free.
+        wake(wakers);
+        self.lobbies.announce(news);
+    }
+
+    /// Leaves the line to the queue's thread, after taking back a response that was never read.
+    pub(super) fn run_elsewhere(&self, unread: Option<Response>) {
         let mut line = self.line.lock();
-        let Some(thread) = line.thread.take() else { return };
+        line.take_back(unread);
+        if line.backend.is_some() && !line.waiting.is_empty() {
+            self.work.notify_one();
+        }
+    }
+
+    /// Finishes the line and drops the backend. That is done here and not by the queue's thread,
+    /// which may be in a waker that needs a lock of this one's. For the same reason it wakes nobody.
+    pub(super) fn shut(&self) {
+        let mut wakers = Vec::new();
+        let mut line = self.line.lock();
         line.phase = Phase::Draining;
-        self.call.notify_one();
-        if thread.thread().id() == thread::current().id() {
-            // A waker has dropped the queue. This thread finishes the line when it gets back.
-            return;
+        while line.backend.is_none() || !line.waiting.is_empty() {
+            if line.backend.is_none() {
+                self.free.wait(&mut line);
+            } else {
+                wakers.append(&mut self.run_batch(line).0);
+                line = self.line.lock();
+            }
         }
-        // Not a join: the thread may go on to run a waker that needs what this one holds.
-        while line.phase != Phase::Released {
-            self.gone.wait(&mut line);
-        }
+        let backend = line.backend.take();
+        line.phase = Phase::Shut(wakers);
+        drop(line);
+        drop(backend);
+        self.work.notify_one();
     }
 
     fn serve(&self) {
         let mut line = self.line.lock();
         loop {
-            if line.backend.is_some() && !line.steps.is_empty() {
-                self.run_batch(line);
-                line = self.line.lock();
-            } else if line.backend.is_some() && line.phase == Phase::Draining {
-                let backend = line.backend.take();
-                MutexGuard::unlocked(&mut line, || drop(backend));
-                line.phase = Phase::Released;
-                self.gone.notify_one();
-                return;
+            if let Phase::Shut(wakers) = &mut line.phase {
+                let wakers = mem::take(wakers);
+                drop(line);
+                return wake(wakers);
+            } else if line.backend.is_some() && !line.waiting.is_empty() {
+                MutexGuard::unlocked(&mut line, || self.run_here());
             } else {
-                self.call.wait(&mut line);
+                self.work.wait(&mut line);
             }
         }
     }
 
-    /// Runs the steps at the head of the line, unless a batch is running.
-    fn run_batch(&self, mut line: MutexGuard<'_, Line>) {
-        let Some(mut backend) = line.backend.take() else { return };
-        if let Some((steps, until)) = line.expected.take() {
-            while line.steps.len() < steps && Instant::now() < until {
+    /// Returns whom to wake, and what to announce.
+    fn run_batch(&self, mut line: MutexGuard<'_, Line>) -> (Vec<Waker>, News) {
+        let (mut wakers, mut news) = (Vec::new(), News::NONE);
+        let Some(mut backend) = line.backend.take() else { return (wakers, news) };
+        if let Some((requests, until)) = line.expected.take() {
+            while line.waiting.len() < requests && Instant::now() < until {
                 MutexGuard::unlocked(&mut line, thread::yield_now);
             }
         }
-        let count = line.steps.len().min(MAX_STEPS);
-        let wanted = line.steps.drain(..count).filter(|(step, slot)| {
-            !matches!(step, Step::Claim { .. }) || !matches!(*slot.lock(), Slot::Closed)
-        });
-        let (steps, mut slots): (Vec<_>, Vec<_>) = wanted.unzip();
-        let backlog = line.steps.len();
+        let (requests, mailboxes, deadline) = line.take_batch(self.timeout);
+        let start = Instant::now();
+        let too_late = line.outage.clone().filter(|_| deadline <= start);
         drop(line);
 
-        let (mut news, start) = (News::NONE, Instant::now());
-        let apply = || if steps.is_empty() { Vec::new() } else { backend.apply(&steps, &mut news) };
-        let results = panic::catch_unwind(AssertUnwindSafe(apply)).unwrap_or_default();
-        let outage = results.last().and_then(outage).cloned();
-        if outage.is_some() {
-            // Those who have waited through it fail too, or a long line would wait once for each batch.
-            let mut line = self.line.lock();
-            slots.extend(line.steps.drain(..backlog).map(|(_, slot)| slot));
-        }
-        let unanswered = || QueueError::store(StoreErrorKind::Other, "the store gave no answer");
-        let failure = || Err(outage.clone().unwrap_or_else(unanswered));
-        let results = results.into_iter().chain(iter::repeat_with(failure));
-
-        let (mut wakers, mut unwanted) = (Vec::new(), Vec::new());
-        for (slot, result) in slots.iter().zip(results) {
-            let mut slot = slot.lock();
-            if let Slot::Waiting(waker) = &mut *slot {
-                wakers.extend(waker.take());
-                *slot = Slot::Done(result);
-            } else {
-                unwanted.push(result);
-            }
-        }
+        let responses = match too_late {
+            Some(outage) => requests.iter().map(|_| Response::Failed(outage.clone())).collect(),
+            None if requests.is_empty() => Vec::new(),
+            None => batch::run(&mut *backend, requests, &mut news, deadline, &self.wheel),
+        };
+        let outage = responses.last().map(|last| outage(last).cloned());
 
         let mut line = self.line.lock();
-        unwanted.into_iter().for_each(|result| line.give_back(result));
+        for (mailbox, response) in mailboxes.iter().zip(responses) {
+            let mut post = mailbox.lock();
+            if let Post::Awaited(waker) = &mut *post {
+                wakers.extend(waker.take());
+                *post = Post::Arrived(response);
+            } else {
+                line.take_back(Some(response));
+            }
+        }
+        let end = Instant::now();
+        if let Some(outage) = outage {
+            line.reached = if outage.is_none() { end } else { line.reached };
+            line.outage = outage;
+        }
         // Busy callers are back in a moment. Without them, two halves would take turns to commit.
-        let until = Instant::now() + (start.elapsed() / 2).min(MAX_GATHER);
-        line.expected = Some((line.steps.len() + wakers.len(), until));
+        let until = end + ((end - start) / 2).min(MAX_GATHER);
+        line.expected = Some((line.waiting.len() + wakers.len(), until));
         line.backend = Some(backend);
-        self.call_if_needed(&line);
-        drop(line);
-
-        // Wakers are user code, so they run last, with the backend free.
-        for waker in wakers {
-            drop(panic::catch_unwind(|| waker.wake()));
+        if !matches!(line.phase, Phase::Open) {
+            self.free.notify_one();
+        } else if !line.waiting.is_empty() {
+            self.work.notify_one();
         }
-        drop(panic::catch_unwind(AssertUnwindSafe(|| self.signals.announce(news))));
-    }
-
-    fn call_if_needed(&self, line: &Line) {
-        if line.backend.is_some() && (!line.steps.is_empty() || line.phase == Phase::Draining) {
-            self.call.notify_one();
-        }
+        (wakers, news)
     }
 }
 
-fn outage(result: &StepResult) -> Option<&QueueError> {
-    let error = match result {
-        Ok(Answer::Inserted(results)) => results.last()?.as_ref().err(),
-        result => result.as_ref().err(),
+fn wake(wakers: Vec<Waker>) {
+    for waker in wakers {
+        drop(panic::catch_unwind(AssertUnwindSafe(|| waker.wake())));
+    }
+}
+
+fn outage(response: &Response) -> Option<&QueueError> {
+    let error = match response {
+        Response::Inserted(results) => results.last()?.as_ref().err(),
+        Response::Failed(error) => Some(error),
+        Response::Answered(_) => None,
     };
     error.filter(|error| error.is_unreachable())
 }
 
 impl Line {
+    /// Takes the requests at the head that have about the same deadline, and returns the earliest.
+    /// Time in the line counts only while the backend is out of reach.
+    fn take_batch(&mut self, timeout: Duration) -> (Vec<Request>, Vec<Mailbox>, Instant) {
+        let first =
+            self.waiting.front().map_or(self.reached, |first| first.since.max(self.reached));
+        let (mut requests, mut mailboxes, mut bytes) = (Vec::new(), Vec::new(), 0);
+        while requests.len() < MAX_REQUESTS && bytes < MAX_STEP_BYTES {
+            let Some(next) = self.waiting.pop_front() else { break };
+            if next.since > first + timeout / 10 {
+                self.waiting.push_front(next);
+                break;
+            }
+            let is_claim = batch::claim_size(&next.request).is_some();
+            if !is_claim || matches!(*next.mailbox.lock(), Post::Awaited(_)) {
+                bytes += next.request.bytes();
+                requests.push(next.request);
+                mailboxes.push(next.mailbox);
+            }
+        }
+        (requests, mailboxes, first + timeout)
+    }
+
     /// Releases the messages of a claim whose caller has gone.
-    fn give_back(&mut self, result: StepResult) {
-        let Ok(Answer::Claimed(look)) = result else { return };
-        for record in look.found {
-            let step = Step::Settle(Settlement::release(&record));
-            self.steps.push_front((step, Arc::new(Mutex::new(Slot::Closed))));
+    fn take_back(&mut self, unread: Option<Response>) {
+        let Some(Response::Answered(Answer::Found(look))) = unread else { return };
+        for record in look.found.iter().filter(|_| look.answered.is_some()) {
+            self.waiting.push_front(Waiting {
+                request: Request::Step(Step::Act(Act::on_lease(record, Event::Release, None))),
+                mailbox: Arc::new(Mutex::new(Post::Unwanted)),
+                since: self.waiting.front().map_or_else(Instant::now, |first| first.since),
+            });
         }
-    }
-}
-
-/// A caller's claim on the result of its step.
-pub(super) struct Ticket {
-    dispatcher: Arc<Dispatcher>,
-    slot: Arc<Mutex<Slot>>,
-}
-
-impl Ticket {
-    pub(super) fn wait(&self) -> StepResult {
-        if matches!(*self.slot.lock(), Slot::Waiting(_)) {
-            self.dispatcher.run_batch(self.dispatcher.line.lock());
-        }
-        block_on(std::future::poll_fn(|cx| self.poll_slot(cx)))
-    }
-
-    pub(super) fn poll(&self, cx: &Context<'_>) -> Poll<StepResult> {
-        let poll = self.poll_slot(cx);
-        if poll.is_pending() {
-            self.dispatcher.call_if_needed(&self.dispatcher.line.lock());
-        }
-        poll
-    }
-
-    fn poll_slot(&self, cx: &Context<'_>) -> Poll<StepResult> {
-        let waiting = Slot::Waiting(Some(cx.waker().clone()));
-        let mut slot = self.slot.lock();
-        let next = if matches!(*slot, Slot::Waiting(_)) { waiting } else { Slot::Closed };
-        let previous = mem::replace(&mut *slot, next);
-        drop(slot);
-        match previous {
-            Slot::Done(result) => Poll::Ready(result),
-            _ => Poll::Pending,
-        }
-    }
-}
-
-impl Drop for Ticket {
-    fn drop(&mut self) {
-        let slot = mem::replace(&mut *self.slot.lock(), Slot::Closed);
-        if matches!(slot, Slot::Closed) {
-            return;
-        }
-        let mut line = self.dispatcher.line.lock();
-        if let Slot::Done(result) = slot {
-            line.give_back(result);
-        }
-        self.dispatcher.call_if_needed(&line);
     }
 }

@@ -1,56 +1,68 @@
--- Argument: the most messages to lease. Returns their records, and when to look again.
+-- Arguments: the most messages to lease, and the receipt for their leases. Returns their records, the
+-- ids of the unplanned occurrences that it has put off, and when to look again.
 
 -- The records that this run has made, so that `read` need not fetch them again.
-local claimed = {}
+local claimed
 
 steps.claim = {
-  -- Returns the id and the attempt of each.
   change = function(at)
-    local ready = call('ZRANGEBYSCORE', WAITING, '-inf', digits(now), 'WITHSCORES', 'LIMIT', 0, ARGV[at])
-    local lease_end = after(lease)
-    local ids, receipts, leases, packed, bytes = {}, {}, {}, {}, 0
-    for i = 1, #ready, 2 do
-      local id = ready[i]
-      local payload, details = call('HGET', PAYLOADS, id), load_details(id)
-      if details.expires and details.expires <= now then
-        -- An earlier step of this run wrote an expiry that had come.
-        bury_waiting(id, 'expired', details.expires)
-      elseif payload then
-        local n = #ids + 1
-        details.attempts, details.due = (details.attempts or 0) + 1, tonumber(ready[i + 1])
-        ids[n], receipts[n] = id, { id, details.attempts }
-        leases[2 * n - 1], leases[2 * n] = digits(lease_end), id
-        packed[2 * n - 1], packed[2 * n] = id, cmsgpack.pack(details)
-        claimed[receipts[n]] = record(id, details.due, details, payload)
-        bytes = bytes + #payload
-        if bytes >= STEP_BYTES then
-          break
-        end
-      else
-        bury_waiting(id, 'undecodable', now)
-      end
-    end
-    if #ids == 0 then
+    judges_old_leases = true
+    is_caught_up()
+    local ready = paused and {} or overdue(WAITING, ARGV[at])
+    if #ready == 0 then
       return nil
     end
-    stop_waiting(unpack(ids))
-    note_may_die(lease_end)
-    call('ZADD', LEASED, unpack(leases))
-    call('HSET', DETAILS, unpack(packed))
-    return receipts
+    local candidates = {}
+    for i = 1, #ready, 2 do
+      candidates[(i + 1) / 2] = ready[i]
+    end
+    local all_packed = call('HMGET', DETAILS, unpack(candidates))
+
+    local receipt, lease_end = ARGV[at + 1], after(lease)
+    local score, ids, leases, packed, unplanned, passed_over = digits(lease_end), {}, {}, {}, {}, 0
+    claimed = {}
+    for i, id in ipairs(candidates) do
+      if bytes_left <= 0 or passed_over == SLICE then
+        break
+      end
+      local details, due = unpack_details(all_packed[i]), tonumber(ready[2 * i])
+      local has_expired = details.expires and details.expires <= now
+      local payload = not has_expired and not details.ended and call('HGET', PAYLOADS, id)
+      if payload then
+        local n, attempt = #ids + 1, (details.attempts or 0) + 1
+        details.attempts, details.due, details.receipt, details.lapse = attempt, due, receipt, lapse_for(attempt)
+        ids[n], claimed[n] = id, record(id, due, lease_end, details, payload)
+        leases[2 * n - 1], leases[2 * n] = score, id
+        packed[2 * n - 1], packed[2 * n] = id, cmsgpack.pack(details)
+      else
+        local message = { id = id, details = details, due = due }
+        passed_over = passed_over + 1
+        if details.ended then
+          effects['return'](message, now, after(TIME_TO_PLAN))
+          unplanned[#unplanned + 1] = id
+        elseif bring_up_to_date(message) then
+          effects['end'](message, now, nil, 'undecodable')
+        end
+      end
+    end
+    if #ids > 0 then
+      stop_waiting(unpack(ids))
+      join(LEASED, lease_end, unpack(leases))
+      call('HSET', DETAILS, unpack(packed))
+    end
+    return { ids, unplanned }
   end,
 
-  read = function(_, receipts)
-    local records = {}
-    for _, receipt in ipairs(receipts or {}) do
-      local id, found = receipt[1], claimed[receipt]
-      if not found and call('ZSCORE', LEASED, id) then
-        -- The first reply was lost. The lease may have lapsed since, and even be someone else's.
-        local details = load_details(id)
-        found = details.attempts == receipt[2] and record(id, details.due, details)
+  read = function(at, result)
+    local ids, unplanned = unpack(result or { {}, {} })
+    local records = claimed or {}
+    for _, id in ipairs(not claimed and ids or {}) do
+      -- The first reply was lost. The lease may have lapsed since, and even be someone else's.
+      local message = find_id(id)
+      if message and standing_of(message, ARGV[at + 1]) == 'H' then
+        records[#records + 1] = record(id, nil, message.lease_end, message.details)
       end
-      records[#records + 1] = found or nil
     end
-    return { records, #records > 0 and NEVER or min(first_time(WAITING), first_time(LEASED)) }
+    return { records, unplanned, paused and NEVER or min(first_time(WAITING), first_time(LEASED)) }
   end,
 }

@@ -1,71 +1,155 @@
--- Arguments: a count, then the terms and the payload of each message. Terms are packed: whether it
--- replaces, whether the time is absolute, the time or delay, the time to live or -1, and the key.
---
--- Returns the id before the first, for the nth message gets that plus n; and for each message that was
--- not simply added, its n, what happened and the other id concerned.
+-- Letting messages in, as `rules/admit.rs` says.
 
-local TERMS, TERMS_LEN = '>BBdd', 18
+-- No less than the number of live messages, within one step.
+local live
 
+-- What stands in a newcomer's way: nothing, or a letter and a message. The letter is one of CLASHES,
+-- 'e' for a message to evict, or 'x' if there is no room. `flush` writes what the caller holds back.
+local function admit(key, intent, schedule, flush)
+  if key and call('HEXISTS', KEYED, key) == 1 then
+    flush()
+    local holder = find_key(key)
+    if holder then
+      local theirs = holder.details.schedule
+      local place = (not theirs and 1 or theirs == schedule and 3 or 5) + (holder.due and 0 or 1)
+      return string.sub(CLASHES[intent], place, place), holder
+    end
+  end
+  if not max_len then
+    return
+  elseif not live or live >= max_len then
+    flush()
+    live = call('ZCARD', WAITING) + call('ZCARD', LEASED)
+    if live >= max_len and first_alarm() <= now then
+      catch_up(SLICE)
+      live = call('ZCARD', WAITING) + call('ZCARD', LEASED)
+    end
+  end
+  if live < max_len then
+    live = live + 1
+    return
+  end
+  -- Messages that were sent before any client evicted are not in BY_AGE, and go last.
+  local oldest = evicts and (call('ZRANGE', BY_AGE, 0, 0)[1] or call('ZRANGE', WAITING, 0, 0)[1])
+  oldest = oldest and load(oldest)
+  if oldest and not oldest.details.schedule then
+    return 'e', oldest
+  end
+  return 'x'
+end
+
+local function evict(message)
+  effects['end'](message, now, nil, 'over length')
+end
+
+-- Terms are packed: the intent, whether the time is absolute, the time or delay, the time to live or
+-- -1, and the length of the key; then the key. If more follows, it is a series' count or -1 and the
+-- length of the headers; then the headers and the schedule.
+local TERMS, TERMS_LEN, MORE_TERMS = '>BBddH', 20, '>dH'
+
+local function read_details(terms, ttl, key_len)
+  local details, at = { ttl = ttl >= 0 and ttl or nil }, TERMS_LEN + key_len + 1
+  details.key = key_len > 0 and string.sub(terms, TERMS_LEN + 1, at - 1) or nil
+  if at <= #terms then
+    local times, headers_len
+    times, headers_len, at = struct.unpack(MORE_TERMS, terms, at)
+    details.headers = headers_len > 0 and string.sub(terms, at, at + headers_len - 1) or nil
+    details.schedule = at + headers_len <= #terms and string.sub(terms, at + headers_len) or nil
+    details.left = times >= 0 and times or nil
+  end
+  return details
+end
+
+-- Arguments: the terms and the payload of each message. Returns the id before the first, for the nth
+-- message gets that plus n; and for each that was not simply added, its n, a letter and the other id.
 steps.insert = {
-  change = function(at)
-    local count = tonumber(ARGV[at])
-    local last_id, live, remarks = reserve_ids(count), count_live(), {}
+  change = function(at, count)
+    count, live = count / 2, nil
+    local before, remarks = take_ids(count), {}
+    catch_up(SLICE_PER_INSERT * count)
 
     -- One command for many messages is several times as fast as one for each.
     local payloads, dues, size, earliest = {}, {}, 0, NEVER
     local function flush()
       if size > 0 then
-        note_due(earliest)
         call('HSET', PAYLOADS, unpack(payloads, 1, size))
-        call('ZADD', WAITING, unpack(dues, 1, size))
-        size = 0
+        join(WAITING, earliest, unpack(dues, 1, size))
+        size, earliest = 0, NEVER
       end
     end
 
-    local ARGV, read_terms = ARGV, struct.unpack
+    local ARGV, read_terms, PLAIN = ARGV, struct.unpack, {}
     for n = 1, count do
-      local terms = ARGV[at + 2 * n - 1]
-      local replace, absolute, time, ttl = read_terms(TERMS, terms)
-      local key = #terms > TERMS_LEN and string.sub(terms, TERMS_LEN + 1) or nil
-      local verdict, other = admit(key, replace == 1, live, flush)
-      if verdict == 'add' then
-        live = live + 1
-      elseif verdict == 'evict' then
-        flush()
-        bury_waiting(other, 'over length', now)
-      else
-        remarks[#remarks + 1] = { n, verdict, other or false }
-        if verdict == 'replace' then
-          remove_waiting(other)
+      local terms, payload = ARGV[at + 2 * n - 2], ARGV[at + 2 * n - 1]
+      local intent, absolute, time, ttl, key_len = read_terms(TERMS, terms)
+      local details = (ttl >= 0 or #terms > TERMS_LEN) and read_details(terms, ttl, key_len) or PLAIN
+      local due = absolute == 1 and time or after(time)
+      local verdict, other = admit(details.key, intent, details.schedule, flush)
+      if verdict == 'e' then
+        evict(other)
+      elseif verdict then
+        remarks[#remarks + 1] = { n, verdict, other and other.id or false }
+        if verdict == 'r' then
+          effects.remove(other)
+        elseif verdict == 'p' or verdict == 's' then
+          call('HSET', PAYLOADS, other.id, payload)
+        end
+        if verdict == 's' then
+          other.details.schedule, other.details.left, other.details.start = details.schedule, details.left, due
+          save_details(other.id, other.details)
         end
       end
 
-      if verdict == 'add' or verdict == 'evict' or verdict == 'replace' then
-        local id, due = format('%d', last_id + n), absolute == 1 and time or after(time)
-        payloads[size + 1], payloads[size + 2] = id, ARGV[at + 2 * n]
+      if not verdict or verdict == 'e' or verdict == 'r' then
+        local id = format('%d', before + n)
+        payloads[size + 1], payloads[size + 2] = id, payload
         dues[size + 1], dues[size + 2] = format('%d', due), id
         size = size + 2
         if due < earliest then
           earliest = due
         end
-        if key or ttl >= 0 then
-          ttl = ttl >= 0 and ttl or nil
-          local expires = expiry(due, ttl)
-          save_details(id, { key = key, ttl = ttl, expires = expires })
-          if key then
-            call('HSET', KEYED, key, id)
+        if details ~= PLAIN then
+          details.expires = expiry(due, details.ttl)
+          if details.schedule then
+            details.slot, details.left = due, details.left and details.left - 1
           end
-          if expires then
-            note_may_die(expires)
-            call('ZADD', EXPIRING, digits(expires), id)
+          if details.schedule or details.headers then
+            use_layout_3()
           end
+          enrol(id, details)
         end
-        if evicts then
-          call('ZADD', BY_AGE, 0, id)
+        if details ~= PLAIN or keeps_ages then
+          index_waiting(id, details)
         end
       end
     end
     flush()
-    return { last_id, remarks }
+    return { before, remarks }
+  end,
+}
+
+-- Argument: an id. Returns nothing if there is no such letter, or else a letter as for `insert`, which
+-- is empty if it was sent, and the id concerned.
+steps.resend = {
+  change = function(at)
+    local old, id = ARGV[at], digits(take_ids(1) + 1)
+    find_id(old)
+    if not call('ZSCORE', DEAD, old) then
+      return {}
+    end
+    local details = load_details(old)
+    local new = { ttl = details.ttl, expires = expiry(now, details.ttl), headers = details.headers }
+    new.slot, new.key, live = details.slot, not details.slot and details.key or nil, nil
+    local verdict, other = admit(new.key, 1, nil, function() end)
+    if verdict and verdict ~= 'e' then
+      return { verdict, other and other.id or false }
+    end
+    local payload = call('HGET', PAYLOADS, old)
+    remove_dead(old)
+    if verdict then
+      evict(other)
+    end
+    add_copy(id, payload, new, now)
+    return { '', id }
   end,
 }

@@ -1,23 +1,22 @@
--- The steps that change nothing. A live message is a record and 1 if it is leased, or else 0.
+-- The steps that read. Those with payloads wait for the next run once this one has its fill.
 
--- Arguments: 'id' or 'key', and which.
+-- Arguments: 'id' or 'key', and which. Returns a list of one record or none.
 steps.get = {
   read = function(at)
-    local id, due, leased = find(at)
-    if not due and not leased then
-      return {}
+    if bytes_left <= 0 then
+      return BEHIND
     end
-    local details = load_details(id)
-    return { { record(id, due or details.due, details), leased and 1 or 0 } }
+    local message = find(at)
+    return { message and record(message.id, message.due, message.lease_end, message.details) or nil }
   end,
 }
 
--- How many waiting messages come no later than this one, which may be gone.
-local function rank_after(due, id)
-  local low, high = call('ZCOUNT', WAITING, '-inf', '(' .. due), call('ZCOUNT', WAITING, '-inf', due)
+-- How many members of a set come no later than this one, which may be gone.
+local function rank_after(set, score, id)
+  local low, high = call('ZCOUNT', set, '-inf', '(' .. score), call('ZCOUNT', set, '-inf', score)
   while low < high do
     local middle = math.floor((low + high) / 2)
-    if tonumber(call('ZRANGE', WAITING, middle, middle)[1]) <= id then
+    if tonumber(call('ZRANGE', set, middle, middle)[1]) <= id then
       low = middle + 1
     else
       high = middle
@@ -26,44 +25,42 @@ local function rank_after(due, id)
   return low
 end
 
--- Makes an item of each id and score in a range, up to the bound on bytes. An item starts with a record.
-local function page(range, item)
-  local found, bytes = {}, 0
-  for i = 1, #range, 2 do
-    found[#found + 1] = item(range[i], tonumber(range[i + 1]), load_details(range[i]))
-    bytes = bytes + #found[#found][1][6]
-    if bytes >= STEP_BYTES then
-      break
-    end
-  end
-  return found
-end
+local PILES = { waiting = WAITING, leased = LEASED, series = SERIES, dead = DEAD }
 
--- Arguments: a limit, and the due time and id to start after.
+-- Arguments: a pile, a limit, and the score and id to start after. Returns a list of scores with their
+-- records, and for dead letters the reason and the time; whether more follow; and when to look again.
 steps.list = {
   read = function(at)
-    local start = rank_after(ARGV[at + 1], tonumber(ARGV[at + 2]))
-    return page(call('ZRANGE', WAITING, start, start + ARGV[at] - 1, 'WITHSCORES'), function(id, due, details)
-      return { record(id, due, details), 0 }
-    end)
-  end,
-}
-
--- Arguments: a limit, and the number to start after. Returns the letters, and when to look again.
-steps.list_dead = {
-  read = function(at)
-    local range = call('ZRANGEBYSCORE', DEAD, '(' .. ARGV[at + 1], '+inf', 'WITHSCORES', 'LIMIT', 0, ARGV[at])
-    local found = page(range, function(id, number, details)
-      return { record(id, details.due, details), number, details.reason or '', details.died or 0 }
-    end)
-    return { found, min(first_time(LEASED), first_time(EXPIRING)) }
+    local set, limit = PILES[ARGV[at]], tonumber(ARGV[at + 1])
+    if bytes_left <= 0 or not is_caught_up() and set ~= DEAD then
+      return BEHIND
+    end
+    local start = rank_after(set, ARGV[at + 2], tonumber(ARGV[at + 3]))
+    local range, found = call('ZRANGE', set, start, start + limit, 'WITHSCORES'), {}
+    while #found < min(limit, #range / 2) and bytes_left > 0 do
+      local id, score = range[2 * #found + 1], tonumber(range[2 * #found + 2])
+      local message = set ~= DEAD and load(id) or { details = load_details(id) }
+      local details = message.details
+      local item = record(id, message.due, message.lease_end, details)
+      found[#found + 1] = { score, item, details.reason or '', details.died or 0 }
+    end
+    local more = #found < #range / 2
+    -- Deaths that are yet to be written come after a page that is full already.
+    if not more and not caught_up then
+      return BEHIND
+    end
+    -- An alarm that has come, after catching up, is a lease that is left to another client.
+    return { found, more and 1 or 0, first_alarm() > now and first_alarm() or NEVER }
   end,
 }
 
 steps.stats = {
   read = function()
-    local ready = call('ZCOUNT', WAITING, '-inf', digits(now))
-    local dropped = tonumber(call('HGET', META, 'dead_dropped')) or 0
-    return { call('ZCARD', WAITING) - ready, ready, call('ZCARD', LEASED), call('ZCARD', DEAD), dropped }
+    if not is_caught_up() then
+      return BEHIND
+    end
+    local ready, dropped = call('ZCOUNT', WAITING, '-inf', digits(now)), tonumber(dead_dropped) or 0
+    local delayed, waited = call('ZCARD', WAITING) - ready, ready > 0 and now - first_time(WAITING)
+    return { delayed, ready, call('ZCARD', LEASED), count_dead(), dropped, waited, paused and 1 or 0 }
   end,
 }

@@ -1,24 +1,24 @@
--- What the steps do to one message.
---
--- A server that is out of memory refuses a script's first write if that adds data, and none after it.
--- So all that moves a message removes it first, which lets consumers drain a full server.
+-- Keeping one message. A live one is a table of its `id`, its `details`, and `due` if it waits or
+-- `lease_end` if it is leased.
 
--- A message that has never been delivered, and has no key or time to live, has no details.
-local function unpack_details(packed)
+-- A client of layout 1 drops the text that it does not know. So `receipt` and `lapse` are text, and
+-- do not outlive their lease when such a client takes the next.
+local TEXT_DETAILS = { key = true, error = true, reason = true, receipt = true, lapse = true, headers = true, schedule = true }
+
+local function unpack_table(packed)
   if packed then
-    local readable, details = pcall(cmsgpack.unpack, packed)
-    if readable and type(details) == 'table' then
-      return details
+    local readable, value = pcall(cmsgpack.unpack, packed)
+    if readable and type(value) == 'table' then
+      return value
     end
   end
   return {}
 end
 
-local TEXT_DETAILS = { key = true, error = true, reason = true }
-
--- A damaged field is left out, or it would fail every step that meets the message.
-local function load_details(id)
-  local details = unpack_details(call('HGET', DETAILS, id))
+-- A plain message that has never been delivered has no details. A damaged field is left out, or it
+-- would fail every step that meets the message.
+local function unpack_details(packed)
+  local details = unpack_table(packed)
   for name, value in pairs(details) do
     if type(value) ~= (TEXT_DETAILS[name] and 'string' or 'number') then
       details[name] = nil
@@ -27,53 +27,79 @@ local function load_details(id)
   return details
 end
 
+local function load_details(id)
+  return unpack_details(call('HGET', DETAILS, id))
+end
+
 local function save_details(id, details)
   call('HSET', DETAILS, id, cmsgpack.pack(details))
+end
+
+-- A live message, or nothing.
+local function load(id)
+  local due = tonumber(call('ZSCORE', WAITING, id))
+  local lease_end = not due and tonumber(call('ZSCORE', LEASED, id)) or nil
+  if due or lease_end then
+    return { id = id, details = load_details(id), due = due, lease_end = lease_end }
+  end
 end
 
 local function expiry(due, ttl)
   return ttl and due + ttl < NEVER and due + ttl or nil
 end
 
--- A message as the client reads it.
-local function record(id, due, details, payload)
-  payload = payload or call('HGET', PAYLOADS, id) or ''
-  return { id, due or 0, details.attempts or 0, details.key or false, details.error or false, payload }
-end
-
--- The id of the message that two arguments name, and its due time if it waits or else whether it is
--- leased.
-local function find(at)
-  local id = ARGV[at + 1]
-  if ARGV[at] == 'key' then
-    id = call('HGET', KEYED, id)
-  end
-  local due = id and tonumber(call('ZSCORE', WAITING, id))
-  return id, due, id and not due and call('ZSCORE', LEASED, id)
-end
-
-local function start_waiting(id, due, details)
-  note_due(due)
-  call('ZADD', WAITING, digits(due), id)
+-- All that a waiting message needs, but for its payload and its place in WAITING.
+local function index_waiting(id, details)
   if details.expires then
-    note_may_die(details.expires)
-    call('ZADD', EXPIRING, digits(details.expires), id)
+    join(EXPIRING, details.expires, digits(details.expires), id)
   end
-  if evicts then
+  if keeps_ages and not details.schedule then
     call('ZADD', BY_AGE, 0, id)
   end
-  save_details(id, details)
+  if next(details) then
+    save_details(id, details)
+  end
+end
+
+local function start_waiting(message, due)
+  local details = message.details
+  message.due, message.lease_end, details.receipt, details.lapse = due, nil, nil, nil
+  join(WAITING, due, digits(due), message.id)
+  index_waiting(message.id, details)
 end
 
 local function stop_waiting(...)
-  call('ZREM', WAITING, ...)
-  call('ZREM', EXPIRING, ...)
+  leave(WAITING, ...)
+  leave(EXPIRING, ...)
   call('ZREM', BY_AGE, ...)
 end
 
-local function free_key(details)
+-- Takes a live message out of the sets that say where it stands.
+local function lift(message)
+  if message.due then
+    message.details.due = message.due
+    stop_waiting(message.id)
+  else
+    leave(LEASED, message.id)
+  end
+end
+
+-- Makes a new message findable by its key and as a series.
+local function enrol(id, details)
+  if details.key then
+    call('HSET', KEYED, details.key, id)
+  end
+  if details.schedule then
+    call('ZADD', SERIES, id, id)
+  end
+end
+
+local function strike_off(id, details)
   if details.key then
     call('HDEL', KEYED, details.key)
+  end
+  if details.schedule then
+    call('ZREM', SERIES, id)
   end
 end
 
@@ -82,38 +108,23 @@ local function erase(...)
   call('HDEL', DETAILS, ...)
 end
 
-local function remove_waiting(id)
-  stop_waiting(id)
-  free_key(load_details(id))
-  erase(id)
-end
-
--- Makes a dead letter of a message that neither waits nor is leased any more.
-local function bury(id, details, reason, time)
-  free_key(details)
-  details.reason, details.died = reason, time
-  save_details(id, details)
-  -- Like ids, the numbers start from the clock, so a watch misses none after the server loses data.
-  local number = digits(max((tonumber(call('HGET', META, 'last_dead')) or 0) + 1, micros))
-  call('HSET', META, 'last_dead', number)
-  call('ZADD', DEAD, number, id)
-  note_death()
-  -- Two at most, so that a bound that has been lowered is reached in bounded steps.
-  for _ = 1, min(call('ZCARD', DEAD) - max_dead, 2) do
-    erase(call('ZPOPMIN', DEAD)[1])
-    call('HINCRBY', META, 'dead_dropped', 1)
+-- Adds a message that takes over the payload of another.
+local function add_copy(id, payload, details, due)
+  if payload then
+    call('HSET', PAYLOADS, id, payload)
   end
+  enrol(id, details)
+  start_waiting({ id = id, details = details }, due)
 end
 
-local function bury_waiting(id, reason, time)
-  local details = load_details(id)
-  details.due = tonumber(call('ZSCORE', WAITING, id))
-  stop_waiting(id)
-  bury(id, details, reason, time)
-end
-
--- Makes a message wait again after a lease that ended at `time`.
-local function return_to_waiting(id, details, due, time)
-  details.expires = details.expires and max(details.expires, time)
-  start_waiting(id, due, details)
+-- A message as the client reads it. Most have no notes.
+local function record(id, due, lease_end, details, payload)
+  payload = payload or call('HGET', PAYLOADS, id) or ''
+  bytes_left = bytes_left - #payload
+  local d = details
+  local notes = (d.key or d.error or d.headers or d.slot or d.schedule) and {
+    d.key or false, d.error or false, d.headers or false, d.slot or false,
+    d.schedule or false, d.left or false, d.ended or false, d.start or false,
+  }
+  return { id, due or d.due or 0, d.attempts or 0, payload, lease_end or false, notes or false }
 end

@@ -1,31 +1,36 @@
--- Notifications. A receiver never sleeps past the first due time, nor a watcher past the first expiry
--- or lease end, so only a time before those is news.
+-- The three sets that are sorted by time, and the notifications about them. A receiver never sleeps
+-- past the first due time, nor a watcher past the first expiry or lease end, so only a time before
+-- those is news.
 
 local news_due, news_death = NEVER, NEVER
-local known_due, known_death
+local first_times = {}
 
--- Someone may have looked since the first times were read.
-local function forget_first_times()
-  known_due, known_death = nil, nil
-end
-
--- Call these before the time is written.
-local function note_due(time)
-  known_due = known_due or first_time(WAITING)
-  if time < known_due and time < news_due then
-    news_due = time
+local function first_time(set)
+  if not first_times[set] then
+    first_times[set] = tonumber(call('ZRANGE', set, 0, 0, 'WITHSCORES')[2]) or NEVER
   end
+  return first_times[set]
 end
 
-local function note_may_die(time)
-  known_death = known_death or min(first_time(LEASED), first_time(EXPIRING))
-  if time < known_death and time < news_death then
-    news_death = time
+local function first_alarm()
+  return min(first_time(LEASED), first_time(EXPIRING))
+end
+
+-- Adds scores and ids to a set. `earliest` is the least of the scores.
+local function join(set, earliest, ...)
+  if set == WAITING then
+    news_due = earliest < first_time(set) and min(news_due, earliest) or news_due
+  else
+    news_death = earliest < first_alarm() and min(news_death, earliest) or news_death
   end
+  call('ZADD', set, ...)
+  first_times[set] = min(first_times[set], earliest)
 end
 
-local function note_death()
-  news_death = 0
+local function leave(set, ...)
+  if call('ZREM', set, ...) > 0 then
+    first_times[set] = nil
+  end
 end
 
 local function publish_news()
@@ -34,3 +39,18 @@ local function publish_news()
     redis.pcall('PUBLISH', channel, digits(news_due) .. ' ' .. digits(news_death))
   end
 end
+
+-- Argument: 1 to pause, or 0 to resume.
+steps.pause = {
+  change = function(at)
+    call('HDEL', META, 'paused')
+    paused = ARGV[at] == '1'
+    if paused then
+      call('HSET', META, 'paused', 1)
+      use_layout_3()
+    else
+      news_due = 0
+    end
+    return 1
+  end,
+}

@@ -1,24 +1,23 @@
--- The keys, the settings and the clock. The files of this folder are joined into one script, with
--- this one first and `run.lua` last. docs/redis.md describes the keys.
+-- The keys, the settings and the clock. The files of this folder are joined into one script, after the
+-- constants of `script.rs`, with this one first and `run.lua` last. docs/redis.md describes the keys.
 
-local META, WAITING, LEASED, EXPIRING, BY_AGE, PAYLOADS, DETAILS, KEYED, DEAD, RECEIPT = unpack(KEYS)
-
-local VERSION = '1'
--- A step that returns payloads stops once it has this many bytes of them.
-local STEP_BYTES = 16 * 1024 * 1024
-local NEVER = 253402300799999
-
-local serial = tonumber(ARGV[1])
-local channel = ARGV[2]
-local lease = tonumber(ARGV[3])
-local max_len = tonumber(ARGV[4])
-local evicts = ARGV[5] == '1'
-local max_dead = tonumber(ARGV[6])
-local lapse_error = ARGV[7]
-local lapse_fates = ARGV[8]
-local FIRST_STEP = 9
+local META, WAITING, LEASED, EXPIRING, BY_AGE, PAYLOADS, DETAILS, KEYED, DEAD, SERIES, MEMO = unpack(KEYS)
 
 local call, ceil, min, max, tonumber = redis.call, math.ceil, math.min, math.max, tonumber
+
+local serial = tonumber(ARGV[1])
+-- How many messages the run may add.
+local newcomers = tonumber(ARGV[2])
+local channel = ARGV[3]
+local lease = tonumber(ARGV[4])
+local max_len = tonumber(ARGV[5])
+local evicts = ARGV[6] == '1'
+local given_max_dead, usual_max_dead = ARGV[7], ARGV[8]
+-- Whether this client's ladder decides on a lease that does not say what its lapse does.
+local judges_old_leases = ARGV[9] == '1'
+local ladder_text = ARGV[10]
+local memo_life = ARGV[11]
+local FIRST_STEP = 12
 
 -- Times are milliseconds since the Unix epoch, on the server's clock.
 local clock = call('TIME')
@@ -36,17 +35,12 @@ local function after(delay)
   return delay == 0 and now or min(ceil(micros / 1000 + delay), NEVER)
 end
 
--- The first member of a sorted set and its score, which is NEVER if there is none.
-local function head(set)
-  local first = call('ZRANGE', set, 0, 0, 'WITHSCORES')
-  return first[1], tonumber(first[2]) or NEVER
-end
-
-local function first_time(set)
-  local _, time = head(set)
-  return time
-end
-
 -- A step has `change`, `read` or both, and each is given the place of its first argument in ARGV.
 -- What `change` returns is kept, so that it never runs twice; `read` makes the reply from that.
 local steps = {}
+
+-- The reply of a step that must be asked again.
+local BEHIND = 'behind'
+
+-- The bytes of payloads that the run's replies may still take.
+local bytes_left = MAX_STEP_BYTES

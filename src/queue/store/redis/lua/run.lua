@@ -1,30 +1,16 @@
 -- Runs the steps in ARGV, each given as its name, a count and that many arguments.
 --
 -- Returns a status, the time in microseconds, and a list: for 'done', a reply or an error for each
--- step; for 'behind', what `catch_up` asks; for 'version', the version that was found.
+-- step; for 'version', the version that was found.
 --
--- A client numbers its requests, and sends one again if the reply is lost. Its receipt holds what the
+-- A client numbers its requests, and sends one again if the reply is lost. Its memo holds what the
 -- changes of its latest request returned, so a repeat changes nothing and gets the same answers.
 
-local RECEIPT_LIFE = 60000
-
-local version = call('HGET', META, 'version')
-if version and version ~= VERSION then
-  return { 'version', micros, { version } }
-end
-
-local receipt = unpack_details(call('GET', RECEIPT))
-if (receipt.serial or 0) > serial then
+local memo = unpack_table(call('GET', MEMO))
+if (memo.serial or 0) > serial then
   return redis.error_reply('ERR a later request has overtaken this one')
 end
-local results = receipt.serial == serial and receipt.results or {}
-
-local unknown_fates = catch_up()
-if unknown_fates then
-  publish_news()
-  return { 'behind', micros, unknown_fates }
-end
-
+local results = memo.serial == serial and memo.results or {}
 local changed = false
 
 local function run(step, n, at, count)
@@ -38,19 +24,22 @@ end
 local replies, at = {}, FIRST_STEP
 while ARGV[at] do
   local n, count = #replies + 1, tonumber(ARGV[at + 1])
-  forget_first_times()
   local worked, reply = pcall(run, steps[ARGV[at]], n, at + 2, count)
   if worked then
     replies[n] = reply
   else
     replies[n] = { err = type(reply) == 'table' and reply.err or tostring(reply) }
   end
+  if buried > 0 then
+    pcall(trim_dead, 0)
+  end
   at = at + 2 + count
 end
 
+write_meta()
 if changed then
   -- This fails only on a full server, and only if nothing has been written.
-  redis.pcall('SET', RECEIPT, cmsgpack.pack({ serial = serial, results = results }), 'PX', RECEIPT_LIFE)
+  redis.pcall('SET', MEMO, cmsgpack.pack({ serial = serial, results = results }), 'PX', memo_life)
 end
 publish_news()
 return { 'done', micros, replies }

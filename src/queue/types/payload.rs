@@ -1,6 +1,6 @@
 use std::error::Error;
 
-/// A value that a SQLite or Redis queue can store. A queue in memory does not need it.
+/// A value that a stored queue can keep. A queue in memory does not need it.
 ///
 /// ```
 /// use std::error::Error;
@@ -20,7 +20,7 @@ use std::error::Error;
 /// ```
 pub trait Payload: Sized + Send + Sync + 'static {
     /// Turns the value into bytes, of which a queue takes up to
-    /// [`MAX_PAYLOAD_LEN`](super::MAX_PAYLOAD_LEN).
+    /// [`MAX_PAYLOAD_LEN`](crate::queue::MAX_PAYLOAD_LEN).
     ///
     /// # Errors
     ///
@@ -54,47 +54,5 @@ impl Payload for String {
 
     fn decode(bytes: &[u8]) -> Result<Self, Box<dyn Error + Send + Sync>> {
         Ok(std::str::from_utf8(bytes)?.to_owned())
-    }
-}
-
-/// A [`Payload`] of any `serde` type, stored as JSON. Needs the feature `serde`.
-///
-/// ```
-/// use tickwheel::queue::{Json, Payload};
-///
-/// #[derive(serde::Serialize, serde::Deserialize)]
-/// struct Order {
-///     number: u64,
-/// }
-///
-/// let bytes = Json(Order { number: 42 }).encode()?;
-/// assert_eq!(bytes, br#"{"number":42}"#);
-/// assert_eq!(Json::<Order>::decode(&bytes)?.number, 42);
-/// # Ok::<(), Box<dyn std::error::Error + Send + Sync>>(())
-/// ```
-#[cfg(feature = "serde")]
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Json<T>(pub T);
-
-#[cfg(feature = "serde")]
-impl<T> std::ops::Deref for Json<T> {
-    type Target = T;
-
-    fn deref(&self) -> &T {
-        &self.0
-    }
-}
-
-#[cfg(feature = "serde")]
-impl<T> Payload for Json<T>
-where
-    T: serde::Serialize + serde::de::DeserializeOwned + Send + Sync + 'static,
-{
-    fn encode(&self) -> Result<Vec<u8>, Box<dyn Error + Send + Sync>> {
-        Ok(serde_json::to_vec(&self.0)?)
-    }
-
-    fn decode(bytes: &[u8]) -> Result<Self, Box<dyn Error + Send + Sync>> {
-        Ok(Self(serde_json::from_slice(bytes)?))
     }
 }

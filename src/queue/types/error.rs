@@ -18,7 +18,8 @@ pub enum QueueError {
     Duplicate(MessageId),
     /// This message has the same key, and cannot be replaced while a consumer holds it.
     InFlight(MessageId),
-    /// The delivery's lease has lapsed. The message may be with another consumer by now.
+    /// The delivery's lease has lapsed, or its message was revoked. The message may be with another
+    /// consumer by now.
     LeaseLost,
     /// The queue has no such delay level.
     UnknownLevel(BackoffError),
@@ -26,25 +27,25 @@ pub enum QueueError {
     InvalidKey(usize),
     /// The encoded payload, of this many bytes, is over [`MAX_PAYLOAD_LEN`].
     PayloadTooLarge(usize),
-    /// [`Payload::encode`](super::Payload::encode) failed, with this message.
+    /// [`Payload::encode`](crate::queue::Payload::encode) failed, with this message.
     Encode(String),
-    /// An argument, such as a queue's name or a URL, cannot be used for this reason.
+    /// An argument, such as a queue's name, a URL or a header, cannot be used for this reason.
     InvalidArgument(String),
     /// The file, the server or the operating system failed.
     Store(StoreError),
 }
 
 impl QueueError {
-    pub(super) fn store(kind: StoreErrorKind, message: impl fmt::Display) -> Self {
+    pub(crate) fn store(kind: StoreErrorKind, message: impl fmt::Display) -> Self {
         let message = message.to_string();
         Self::Store(StoreError { kind, message })
     }
 
-    pub(super) fn is_unreachable(&self) -> bool {
+    pub(crate) fn is_unreachable(&self) -> bool {
         matches!(self, Self::Store(error) if error.kind == StoreErrorKind::Unreachable)
     }
 
-    pub(super) fn no_thread(error: std::io::Error) -> Self {
+    pub(crate) fn no_thread(error: std::io::Error) -> Self {
         Self::store(StoreErrorKind::Other, format_args!("cannot start a thread: {error}"))
     }
 }
@@ -107,7 +108,7 @@ pub enum StoreErrorKind {
     NewerFormat,
     /// The file or the keys hold something other than a queue, or are damaged.
     NotAQueue,
-    /// The folder does not exist.
+    /// The folder does not exist, or the queue that a [guest](crate::queue::QueueBuilder::guest) named.
     NotFound,
     /// The file or folder is read-only, or the server refused the user or the password.
     PermissionDenied,
@@ -135,7 +136,7 @@ pub enum StoreErrorKind {
 pub struct SendError<T>(Box<(QueueError, Message<T>)>);
 
 impl<T> SendError<T> {
-    pub(super) fn new(reason: QueueError, message: Message<T>) -> Self {
+    pub(crate) fn new(reason: QueueError, message: Message<T>) -> Self {
         Self(Box::new((reason, message)))
     }
 

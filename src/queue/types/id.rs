@@ -5,22 +5,24 @@ use std::str::FromStr;
 /// Names one message.
 ///
 /// A queue never gives an id twice, and a later message has a greater one. An id means something only
-/// to the queue that gave it; with SQLite or Redis, that includes the queue opened again. To keep one
+/// to the queue that gave it; with a stored queue, that includes the queue opened again. To keep one
 /// elsewhere, turn it into text and parse it back.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct MessageId {
     /// Rises in the order of sending.
-    pub(super) serial: u64,
+    pub(crate) serial: u64,
     /// Where the memory store keeps the message. Zero in the other stores.
-    pub(super) slot: u32,
+    pub(crate) slot: u32,
 }
 
 impl MessageId {
-    pub(super) fn stored(serial: u64) -> Self {
+    #[cfg(feature = "_stored")]
+    pub(crate) fn stored(serial: u64) -> Self {
         Self { serial, slot: 0 }
     }
 
-    pub(super) fn is_stored(self) -> bool {
+    #[cfg(feature = "_stored")]
+    pub(crate) fn is_stored(self) -> bool {
         self.slot == 0
     }
 }

@@ -1,9 +1,9 @@
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use super::Due;
+use super::{Due, Headers};
 
-/// A payload on its way into a [`DelayQueue`](super::DelayQueue), with its due time and options.
+/// A payload on its way into a [`DelayQueue`](crate::queue::DelayQueue), with its due time and options.
 ///
 /// It is due at once, unless [`after`](Self::after), [`at`](Self::at) or [`level`](Self::level) says
 /// otherwise; the last of those calls counts. Due times round up to a whole millisecond.
@@ -20,14 +20,15 @@ use super::Due;
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[must_use = "a message does nothing until it is sent"]
 pub struct Message<T> {
-    pub(super) payload: T,
-    pub(super) timing: Timing,
-    pub(super) key: Option<Arc<str>>,
-    pub(super) time_to_live: Option<Duration>,
+    pub(crate) payload: T,
+    pub(crate) timing: Timing,
+    pub(crate) key: Option<Arc<str>>,
+    pub(crate) time_to_live: Option<Duration>,
+    pub(crate) headers: Headers,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Timing {
+pub(crate) enum Timing {
     Due(Due),
     Level(u32),
 }
@@ -36,7 +37,7 @@ impl<T> Message<T> {
     /// Creates a message that is due at once, with no key.
     pub fn new(payload: T) -> Self {
         let timing = Timing::Due(Due::After(Duration::ZERO));
-        Self { payload, timing, key: None, time_to_live: None }
+        Self { payload, timing, key: None, time_to_live: None, headers: Headers::default() }
     }
 
     /// Makes it due `delay` after it is sent. Any delay works; `Duration::MAX` is never.
@@ -51,7 +52,7 @@ impl<T> Message<T> {
         self
     }
 
-    /// Makes it due after one of the queue's [`levels`](super::QueueBuilder::levels), numbered from 1.
+    /// Makes it due after one of the queue's [`levels`](crate::queue::QueueBuilder::levels), numbered from 1.
     /// The queue refuses a level that it does not have.
     pub fn level(mut self, level: u32) -> Self {
         self.timing = Timing::Level(level);
@@ -61,16 +62,26 @@ impl<T> Message<T> {
     /// Gives it a business key, such as an order number, which no other live message may have.
     ///
     /// The key is free again once the message is acknowledged, cancelled or dead. Keys are compared
-    /// byte for byte. The queue refuses one that is empty or over [`MAX_KEY_LEN`](super::MAX_KEY_LEN).
+    /// byte for byte. The queue refuses one that is empty or over [`MAX_KEY_LEN`](crate::queue::MAX_KEY_LEN).
     pub fn key(mut self, key: impl AsRef<str>) -> Self {
         self.key = Some(key.as_ref().into());
         self
     }
 
     /// Makes it a dead letter if it still waits this long after its due time. If the queue has a
-    /// [`time_to_live`](super::QueueBuilder::time_to_live) too, the smaller wins.
+    /// [`time_to_live`](crate::queue::QueueBuilder::time_to_live) too, the smaller wins.
     pub fn time_to_live(mut self, time_to_live: Duration) -> Self {
         self.time_to_live = Some(time_to_live);
+        self
+    }
+
+    /// Attaches a small text, such as a trace context, which deliveries and dead letters show.
+    ///
+    /// Names are compared without regard to ASCII case, and the last value for a name counts. The
+    /// queue refuses an empty name, more than 64 headers, or more than
+    /// [`MAX_HEADERS_LEN`](crate::queue::MAX_HEADERS_LEN) bytes of names and values.
+    pub fn header(mut self, name: impl AsRef<str>, value: impl AsRef<str>) -> Self {
+        self.headers.set(name.as_ref(), value.as_ref());
         self
     }
 

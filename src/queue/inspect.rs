@@ -1,0 +1,143 @@
+//! Looking at live messages, which changes no message's fate.
+
+use pollster::block_on;
+
+use super::rules::life::Event;
+use super::rules::slots;
+use super::shared::Caller;
+use super::store::{Answer, Pile, Step, Target};
+use super::types::time::Millis;
+use super::types::{Contents, MAX_BATCH, Record, Status};
+use super::{
+    Cursor, DelayQueue, MessageId, MessageInfo, MessageState, Page, QueueError, QueueStats,
+};
+
+#[allow(clippy::missing_errors_doc)] // Only the store can fail, as the type's docs say.
+impl<T> DelayQueue<T> {
+    /// Looks up a live message: one that is delayed, ready or leased.
+    pub fn get(&self, id: MessageId) -> Result<Option<MessageInfo<T>>, QueueError> {
+        block_on(self.find(Target::Id(id), Caller::Thread))
+    }
+
+    /// The async form of [`get`](Self::get).
+    pub async fn get_async(&self, id: MessageId) -> Result<Option<MessageInfo<T>>, QueueError> {
+        self.find(Target::Id(id), Caller::Future).await
+    }
+
+    /// Looks up the live message that has this key.
+    pub fn get_key(&self, key: &str) -> Result<Option<MessageInfo<T>>, QueueError> {
+        block_on(self.find(Target::Key(key.into()), Caller::Thread))
+    }
+
+    /// The async form of [`get_key`](Self::get_key).
+    pub async fn get_key_async(&self, key: &str) -> Result<Option<MessageInfo<T>>, QueueError> {
+        self.find(Target::Key(key.into()), Caller::Future).await
+    }
+
+    /// Lists the delayed and ready messages in the order of delivery, from the start or `after` a
+    /// page. `limit` is brought into the range 1 to 1,000.
+    ///
+    /// In memory, the first page takes a pass over the whole queue, during which other calls go on.
+    ///
+    /// ```
+    /// # use tickwheel::{Wheel, queue::{DelayQueue, Message, QueueError}};
+    /// # let queue = DelayQueue::builder(&Wheel::new()).in_memory();
+    /// # queue.send(Message::new("report"))?;
+    /// let mut after = None;
+    /// loop {
+    ///     let page = queue.list(after, 100)?;
+    ///     for message in &page.items {
+    ///         println!("{} is due at {:?}", message.id(), message.due());
+    ///     }
+    ///     after = page.next;
+    ///     if after.is_none() {
+    ///         break;
+    ///     }
+    /// }
+    /// # Ok::<(), QueueError>(())
+    /// ```
+    pub fn list(
+        &self,
+        after: Option<Cursor>,
+        limit: usize,
+    ) -> Result<Page<MessageInfo<T>>, QueueError> {
+        self.page(Pile::Waiting, after, limit, info)
+    }
+
+    /// Lists the leased messages by the end of their leases, in pages as [`list`](Self::list) does.
+    /// One whose lease is extended meanwhile may be listed again.
+    pub fn list_leased(
+        &self,
+        after: Option<Cursor>,
+        limit: usize,
+    ) -> Result<Page<MessageInfo<T>>, QueueError> {
+        self.page(Pile::Leased, after, limit, info)
+    }
+
+    /// Lists the present occurrence of each [series](Self::recur), in pages as [`list`](Self::list)
+    /// does. A series that moves on meanwhile may be listed again.
+    pub fn list_series(
+        &self,
+        after: Option<Cursor>,
+        limit: usize,
+    ) -> Result<Page<MessageInfo<T>>, QueueError> {
+        self.page(Pile::Series, after, limit, info)
+    }
+
+    /// Counts the messages in each state, as of now. After a mass expiry that takes a while, during
+    /// which other calls go on.
+    pub fn stats(&self) -> Result<QueueStats, QueueError> {
+        block_on(self.count(Caller::Thread))
+    }
+
+    /// The async form of [`stats`](Self::stats).
+    pub async fn stats_async(&self) -> Result<QueueStats, QueueError> {
+        self.count(Caller::Future).await
+    }
+
+    async fn count(&self, caller: Caller) -> Result<QueueStats, QueueError> {
+        match self.shared().ask(Step::Stats, caller).await? {
+            Answer::Stats(stats) => Ok(stats),
+            other => Err(other.unexpected()),
+        }
+    }
+
+    async fn find(
+        &self,
+        target: Target,
+        caller: Caller,
+    ) -> Result<Option<MessageInfo<T>>, QueueError> {
+        let mut look = self.shared().look(Step::Get(target), caller).await?;
+        Ok(look.found.pop().map(|record| info(record, look.now)))
+    }
+
+    pub(super) fn page<I>(
+        &self,
+        pile: Pile,
+        after: Option<Cursor>,
+        limit: usize,
+        item: fn(Record<Contents<T>>, Millis) -> I,
+    ) -> Result<Page<I>, QueueError> {
+        let step = Step::List { pile, after, limit: limit.clamp(1, MAX_BATCH) };
+        let look = block_on(self.shared().look(step, Caller::Thread))?;
+        let next = look.found.last().filter(|_| look.more).map(Record::cursor);
+        Ok(Page {
+            items: look.found.into_iter().map(|record| item(record, look.now)).collect(),
+            next,
+        })
+    }
+}
+
+fn info<T>(mut record: Record<Contents<T>>, now: Millis) -> MessageInfo<T> {
+    // An unplanned occurrence is shown as it will be.
+    if let Some(Event::Plan(Some(slot))) = slots::plan(record.notes()) {
+        record.due = slot;
+        std::sync::Arc::make_mut(record.notes.get_or_insert_default()).slot = Some(slot);
+    }
+    let state = match record.status {
+        Status::Leased { .. } => MessageState::Leased,
+        _ if record.due <= now => MessageState::Ready,
+        _ => MessageState::Delayed,
+    };
+    MessageInfo { record, state }
+}

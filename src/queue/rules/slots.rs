@@ -1,0 +1,71 @@
+//! The slots of a series, in wall-clock time.
+
+use std::time::SystemTime;
+
+use super::admit::NewSeries;
+use super::life::Event;
+use crate::Missed;
+use crate::queue::types::time::{self, Millis, NEVER};
+use crate::queue::types::{Due, Notes, QueueError, Recurrence, Rhythm};
+
+/// A count above this is more than a series can reach, and more than a server's numbers hold.
+const MAX_TIMES: u64 = 1 << 52;
+
+/// A series that starts `now`, and its first slot.
+pub(crate) fn first(
+    recurrence: &Recurrence,
+    now: SystemTime,
+) -> Result<(NewSeries, Due), QueueError> {
+    let invalid = |why: &str| Err(QueueError::InvalidArgument(why.to_owned()));
+    let due = match &recurrence.rhythm {
+        _ if recurrence.times == Some(0) => {
+            return invalid("a series needs at least one occurrence");
+        }
+        Rhythm::Every(period) if period.is_zero() => return invalid("a series' period is zero"),
+        Rhythm::Every(_) => Due::After(recurrence.first),
+        Rhythm::Cron(cron) => {
+            let from = time::floor(time::since_epoch(now).saturating_add(recurrence.first));
+            match calendar_after(cron, from) {
+                Some(Some(slot)) => Due::At(time::system_time(slot)),
+                Some(None) => return invalid("the calendar has no slot to come"),
+                None => return invalid("this process cannot read the calendar"),
+            }
+        }
+    };
+    let times = recurrence.times.map(|times| times.min(MAX_TIMES));
+    Ok((NewSeries { schedule: recurrence.to_string().into(), times }, due))
+}
+
+/// The [`Event::Plan`] for an unplanned occurrence. `None` if the message is none, or this process
+/// cannot read its schedule and must leave it to another.
+pub(crate) fn plan(notes: &Notes) -> Option<Event> {
+    let series = notes.series.as_ref()?;
+    let (ended, recurrence) = (series.ended?, Recurrence::read(&series.schedule)?);
+    if let Some(start) = series.start {
+        return Some(Event::Plan(Some(start)));
+    }
+    let last = notes.slot.unwrap_or(ended);
+    let passed = if recurrence.missed == Missed::Burst { last } else { last.max(ended) };
+    let slot = match &recurrence.rhythm {
+        Rhythm::Cron(cron) => calendar_after(cron, passed)?,
+        Rhythm::Every(period) => {
+            let period = time::ceil(*period).max(1);
+            let missed = (passed - last) / period;
+            let restarts = missed > 0 && recurrence.missed == Missed::Delay;
+            Some(time::add(if restarts { ended } else { last + missed * period }, period))
+        }
+    };
+    Some(Event::Plan(slot.filter(|&slot| slot < NEVER)))
+}
+
+/// `None` if the calendar cannot be read here, and `Some(None)` if it has no slot after `after`.
+#[cfg(feature = "cron")]
+fn calendar_after(cron: &str, after: Millis) -> Option<Option<Millis>> {
+    let slot = cron.parse::<crate::Cron>().ok()?.next_after(time::system_time(after));
+    Some(slot.map(|slot| time::ceil(time::since_epoch(slot))))
+}
+
+#[cfg(not(feature = "cron"))]
+fn calendar_after(_: &str, _: Millis) -> Option<Option<Millis>> {
+    None
+}

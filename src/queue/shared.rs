@@ -1,0 +1,107 @@
+//! What a queue's clones, deliveries, consumers and watches share, and how they ask its store.
+
+use std::future::poll_fn;
+use std::mem;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::task::Poll;
+
+use super::QueueError;
+use super::rules::Settings;
+use super::store::{Answer, Lobbies, Look, Reply, Step, Store};
+use super::types::Contents;
+use crate::Wheel;
+
+pub(super) struct Shared<T> {
+    pub(super) wheel: Wheel,
+    pub(super) settings: Settings,
+    pub(super) lobbies: Lobbies,
+    pub(super) store: Box<dyn Store<T>>,
+    closed: AtomicBool,
+}
+
+/// Who is asking. A call is written once, as a future, and a thread blocks on that.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Caller {
+    /// It may do the store's work itself.
+    Thread,
+    /// It must not block.
+    Future,
+}
+
+impl Caller {
+    pub(super) async fn wait<R>(self, reply: Reply<R>) -> R {
+        match self {
+            Self::Thread => reply.wait(),
+            Self::Future => reply.get().await,
+        }
+    }
+
+    /// Lets the executor's other tasks run, between two slices of a store that answers at once.
+    pub(super) async fn take_a_breath(self) {
+        let mut has_yielded = self == Self::Thread;
+        poll_fn(|cx| {
+            if mem::replace(&mut has_yielded, true) {
+                return Poll::Ready(());
+            }
+            cx.waker().wake_by_ref();
+            Poll::Pending
+        })
+        .await;
+    }
+}
+
+impl<T> Shared<T> {
+    pub(super) fn new(
+        wheel: Wheel,
+        settings: Settings,
+        lobbies: Lobbies,
+        store: Box<dyn Store<T>>,
+    ) -> Self {
+        Self { wheel, settings, lobbies, store, closed: AtomicBool::new(false) }
+    }
+
+    #[inline]
+    pub(super) fn check_open(&self) -> Result<(), QueueError> {
+        if self.closed.load(SeqCst) { Err(QueueError::Closed) } else { Ok(()) }
+    }
+
+    pub(super) fn close(&self) {
+        self.closed.store(true, SeqCst);
+        self.lobbies.receivers.call_everybody();
+        self.lobbies.watchers.call_everybody();
+    }
+
+    /// Closes, and lets go of the store. A drop can come under any lock, so no waker runs here.
+    pub(super) fn shut(&self) {
+        self.closed.store(true, SeqCst);
+        self.lobbies.receivers.call_everybody_from_afar();
+        self.lobbies.watchers.call_everybody_from_afar();
+        self.store.shut();
+    }
+
+    /// Asks until the store is no longer behind.
+    pub(super) async fn ask(
+        &self,
+        step: Step,
+        caller: Caller,
+    ) -> Result<Answer<Contents<T>>, QueueError> {
+        loop {
+            match caller.wait(self.store.submit(step.clone())).await? {
+                Answer::Behind => {}
+                answer => return Ok(answer),
+            }
+            caller.take_a_breath().await;
+        }
+    }
+
+    pub(super) async fn look(
+        &self,
+        step: Step,
+        caller: Caller,
+    ) -> Result<Look<Contents<T>>, QueueError> {
+        match self.ask(step, caller).await? {
+            Answer::Found(look) => Ok(look),
+            other => Err(other.unexpected()),
+        }
+    }
+}

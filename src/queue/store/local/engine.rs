@@ -1,0 +1,213 @@
+//! Carries out the rules on a store's records, at one reading of its clock.
+
+use std::sync::Arc;
+
+use super::{Head, Records};
+use crate::queue::rules::Settings;
+use crate::queue::rules::life::{self, Change, Event, Kind, LEASE_LAPSED, Life};
+use crate::queue::store::{Act, Acted, News, Target};
+use crate::queue::types::time::{Millis, Now};
+use crate::queue::types::{MAX_STEP_BYTES, MessageId, Notes, Series};
+
+pub(crate) struct Engine<'a, R> {
+    pub(crate) records: &'a mut R,
+    pub(super) settings: &'a Settings,
+    pub(super) now: Now,
+    pub(super) news: &'a mut News,
+    /// Whether this process's backoff decides on a lease that does not say what its lapse does. One
+    /// that neither receives nor was given a backoff leaves such a lease alone.
+    pub(super) judges_old_leases: bool,
+    /// Whether reading may write what has come to pass.
+    catches_up: bool,
+}
+
+impl<'a, R: Records> Engine<'a, R> {
+    #[inline]
+    pub(crate) fn new(
+        records: &'a mut R,
+        settings: &'a Settings,
+        now: Now,
+        news: &'a mut News,
+    ) -> Self {
+        let judges_old_leases = settings.retry_given;
+        Self { records, settings, now, news, judges_old_leases, catches_up: true }
+    }
+
+    /// Shows the records as they are, for a caller who must write nothing.
+    #[cfg(feature = "sqlite")]
+    pub(crate) fn without_catching_up(self) -> Self {
+        Self { catches_up: false, ..self }
+    }
+
+    #[inline]
+    pub(crate) fn act(&mut self, act: &Act) -> Result<Acted, R::Error> {
+        let Some(head) = self.find(&act.target)? else { return Ok(Acted::default()) };
+        let successor = match life::decide(&head.life, act.event, act.receipt, self.now) {
+            Some(change) => self.write(&head, change, act.error.as_ref(), self.now.millis())?,
+            None => None,
+        };
+        Ok(Acted { standing: Some(head.life.standing(act.receipt)), successor })
+    }
+
+    /// A live message, brought up to date.
+    #[inline]
+    pub(super) fn find(&mut self, target: &Target) -> Result<Option<Head>, R::Error> {
+        loop {
+            match self.records.find(target)? {
+                Some(head) if head.life.alarm() <= self.now.millis() && self.ring(&head)? => {}
+                found => return Ok(found),
+            }
+        }
+    }
+
+    /// Does up to `slice` of what has come to pass. Returns whether that was all.
+    #[inline]
+    pub(super) fn catch_up(&mut self, slice: usize) -> Result<bool, R::Error> {
+        let behind = self.records.alarm_floor() <= self.now.millis() || self.has_surplus_dead();
+        if behind && self.catches_up { self.work_off(slice) } else { Ok(true) }
+    }
+
+    fn work_off(&mut self, slice: usize) -> Result<bool, R::Error> {
+        let (now, mut bytes) = (self.now.millis(), 0);
+        for _ in 0..slice {
+            if self.has_surplus_dead() {
+                self.records.drop_dead()?;
+                continue;
+            }
+            let Some(head) = self.records.first_alarm(now)? else {
+                return Ok(self.records.alarm_floor() > now);
+            };
+            if !self.ring(&head)? {
+                return Ok(true);
+            }
+            bytes += head.size;
+            if bytes >= MAX_STEP_BYTES {
+                break;
+            }
+        }
+        Ok(false)
+    }
+
+    /// Writes what a message's alarm did. Returns `false` if that is not for this process to say.
+    #[cold]
+    pub(super) fn ring(&mut self, head: &Head) -> Result<bool, R::Error> {
+        let (event, receipt, error) = match head.life.lease {
+            _ if !self.catches_up => return Ok(false),
+            None => (Event::Expire, None, None),
+            Some(lease) => {
+                let own =
+                    || self.judges_old_leases.then(|| self.settings.lapse(head.life.attempts));
+                let Some(lapse) = lease.lapse.or_else(own) else { return Ok(false) };
+                (lapse.event(), Some(lease.receipt), Some(Arc::from(LEASE_LAPSED)))
+            }
+        };
+        let time = head.life.alarm();
+        let change = life::decide(&head.life, event, receipt, self.now.back_at(time));
+        change.map_or(Ok(false), |change| {
+            self.write(head, change, error.as_ref(), time).map(|_| true)
+        })
+    }
+
+    /// Writes a change that happened at `time`, and returns the occurrence that follows from it.
+    #[inline]
+    pub(super) fn write(
+        &mut self,
+        head: &Head,
+        change: Change,
+        error: Option<&Arc<str>>,
+        time: Millis,
+    ) -> Result<Option<MessageId>, R::Error> {
+        match change {
+            Change::End(None) if head.life.kind == Kind::Single => self.records.remove(head)?,
+            Change::Remove => self.records.remove(head)?,
+            Change::End(reason) => return self.end(head, reason, error, time),
+            Change::Become(life) => self.update(head, &life, error)?,
+            Change::Plan(life, slot) => {
+                self.update(head, &life, error)?;
+                self.records.edit_series(head, |notes| {
+                    notes.slot = Some(slot);
+                    if let Some(series) = &mut notes.series {
+                        (series.ended, series.start) = (None, None);
+                    }
+                })?;
+            }
+        }
+        Ok(None)
+    }
+
+    fn end(
+        &mut self,
+        head: &Head,
+        reason: Option<crate::queue::types::DeadReason>,
+        error: Option<&Arc<str>>,
+        time: Millis,
+    ) -> Result<Option<MessageId>, R::Error> {
+        let in_series = head.life.kind != Kind::Single;
+        let occurrence = in_series.then(|| self.records.read(head)).transpose()?;
+        if let Some(reason) = reason {
+            self.records.bury(head, reason, time, error)?;
+            self.news.may_die_at(time);
+            if self.has_surplus_dead() {
+                self.records.drop_dead()?;
+            }
+        } else {
+            self.records.remove(head)?;
+        }
+
+        let Some(occurrence) = occurrence else { return Ok(None) };
+        let ended = head.life.ended(time, self.now.millis());
+        let Some(notes) = next_occurrence(occurrence.notes(), self.now.to_wall(ended)) else {
+            return Ok(None);
+        };
+        let life = Life::new(ended, head.life.time_to_live, Kind::Unplanned);
+        self.add(occurrence.payload.into(), Some(Arc::new(notes)), &life).map(Some)
+    }
+
+    #[inline]
+    pub(super) fn add(
+        &mut self,
+        payload: R::New,
+        notes: Option<Arc<Notes>>,
+        life: &Life,
+    ) -> Result<MessageId, R::Error> {
+        self.tell(life);
+        self.records.add(payload, notes, life)
+    }
+
+    #[inline]
+    pub(super) fn update(
+        &mut self,
+        head: &Head,
+        life: &Life,
+        error: Option<&Arc<str>>,
+    ) -> Result<(), R::Error> {
+        self.tell(life);
+        self.records.update(head, life, error)
+    }
+
+    #[inline]
+    fn tell(&mut self, life: &Life) {
+        self.news.may_die_at(life.alarm());
+        if life.lease.is_none() {
+            self.news.due_at(life.due);
+        }
+    }
+
+    #[inline]
+    fn has_surplus_dead(&self) -> bool {
+        let counts = self.records.counts();
+        let max = self.settings.max_dead.or(counts.max_dead);
+        counts.dead > max.unwrap_or(self.settings.usual_max_dead())
+    }
+}
+
+/// The notes of the occurrence that follows one which has `ended`, unless that was the last.
+fn next_occurrence(notes: &Notes, ended: Millis) -> Option<Notes> {
+    let series = notes.series.clone()?;
+    let left = match series.left {
+        Some(left) => Some(left.checked_sub(1)?),
+        None => None,
+    };
+    let series = Some(Series { left, ended: Some(ended), ..series });
+    Some(Notes { last_error: None, series, ..notes.clone() })
+}

@@ -1,0 +1,124 @@
+//! Letting a message in.
+
+use std::sync::Arc;
+
+use super::{Engine, Head, Records};
+use crate::queue::rules::admit::{Clash, Draft, Holder, Intent, Room};
+use crate::queue::rules::life::{self, Event, Kind, Life};
+use crate::queue::store::{SLICE, SLICE_PER_INSERT, Target};
+use crate::queue::types::{MessageId, Notes, QueueError, Replaced, Series};
+
+/// How an admitted message gets in. Few have a message in their way, so that is boxed.
+pub(crate) enum Way {
+    Clear,
+    Evict(Box<Head>),
+    /// Past the holder of its key.
+    Clash(Box<Head>, Clash),
+}
+
+type OrRefusal<T> = Result<T, QueueError>;
+
+impl<R: Records> Engine<'_, R> {
+    /// Decides on a newcomer. Nothing that a caller can see has changed yet.
+    #[inline]
+    pub(crate) fn admit(
+        &mut self,
+        key: Option<&Arc<str>>,
+        intent: &Intent,
+    ) -> Result<OrRefusal<Way>, R::Error> {
+        self.catch_up(SLICE_PER_INSERT)?;
+        if let Some(key) = key {
+            if let Some(head) = self.find(&Target::Key(key.clone()))? {
+                let clash = intent.clash(self.holder(&head, intent)?);
+                return Ok(clash.refusal(head.id).map_or(Ok(Way::Clash(head.into(), clash)), Err));
+            }
+        }
+        if self.room() != Room::Enough {
+            self.catch_up(SLICE)?;
+        }
+        Ok(match self.room() {
+            Room::Enough => Ok(Way::Clear),
+            Room::AfterEviction => {
+                self.records.oldest()?.map(|head| Way::Evict(head.into())).ok_or(QueueError::Full)
+            }
+            Room::None => Err(QueueError::Full),
+        })
+    }
+
+    #[inline]
+    fn room(&self) -> Room {
+        let counts = self.records.counts();
+        if self.records.is_full() {
+            Room::None
+        } else {
+            self.settings.room(counts.waiting + counts.leased)
+        }
+    }
+
+    fn holder(&mut self, head: &Head, intent: &Intent) -> Result<Holder, R::Error> {
+        let same_schedule = match intent {
+            Intent::Recur(new) if head.life.kind != Kind::Single => {
+                let holder = self.records.read(head)?;
+                holder.notes().series.as_ref().map(|series| series.schedule == new.schedule)
+            }
+            _ => None,
+        };
+        Ok(Holder { leased: head.life.lease.is_some(), same_schedule })
+    }
+
+    #[inline]
+    pub(crate) fn insert(&mut self, way: Way, draft: Draft<R::New>) -> Result<Replaced, R::Error> {
+        let Draft { payload, key, headers, terms } = draft;
+        let mut notes = Notes { key, headers, ..Notes::NONE };
+        if let Intent::Recur(new) = &terms.intent {
+            let (schedule, slot) = (new.schedule.clone(), self.now.wall_time(terms.due));
+            let series = Series { schedule, left: new.times, ended: None, start: Some(slot) };
+            if let Way::Clash(head, clash @ (Clash::Refresh | Clash::Succeed)) = &way {
+                self.records.set_payload(head, payload)?;
+                if *clash == Clash::Succeed {
+                    self.records.edit_series(head, |notes| notes.series = Some(series))?;
+                }
+                return Ok(Replaced { id: head.id, previous: None });
+            }
+            let left = new.times.map(|times| times - 1);
+            (notes.slot, notes.series) = (Some(slot), Some(Series { left, start: None, ..series }));
+        }
+        let previous = self.make_way(way)?;
+        let life = terms.life(self.now.resolve(terms.due));
+        Ok(Replaced { id: self.add(payload, notes.unless_empty(), &life)?, previous })
+    }
+
+    /// Returns the message that the newcomer replaces.
+    #[inline]
+    fn make_way(&mut self, way: Way) -> Result<Option<MessageId>, R::Error> {
+        let (head, event) = match way {
+            Way::Clear => return Ok(None),
+            Way::Evict(head) => (head, Event::Evict),
+            Way::Clash(head, _) => (head, Event::Cancel),
+        };
+        if let Some(change) = life::decide(&head.life, event, None, self.now) {
+            self.write(&head, change, None, self.now.millis())?;
+        }
+        Ok((event == Event::Cancel).then_some(head.id))
+    }
+
+    pub(super) fn resend(
+        &mut self,
+        id: MessageId,
+    ) -> Result<OrRefusal<Option<MessageId>>, R::Error> {
+        self.find(&Target::Id(id))?;
+        let Some(letter) = self.records.read_dead(id)? else { return Ok(Ok(None)) };
+        let notes = letter.notes();
+        let key = notes.key.clone().filter(|_| notes.slot.is_none());
+        let way = match self.admit(key.as_ref(), &Intent::Send)? {
+            Ok(way) => way,
+            Err(refusal) => return Ok(Err(refusal)),
+        };
+        // The letter leaves first, or making way could drop it as the oldest.
+        self.records.remove_dead(id)?;
+        self.make_way(way)?;
+        let life = Life::new(self.now.millis(), notes.time_to_live, Kind::Single);
+        let notes = Notes { key, headers: notes.headers.clone(), slot: notes.slot, ..Notes::NONE };
+        self.add(letter.payload.into(), notes.unless_empty(), &life).map(|id| Ok(Some(id)))
+    }
+}

@@ -1,0 +1,311 @@
+//! The memory store's live messages, and the indexes on them.
+//!
+//! They live in one [`RawWheel`], whose keys are their ids. It hands out equal due times in the order
+//! of insertion, which is the order of sending as long as a message has not moved. One that is retried
+//! or rescheduled therefore leaves its bucket for a sorted set, which is merged with the wheel.
+
+use std::collections::BTreeSet;
+use std::hint::black_box;
+use std::ops::Bound::{Excluded, Unbounded};
+use std::sync::Arc;
+
+use super::entry::{Berth, Body, Entry};
+use super::keys::Keys;
+use super::listing::Listing;
+use crate::queue::rules::Settings;
+use crate::queue::rules::life::{Kind, Lapse, Lease, Life};
+use crate::queue::store::local::{DueCount, Head};
+use crate::queue::store::{Pile, Target};
+use crate::queue::types::time::{self, Millis, NEVER};
+use crate::queue::types::{MessageId, Notes, Receipt};
+use crate::{Key, RawWheel};
+
+const LIVE: &str = "the indexes name only live messages";
+
+pub(super) struct Messages<T> {
+    /// Every live message, with its due time as the deadline. Parked unless it is [`Berth::Sent`].
+    wheel: RawWheel<Entry<T>>,
+    /// The due times, serials and slots of the moved messages.
+    moved: BTreeSet<(Millis, u64, u32)>,
+    moved_due: DueCount,
+    expiries: RawWheel<Key>,
+    leases: RawWheel<(Key, Receipt, Option<Lapse>)>,
+    keys: Keys,
+    /// The messages that can be evicted, if the queue does that.
+    by_age: Option<BTreeSet<MessageId>>,
+    listings: Vec<Listing>,
+    /// The queue's, which most messages have.
+    time_to_live: Option<Millis>,
+    /// How many of the next due messages [`read_ahead`](Self::read_ahead) has read.
+    cached: usize,
+    pub(super) last_serial: u64,
+}
+
+#[inline]
+fn id_of(key: Key) -> MessageId {
+    let (slot, serial) = key.to_parts();
+    MessageId { serial, slot }
+}
+
+#[inline]
+fn key_of(id: MessageId) -> Key {
+    Key::from_parts(id.slot, id.serial).expect(LIVE)
+}
+
+/// Finding.
+impl<T> Messages<T> {
+    pub(super) fn new(settings: &Settings) -> Self {
+        Self {
+            wheel: RawWheel::new(),
+            moved: BTreeSet::new(),
+            moved_due: DueCount::default(),
+            expiries: RawWheel::new(),
+            leases: RawWheel::new(),
+            keys: Keys::default(),
+            by_age: settings.evicts().then(BTreeSet::new),
+            listings: Vec::new(),
+            time_to_live: settings.time_to_live.map(time::ceil),
+            cached: 0,
+            last_serial: 0,
+        }
+    }
+
+    /// How many wait, and how many are leased.
+    #[inline]
+    pub(super) fn counts(&self) -> (u64, u64) {
+        ((self.wheel.len() - self.leases.len()) as u64, self.leases.len() as u64)
+    }
+
+    #[inline]
+    pub(super) fn is_full(&self) -> bool {
+        self.wheel.is_full()
+    }
+
+    #[inline]
+    pub(super) fn find(&self, target: &Target) -> Option<Head> {
+        self.head(match target {
+            Target::Id(id) => Key::from_parts(id.slot, id.serial)?,
+            Target::Key(name) => self.keys.get(name)?,
+        })
+    }
+
+    #[inline]
+    fn head(&self, key: Key) -> Option<Head> {
+        let (entry, due) = (self.wheel.get(key)?, self.wheel.deadline(key)?);
+        let lease = entry.alarm.filter(|_| entry.berth == Berth::Leased).and_then(|alarm| {
+            let &(_, receipt, lapse) = self.leases.get(alarm)?;
+            Some(Lease { until: self.leases.deadline(alarm)?, receipt, lapse })
+        });
+        let time_to_live = entry.notes().time_to_live.or(self.time_to_live);
+        let Entry { expires, attempts, kind, .. } = *entry;
+        let life = Life { due, expires, time_to_live, attempts, lease, kind };
+        Some(Head { id: id_of(key), life, size: 0 })
+    }
+
+    #[inline]
+    pub(super) fn entry(&mut self, id: MessageId) -> &mut Entry<T> {
+        self.wheel.get_mut(key_of(id)).expect(LIVE)
+    }
+
+    /// The first due message, unless the wheel needs more than a slice to find it.
+    #[inline]
+    pub(super) fn first_ready(&mut self, now: Millis) -> Option<Head> {
+        if self.wheel.due_len() == 0 || self.wheel.now() < now {
+            self.wheel.advance_slice(now);
+        }
+        if self.wheel.due_len() == 0 && self.wheel.next_turn() <= now {
+            return None;
+        }
+        self.read_ahead();
+        let sent = self.wheel.first_due().map(|(key, due, _)| (due, id_of(key)));
+        let moved =
+            self.moved.first().map(|&(due, serial, slot)| (due, MessageId { serial, slot }));
+        let (_, id) = sent.into_iter().chain(moved).min().filter(|&(due, _)| due <= now)?;
+        self.head(key_of(id))
+    }
+
+    /// Due messages lie all over memory. Read in a loop of their own, their cache misses overlap.
+    #[inline]
+    fn read_ahead(&mut self) {
+        if self.cached == 0 {
+            let touch = |(due, entry): (Millis, &Entry<T>)| black_box(due ^ entry.expires);
+            self.cached = self.wheel.next_due().map(touch).fold(0, |count, _| count + 1);
+        }
+        self.cached = self.cached.saturating_sub(1);
+    }
+
+    pub(super) fn due_floor(&mut self) -> Millis {
+        floor(&mut self.wheel).min(self.moved.first().map_or(NEVER, |&(due, ..)| due))
+    }
+
+    pub(super) fn count_ready(&mut self, now: Millis) -> Option<u64> {
+        self.wheel.advance_slice(now);
+        let (due, serial) = self.moved_due.through;
+        let later = self.moved.range((Excluded((due, serial, u32::MAX)), Unbounded));
+        let later = later.map(|&(due, serial, _)| (due, serial)).take_while(|&(due, _)| due <= now);
+        let moved = self.moved_due.count(now, later)?;
+        (self.wheel.next_turn() > now).then(|| moved + self.wheel.due_len() as u64)
+    }
+
+    pub(super) fn first_alarm(&mut self, now: Millis) -> Option<Head> {
+        self.expiries.advance_slice(now);
+        self.leases.advance_slice(now);
+        let expiry = self.expiries.first_due().map(|(_, time, &mut key)| (time, id_of(key)));
+        let lapse = self.leases.first_due().map(|(_, time, &mut (key, ..))| (time, id_of(key)));
+        self.head(key_of(expiry.into_iter().chain(lapse).min()?.1))
+    }
+
+    #[inline]
+    pub(super) fn alarm_floor(&mut self) -> Millis {
+        floor(&mut self.expiries).min(floor(&mut self.leases))
+    }
+
+    pub(super) fn oldest(&self) -> Option<Head> {
+        self.head(key_of(*self.by_age.as_ref()?.first()?))
+    }
+
+    pub(super) fn page_count(&self) -> usize {
+        self.wheel.page_count()
+    }
+
+    /// The messages on one page of memory.
+    pub(super) fn page(&self, page: usize) -> Vec<Head> {
+        let entries = (page < self.page_count()).then(|| self.wheel.iter_page(page));
+        entries.into_iter().flatten().filter_map(|(key, ..)| self.head(key)).collect()
+    }
+
+    /// The listing of a pile, once a page at a time has been read into it.
+    pub(super) fn listing(&mut self, pile: Pile) -> Option<&Listing> {
+        let known = self.listings.iter().position(|listing| listing.pile == pile);
+        let index = known.unwrap_or_else(|| {
+            self.listings.push(Listing::new(pile, self.wheel.page_count()));
+            self.listings.len() - 1
+        });
+        let page = self.listings[index].unread_pages.checked_sub(1);
+        let heads = page.map_or(Vec::new(), |page| self.page(page));
+        let listing = &mut self.listings[index];
+        heads.iter().for_each(|head| listing.note(head.id, None, Some(&head.life)));
+        (listing.unread_pages, listing.changes) = (page.unwrap_or(0), 0);
+        (listing.unread_pages == 0).then_some(listing)
+    }
+}
+
+/// No later than a wheel's first deadline.
+#[inline]
+fn floor<V>(wheel: &mut RawWheel<V>) -> Millis {
+    let due = (wheel.due_len() > 0).then(|| wheel.first_due().map(|(_, time, _)| time));
+    due.flatten().unwrap_or(wheel.next_turn()).min(NEVER)
+}
+
+/// Changing.
+impl<T> Messages<T> {
+    #[inline]
+    pub(super) fn add(
+        &mut self,
+        body: Body<T>,
+        notes: Option<Arc<Notes>>,
+        life: &Life,
+    ) -> MessageId {
+        let Life { kind, attempts, expires, .. } = *life;
+        let mut entry =
+            Entry { body, notes, berth: Berth::Sent, kind, attempts, expires, alarm: None };
+        if life.time_to_live != self.time_to_live {
+            entry.notes_mut().time_to_live = life.time_to_live;
+        }
+        let name = entry.notes().key.clone();
+        let key = self.wheel.insert(life.due, entry);
+        if let Some(name) = name {
+            self.keys.insert(name, key);
+        }
+        let id = id_of(key);
+        if expires < NEVER {
+            self.entry(id).alarm = Some(self.expiries.insert(expires, key));
+        }
+        self.last_serial = id.serial;
+        self.note(id, None, Some(life));
+        id
+    }
+
+    /// Tells the wheels the time. They then put new timers on lower levels.
+    #[inline]
+    pub(super) fn keep_up(&mut self, now: Millis) {
+        if self.wheel.now() < now {
+            self.wheel.advance_slice(now);
+            self.expiries.advance_slice(now);
+            self.leases.advance_slice(now);
+        }
+    }
+
+    #[inline]
+    pub(super) fn update(&mut self, head: &Head, life: &Life) {
+        let key = key_of(head.id);
+        let entry = self.wheel.get(key).expect(LIVE);
+        self.vacate(head, entry.berth, entry.alarm);
+        if life.due != head.life.due {
+            self.wheel.reset(key, life.due);
+        }
+        self.wheel.park(key);
+        let (berth, alarm) = if let Some(Lease { until, receipt, lapse }) = life.lease {
+            (Berth::Leased, Some(self.leases.insert(until, (key, receipt, lapse))))
+        } else {
+            self.moved.insert((life.due, head.id.serial, head.id.slot));
+            self.moved_due.note((life.due, head.id.serial), 1);
+            (Berth::Moved, (life.expires < NEVER).then(|| self.expiries.insert(life.expires, key)))
+        };
+        let entry = self.entry(head.id);
+        (entry.berth, entry.alarm, entry.kind) = (berth, alarm, life.kind);
+        (entry.attempts, entry.expires) = (life.attempts, life.expires);
+        self.note(head.id, Some(&head.life), Some(life));
+    }
+
+    /// Removes a message, whose payload the caller must drop under no lock.
+    #[inline]
+    pub(super) fn remove(&mut self, head: &Head) -> Entry<T> {
+        let entry = self.wheel.remove(key_of(head.id)).expect(LIVE);
+        self.vacate(head, entry.berth, entry.alarm);
+        if let Some(name) = &entry.notes().key {
+            self.keys.remove(name);
+        }
+        self.note(head.id, Some(&head.life), None);
+        entry
+    }
+
+    /// Takes a message out of the moved ones and the alarms.
+    #[inline]
+    fn vacate(&mut self, head: &Head, berth: Berth, alarm: Option<Key>) {
+        if berth == Berth::Moved {
+            self.moved.remove(&(head.life.due, head.id.serial, head.id.slot));
+            self.moved_due.note((head.life.due, head.id.serial), -1);
+        }
+        match (alarm, berth) {
+            (Some(alarm), Berth::Leased) => _ = self.leases.remove(alarm),
+            (Some(alarm), _) => _ = self.expiries.remove(alarm),
+            (None, _) => {}
+        }
+    }
+
+    /// Keeps up the indexes that few queues have.
+    #[inline]
+    fn note(&mut self, id: MessageId, old: Option<&Life>, new: Option<&Life>) {
+        if let Some(by_age) = &mut self.by_age {
+            match new {
+                Some(Life { lease: None, kind: Kind::Single, .. }) => by_age.insert(id),
+                _ => by_age.remove(&id),
+            };
+        }
+        self.listings.iter_mut().for_each(|listing| listing.note(id, old, new));
+    }
+
+    #[inline]
+    pub(super) fn has_spare(&self) -> bool {
+        (self.wheel.has_spare() | self.expiries.has_spare() | self.leases.has_spare())
+            || self.listings.iter().any(Listing::is_abandoned)
+    }
+
+    /// Memory that is no longer needed, to be freed under no lock.
+    pub(super) fn take_spare(&mut self) -> impl Sized + use<T> {
+        let abandoned = self.listings.iter().position(Listing::is_abandoned);
+        let listing = abandoned.map(|index| self.listings.swap_remove(index));
+        (self.wheel.take_spare(), self.expiries.take_spare(), self.leases.take_spare(), listing)
+    }
+}

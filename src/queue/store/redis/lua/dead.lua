@@ -1,0 +1,45 @@
+-- Dead letters.
+
+local dead_count
+-- The deaths that no trimming has yet followed.
+local buried = 0
+
+local function count_dead()
+  dead_count = dead_count or call('ZCARD', DEAD)
+  return dead_count
+end
+
+-- Drops letters that are over the bound: one for each death, and up to `more`. Returns whether that
+-- was all.
+local function trim_dead(more)
+  local count = min(count_dead() - max_dead, buried + more)
+  buried = 0
+  if count > 0 then
+    local ids = call('ZRANGE', DEAD, 0, count - 1)
+    call('ZREM', DEAD, unpack(ids))
+    erase(unpack(ids))
+    dead_count, dead_dropped = dead_count - count, digits((tonumber(dead_dropped) or 0) + count)
+    set_meta('dead_dropped', dead_dropped)
+  end
+  return dead_count <= max_dead
+end
+
+local function bury(id, details, reason, time)
+  details.reason, details.died = reason, time
+  details.schedule, details.left, details.start, details.receipt, details.lapse = nil
+  save_details(id, details)
+  -- Like ids, the numbers start from the clock, so a watch misses none after the server loses data.
+  last_dead = digits(max((tonumber(last_dead) or 0) + 1, micros))
+  set_meta('last_dead', last_dead)
+  dead_count = count_dead() + call('ZADD', DEAD, last_dead, id)
+  news_death, buried = 0, buried + 1
+end
+
+local function remove_dead(id)
+  local removed = call('ZREM', DEAD, id)
+  if removed == 1 then
+    dead_count = nil
+    erase(id)
+  end
+  return removed
+end

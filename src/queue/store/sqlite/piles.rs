@@ -1,0 +1,158 @@
+//! Listing, counting and purging.
+//!
+//! Going on from a place in an index takes two searches, because one for `(due, id) > (?, ?)` would
+//! walk all that share the due time.
+
+use rusqlite::{Connection, Result, Row};
+
+use super::format::Format;
+use super::row::{self, Stored, dead_letter_columns, head_columns, int, message_columns, number};
+use super::tables::{Budget, Tables};
+use crate::queue::store::local::{DueCount, Head, Listed, Records};
+use crate::queue::store::{Mark, Pile};
+use crate::queue::types::time::Millis;
+use crate::queue::types::{Cursor, MAX_BATCH, MAX_STEP_BYTES, Record};
+
+/// Selects from the waiting messages of queue `?1`. Each search names its index, so that no planner or
+/// statistic can turn it into a scan.
+macro_rules! waiting {
+    ($columns:expr, $rest:literal) => {
+        concat!(
+            "SELECT ",
+            $columns,
+            " FROM messages INDEXED BY messages_by_due WHERE queue = ?1 AND leased_until IS NULL ",
+            $rest
+        )
+    };
+}
+
+/// Selects from the dead letters of queue `?1`, oldest first.
+macro_rules! dead {
+    ($columns:expr, $condition:literal) => {
+        concat!(
+            "SELECT ",
+            $columns,
+            " FROM dead_letters INDEXED BY dead_letters_by_number WHERE queue = ?1 ",
+            $condition,
+            " ORDER BY number"
+        )
+    };
+}
+
+macro_rules! leased {
+    ($rest:literal) => {
+        concat!(
+            "SELECT ",
+            message_columns!(),
+            " FROM messages INDEXED BY messages_by_alarm WHERE queue = ?1 AND leased_until IS NOT NULL
+              AND coalesce(leased_until, expires) IS NOT NULL AND coalesce(leased_until, expires) ",
+            $rest
+        )
+    };
+}
+
+pub(super) use {dead, waiting};
+
+fn head_only(row: &Row<'_>) -> Result<(Head, ())> {
+    Ok((row::head(row)?, ()))
+}
+
+impl Tables<'_> {
+    pub(super) fn list_pile(
+        &self,
+        pile: Pile,
+        after: Option<Cursor>,
+        limit: usize,
+    ) -> Result<Listed<Vec<u8>>> {
+        let (rank, id) = after.map_or((0, 0), |cursor| (int(cursor.rank), int(cursor.id.serial)));
+        let (queue, budget) = (self.queue, &mut Budget { rows: limit + 1, bytes: MAX_STEP_BYTES });
+        if pile == Pile::Leased {
+            // Leases share their index with expiries. Stopping at the last spares a walk over those.
+            budget.rows =
+                budget.rows.min(self.tally.counts.leased.try_into().unwrap_or(usize::MAX));
+        }
+        let mut in_two = |same_rank, later| -> Result<Vec<(Head, Stored)>> {
+            let mut found = self.messages(same_rank, (queue, rank, id), budget)?;
+            found.extend(self.messages(later, (queue, rank), budget)?);
+            Ok(found)
+        };
+        let found = match pile {
+            Pile::Waiting => in_two(
+                waiting!(message_columns!(), "AND due = ?2 AND id > ?3 ORDER BY id"),
+                waiting!(message_columns!(), "AND due > ?2 ORDER BY due, id"),
+            )?,
+            Pile::Leased => in_two(
+                leased!("= ?2 AND id > ?3 ORDER BY id"),
+                leased!("> ?2 ORDER BY coalesce(leased_until, expires), id"),
+            )?,
+            Pile::Series if self.format == Format::First => Vec::new(),
+            Pile::Series => {
+                let sql = concat!(
+                    "SELECT ",
+                    message_columns!(),
+                    " FROM series CROSS JOIN messages USING (id)
+                      WHERE series.queue = ? AND series.id > ? ORDER BY series.id"
+                );
+                self.messages(sql, (queue, id), budget)?
+            }
+            Pile::Dead => {
+                let sql = dead!(dead_letter_columns!(), "AND number > ?2");
+                self.some(sql, (queue, rank), budget, row::dead_letter)?
+            }
+        };
+        let more = found.len() > limit || budget.bytes == 0;
+        let ranked = found.into_iter().take(limit).map(|(head, record)| match pile {
+            Pile::Leased => Record { rank: head.life.alarm(), ..record },
+            Pile::Series => Record { rank: 0, ..record },
+            Pile::Waiting | Pile::Dead => record,
+        });
+        Ok((ranked.collect(), more))
+    }
+
+    pub(super) fn count_slice(&mut self, now: Millis) -> Result<Option<u64>> {
+        let place = |row: &Row<'_>| Ok((number(row, 0).unwrap_or(0), number(row, 1).unwrap_or(0)));
+        let (due, id) = self.due_count.through;
+        let mut same_due =
+            self.query(waiting!("due, id", "AND due = ?2 AND id > ?3 ORDER BY id"))?;
+        let mut later =
+            self.query(waiting!("due, id", "AND due > ?2 AND due <= ?3 ORDER BY due, id"))?;
+        let places = same_due.query_map((self.queue, int(due), int(id)), place)?;
+        let places = places.chain(later.query_map((self.queue, int(due), int(now)), place)?);
+        let places = places.take(DueCount::SLICE).collect::<Result<Vec<_>>>()?;
+        Ok(self.due_count.count(now, places.into_iter()))
+    }
+
+    /// Goes from the last due time to the first, so that what is sent meanwhile is soon behind it.
+    pub(super) fn purge_waiting(&mut self, mark: Option<Mark>) -> Result<(u64, Option<Mark>)> {
+        let start = Mark { newest: self.tally.last_id, place: (u64::MAX, 0) };
+        let Mark { newest, place: (due, id) } = mark.unwrap_or(start);
+        let budget = &mut Budget { rows: MAX_BATCH, bytes: MAX_STEP_BYTES };
+        let sql = waiting!(head_columns!(), "AND due = ?2 AND id < ?3 ORDER BY id DESC");
+        let mut heads = self.some(sql, (self.queue, int(due), int(id)), budget, head_only)?;
+        let sql =
+            waiting!(head_columns!(), "AND due < ?2 AND +id <= ?3 ORDER BY due DESC, id DESC");
+        heads.extend(self.some(sql, (self.queue, int(due), int(newest)), budget, head_only)?);
+        heads.iter().try_for_each(|(head, ())| self.remove(head))?;
+        let last = heads.last().filter(|_| budget.is_spent());
+        let rest = last.map(|(head, ())| Mark { newest, place: (head.life.due, head.id.serial) });
+        Ok((heads.len() as u64, rest))
+    }
+
+    pub(super) fn purge_dead(&mut self, mark: Option<Mark>) -> Result<(u64, Option<Mark>)> {
+        let mark = mark.unwrap_or(Mark { newest: self.tally.last_death, place: (0, 0) });
+        let budget = &mut Budget { rows: MAX_BATCH, bytes: MAX_STEP_BYTES };
+        let sql = dead!(
+            "id, 0, 0, NULL, NULL, NULL, length(payload), NULL, NULL, NULL",
+            "AND number <= ?2"
+        );
+        let heads = self.some(sql, (self.queue, int(mark.newest)), budget, head_only)?;
+        heads.iter().try_for_each(|(head, ())| self.remove_dead(head.id).map(drop))?;
+        Ok((heads.len() as u64, budget.is_spent().then_some(mark)))
+    }
+}
+
+/// Counts in one go. Outside a transaction, that holds up no other connection.
+pub(super) fn count_ready(connection: &Connection, queue: i64, now: Millis) -> Result<u64> {
+    let sql = waiting!("count(*)", "AND due <= ?2");
+    connection.query_row(sql, (queue, int(now)), |row| Ok(number(row, 0).unwrap_or(0)))
+}

@@ -1,0 +1,243 @@
+//! The SQLite store's [`Records`].
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use rusqlite::{Error, Result};
+
+use super::piles::{dead, waiting};
+use super::row::{
+    self, Stored, dead_letter_columns, head_columns, int, message_columns, number, unless_never,
+};
+use super::tables::{Budget, Tables};
+use crate::queue::rules::life::{Kind, Life};
+use crate::queue::store::local::{Counts, Head, Listed, Records};
+use crate::queue::store::{Mark, Pile, Target};
+use crate::queue::types::time::{Millis, NEVER};
+use crate::queue::types::{Cursor, DeadReason, MessageId, Notes, Receipt};
+
+impl<'a> Records for Tables<'a> {
+    type Payload = Vec<u8>;
+    type New = Cow<'a, [u8]>;
+    type Ready = Vec<(Head, Stored)>;
+    type Error = Error;
+
+    fn counts(&self) -> Counts {
+        self.tally.counts
+    }
+
+    fn is_full(&self) -> bool {
+        self.tally.last_id >= i64::MAX as u64
+    }
+
+    fn set_paused(&mut self, paused: bool) -> Result<()> {
+        self.tally.counts.paused = paused;
+        Ok(())
+    }
+
+    fn new_receipt(&mut self) -> Receipt {
+        self.tally.last_receipt += 1;
+        self.tally.last_receipt
+    }
+
+    fn find(&mut self, target: &Target) -> Result<Option<Head>> {
+        const BY_ID: &str =
+            concat!("SELECT ", head_columns!(), " FROM messages WHERE queue = ? AND id = ?");
+        const BY_KEY: &str = concat!(
+            "SELECT ",
+            head_columns!(),
+            " FROM messages INDEXED BY messages_by_key WHERE queue = ? AND key = ?"
+        );
+        match target {
+            Target::Id(id) => self.first(BY_ID, (self.queue, int(id.serial)), row::head),
+            Target::Key(key) => self.first(BY_KEY, (self.queue, &**key), row::head),
+        }
+    }
+
+    fn read(&mut self, head: &Head) -> Result<Stored> {
+        let sql = concat!("SELECT ", message_columns!(), " FROM messages WHERE id = ?");
+        let mut found =
+            self.messages(sql, [int(head.id.serial)], &mut Budget { rows: 1, bytes: 1 })?;
+        Ok(found.pop().ok_or(Error::QueryReturnedNoRows)?.1)
+    }
+
+    fn ready(&mut self, now: Millis, rows: usize, bytes: usize) -> Result<Self::Ready> {
+        let sql = waiting!(message_columns!(), "AND due <= ?2 ORDER BY due, id");
+        self.messages(sql, (self.queue, int(now)), &mut Budget { rows, bytes })
+    }
+
+    fn due_floor(&mut self) -> Result<Millis> {
+        let first =
+            self.first(waiting!("due", "ORDER BY due"), [self.queue], |row| Ok(number(row, 0)))?;
+        Ok(first.map_or(NEVER, |due| due.unwrap_or(0)))
+    }
+
+    fn first_alarm(&mut self, now: Millis) -> Result<Option<Head>> {
+        let sql = concat!(
+            "SELECT ",
+            head_columns!(),
+            " FROM messages INDEXED BY messages_by_alarm
+              WHERE queue = ? AND coalesce(leased_until, expires) IS NOT NULL
+              ORDER BY coalesce(leased_until, expires), id"
+        );
+        let first = self.first(sql, [self.queue], row::head)?;
+        self.alarm_floor = Some(first.map_or(NEVER, |head| head.life.alarm()));
+        Ok(first.filter(|head| head.life.alarm() <= now))
+    }
+
+    fn alarm_floor(&mut self) -> Millis {
+        self.alarm_floor.unwrap_or(0)
+    }
+
+    fn oldest(&mut self) -> Result<Option<Head>> {
+        let sql = concat!(
+            "SELECT ",
+            head_columns!(),
+            " FROM messages INDEXED BY messages_by_age WHERE queue = ? AND leased_until IS NULL
+              ORDER BY id"
+        );
+        let mut statement = self.query(sql)?;
+        let mut heads = statement.query_map([self.queue], row::head)?;
+        heads
+            .find(|head| head.as_ref().map_or(true, |head| head.life.kind == Kind::Single))
+            .transpose()
+    }
+
+    fn add(
+        &mut self,
+        payload: Self::New,
+        notes: Option<Arc<Notes>>,
+        life: &Life,
+    ) -> Result<MessageId> {
+        self.tally.last_id += 1;
+        let (id, notes) = (MessageId::stored(self.tally.last_id), Notes::or_none(&notes));
+        let sql = "INSERT INTO messages
+                       (id, queue, due, expires, time_to_live, key, payload, planned, slot, headers)
+                   VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)";
+        let values = (
+            int(id.serial),
+            self.queue,
+            int(life.due),
+            unless_never(life.expires),
+            life.time_to_live.map(int),
+            notes.key.as_deref(),
+            &*payload,
+            row::planned_value(life.kind),
+            notes.slot.map(int),
+            notes.headers.encode(),
+        );
+        self.execute(sql, values)?;
+        notes.series.iter().try_for_each(|series| self.write_series(id, series))?;
+        self.count(id, life, 1);
+        Ok(id)
+    }
+
+    fn update(&mut self, head: &Head, life: &Life, error: Option<&Arc<str>>) -> Result<()> {
+        let sql = "UPDATE messages SET due = ?, attempts = ?, expires = ?, planned = ?,
+                   leased_until = ?, receipt = ?, lapse = ?, last_error = coalesce(?, last_error)
+                   WHERE id = ?";
+        let [until, receipt, lapse] = row::lease_values(life.lease);
+        let (due, expires, planned) =
+            (int(life.due), unless_never(life.expires), row::planned_value(life.kind));
+        let (error, id) = (error.map(|error| &**error), int(head.id.serial));
+        self.execute(
+            sql,
+            (due, life.attempts, expires, planned, until, receipt, lapse, error, id),
+        )?;
+        self.count(head.id, &head.life, -1);
+        self.count(head.id, life, 1);
+        Ok(())
+    }
+
+    fn set_payload(&mut self, head: &Head, payload: Self::New) -> Result<()> {
+        let sql = "UPDATE messages SET payload = ?1 WHERE id = ?2 AND payload IS NOT ?1";
+        self.execute(sql, (&*payload, int(head.id.serial))).map(drop)
+    }
+
+    fn edit_series(&mut self, head: &Head, edit: impl FnOnce(&mut Notes)) -> Result<()> {
+        let mut notes = self.read(head)?.notes().clone();
+        edit(&mut notes);
+        self.execute(
+            "UPDATE messages SET slot = ? WHERE id = ?",
+            (notes.slot.map(int), int(head.id.serial)),
+        )?;
+        notes.series.iter().try_for_each(|series| self.write_series(head.id, series))
+    }
+
+    fn remove(&mut self, head: &Head) -> Result<()> {
+        let id = int(head.id.serial);
+        self.execute("DELETE FROM messages WHERE id = ?", [id])?;
+        if head.life.kind != Kind::Single {
+            self.execute("DELETE FROM series WHERE queue = ? AND id = ?", [self.queue, id])?;
+        }
+        self.count(head.id, &head.life, -1);
+        Ok(())
+    }
+
+    fn bury(
+        &mut self,
+        head: &Head,
+        reason: DeadReason,
+        died: Millis,
+        error: Option<&Arc<str>>,
+    ) -> Result<()> {
+        let sql = "INSERT INTO dead_letters (number, reason, died, last_error,
+                       id, queue, due, attempts, time_to_live, key, payload, slot, headers)
+                   SELECT ?, ?, ?, coalesce(?, last_error),
+                       id, queue, due, attempts, time_to_live, key, payload, slot, headers
+                   FROM messages WHERE id = ?";
+        self.tally.last_death += 1;
+        let (number, error) = (int(self.tally.last_death), error.map(|error| &**error));
+        let values = (number, reason.name(), int(died), error, int(head.id.serial));
+        self.tally.counts.dead += self.execute(sql, values)?;
+        self.remove(head)
+    }
+
+    fn read_dead(&mut self, id: MessageId) -> Result<Option<Stored>> {
+        let sql = concat!(
+            "SELECT ",
+            dead_letter_columns!(),
+            " FROM dead_letters WHERE queue = ? AND id = ?"
+        );
+        Ok(self
+            .first(sql, (self.queue, int(id.serial)), row::dead_letter)?
+            .map(|(_, letter)| letter))
+    }
+
+    fn remove_dead(&mut self, id: MessageId) -> Result<bool> {
+        let sql = "DELETE FROM dead_letters WHERE queue = ? AND id = ?";
+        let deleted = self.execute(sql, (self.queue, int(id.serial)))?;
+        self.tally.counts.dead = self.tally.counts.dead.saturating_sub(deleted);
+        Ok(deleted > 0)
+    }
+
+    fn drop_dead(&mut self) -> Result<()> {
+        match self.first(dead!("id", ""), [self.queue], |row| Ok(number(row, 0)))?.flatten() {
+            Some(id) => {
+                self.tally.counts.dead_dropped +=
+                    u64::from(self.remove_dead(MessageId::stored(id))?)
+            }
+            // Somebody has deleted letters by hand.
+            None => self.tally.counts.dead = 0,
+        }
+        Ok(())
+    }
+
+    fn list(
+        &mut self,
+        pile: Pile,
+        after: Option<Cursor>,
+        limit: usize,
+    ) -> Result<Option<Listed<Vec<u8>>>> {
+        self.list_pile(pile, after, limit).map(Some)
+    }
+
+    fn count_ready(&mut self, now: Millis) -> Result<Option<u64>> {
+        // The owner's changes would undo a guest's count, so a guest counts after the transaction.
+        if self.is_guest { Ok(Some(0)) } else { self.count_slice(now) }
+    }
+
+    fn purge(&mut self, pile: Pile, mark: Option<Mark>) -> Result<(u64, Option<Mark>)> {
+        if pile == Pile::Dead { self.purge_dead(mark) } else { self.purge_waiting(mark) }
+    }
+}

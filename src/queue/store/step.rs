@@ -1,0 +1,169 @@
+//! What a store is asked, and what it answers.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use crate::queue::rules::life::{Event, Standing};
+use crate::queue::types::time::{Millis, Next};
+use crate::queue::types::{
+    Cursor, MessageId, QueueError, QueueStats, Receipt, Record, StoreErrorKind,
+};
+
+#[derive(Clone, Debug)]
+pub(crate) enum Step {
+    /// Leases up to `max` due messages, by due time and then id, unless the queue is paused. `max` is
+    /// 1 to `MAX_BATCH`. Gives [`Answer::Found`]; if that is dropped unread, they are released.
+    Claim { max: usize },
+    /// Gives [`Answer::Acted`].
+    Act(Act),
+    /// Reads a live message. Gives [`Answer::Found`].
+    Get(Target),
+    /// Reads the first `limit` of a pile after a cursor, by rank and then id. Gives [`Answer::Found`].
+    List { pile: Pile, after: Option<Cursor>, limit: usize },
+    /// Removes a dead letter and inserts it, due now, with a new id, no attempts and no last error.
+    /// An occurrence leaves its key to its series. If it is not admitted, nothing changes. Gives
+    /// [`Answer::Resent`].
+    Resend(MessageId),
+    /// Gives [`Answer::Removed`].
+    RemoveDead(MessageId),
+    /// Removes a part of the waiting or the dead pile. Gives [`Answer::Purged`].
+    Purge { pile: Pile, mark: Option<Mark> },
+    /// Gives [`Answer::Done`].
+    Pause(bool),
+    /// Gives [`Answer::Stats`].
+    Stats,
+}
+
+/// An event for one message.
+#[derive(Clone, Debug)]
+pub(crate) struct Act {
+    pub(crate) target: Target,
+    pub(crate) event: Event,
+    pub(crate) receipt: Option<Receipt>,
+    /// The message's new last error. `None` keeps the one that it has.
+    pub(crate) error: Option<Arc<str>>,
+}
+
+impl Act {
+    #[inline]
+    pub(crate) fn new(target: Target, event: Event) -> Self {
+        Self { target, event, receipt: None, error: None }
+    }
+
+    /// The word of the one who has leased `record`.
+    #[inline]
+    pub(crate) fn on_lease<P>(record: &Record<P>, event: Event, error: Option<Arc<str>>) -> Self {
+        let receipt = match record.status {
+            crate::queue::types::Status::Leased { receipt, .. } => Some(receipt),
+            _ => None,
+        };
+        Self { target: Target::Id(record.id), event, receipt, error }
+    }
+}
+
+/// A live message, by id or by key.
+#[derive(Clone, Debug)]
+pub(crate) enum Target {
+    Id(MessageId),
+    Key(Arc<str>),
+}
+
+/// A part of a queue that can be listed.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Pile {
+    /// Delayed and ready messages. The rank is the due time.
+    Waiting,
+    /// The rank is the end of the lease.
+    Leased,
+    /// The present occurrence of each series. The rank is 0.
+    Series,
+    /// The rank is a number that rises with each death, and is never reused.
+    Dead,
+}
+
+/// How far a purge has come. The store makes it, and is given it back.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Mark {
+    /// The greatest id, or dead letter's rank, when the purge began. Later ones stay.
+    pub(crate) newest: u64,
+    /// Where to go on, in the store's own terms.
+    pub(crate) place: (u64, u64),
+}
+
+#[derive(Debug)]
+pub(crate) enum Answer<P> {
+    Found(Look<P>),
+    Acted(Acted),
+    /// The new id, if there was such a letter.
+    Resent(Option<MessageId>),
+    Removed(bool),
+    Purged {
+        count: u64,
+        rest: Option<Mark>,
+    },
+    Stats(QueueStats),
+    Done,
+    /// The store has done a slice of work and not yet the step. Ask again.
+    Behind,
+}
+
+#[derive(Debug)]
+pub(crate) struct Look<P> {
+    /// It ends early at `MAX_STEP_BYTES`.
+    pub(crate) found: Vec<Record<P>>,
+    /// Whether a listing may go on.
+    pub(crate) more: bool,
+    /// The occurrences that a claim came across, and has put off by `TIME_TO_PLAN`.
+    pub(crate) unplanned: Vec<MessageId>,
+    /// The store's wall time.
+    pub(crate) now: Millis,
+    /// After a claim: no later than the next due time or lease end. After a listing of the dead: no
+    /// later than the next expiry or lease end.
+    pub(crate) next: Next,
+    /// When a claim was answered, on the wheel's clock, if the caller may not have been there.
+    pub(crate) answered: Option<Instant>,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Acted {
+    /// Where the message stood, if it was live.
+    pub(crate) standing: Option<Standing>,
+    /// The unplanned occurrence that follows one which has ended.
+    pub(crate) successor: Option<MessageId>,
+}
+
+impl Acted {
+    #[inline]
+    pub(crate) fn applied(self, event: Event) -> bool {
+        self.standing.is_some_and(|standing| event.rule().applies_to.contains(&standing))
+    }
+}
+
+impl<P> Look<P> {
+    pub(crate) fn new(found: Vec<Record<P>>, now: Millis, next: Next) -> Self {
+        Self { found, more: false, unplanned: Vec::new(), now, next, answered: None }
+    }
+}
+
+impl<P> Answer<P> {
+    pub(crate) fn map<Q>(self, mut convert: impl FnMut(P) -> Q) -> Answer<Q> {
+        match self {
+            Self::Found(Look { found, more, unplanned, now, next, answered }) => {
+                let found = found.into_iter().map(|record| record.map(&mut convert)).collect();
+                Answer::Found(Look { found, more, unplanned, now, next, answered })
+            }
+            Self::Acted(acted) => Answer::Acted(acted),
+            Self::Resent(id) => Answer::Resent(id),
+            Self::Removed(removed) => Answer::Removed(removed),
+            Self::Purged { count, rest } => Answer::Purged { count, rest },
+            Self::Stats(stats) => Answer::Stats(stats),
+            Self::Done => Answer::Done,
+            Self::Behind => Answer::Behind,
+        }
+    }
+
+    /// The error for an answer of another kind than its step gives.
+    pub(crate) fn unexpected(&self) -> QueueError {
+        QueueError::store(StoreErrorKind::Other, "the store's answer does not fit the step")
+    }
+}

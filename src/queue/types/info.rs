@@ -1,0 +1,152 @@
+//! What a queue reports about itself.
+
+use std::time::{Duration, SystemTime};
+
+use super::{Contents, Cursor, MessageId, Record, Recurrence, Status, time};
+
+/// How many messages a queue holds, by state.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct QueueStats {
+    /// Messages that are not yet due, those waiting for a retry included.
+    pub delayed: u64,
+    /// Messages that are due, and wait for a consumer.
+    pub ready: u64,
+    /// Messages that a consumer holds.
+    pub leased: u64,
+    /// Dead letters that are kept.
+    pub dead: u64,
+    /// Dead letters that [`max_dead`](crate::queue::QueueBuilder::max_dead) has dropped, ever.
+    pub dead_dropped: u64,
+    /// How long the first ready message has been due. It grows when consumers fall behind.
+    pub oldest_ready: Option<Duration>,
+    /// Whether the queue is [paused](crate::queue::DelayQueue::pause).
+    pub paused: bool,
+}
+
+/// Where a live message stands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum MessageState {
+    /// It is not yet due.
+    Delayed,
+    /// It is due, and waits for a consumer.
+    Ready,
+    /// A consumer holds it.
+    Leased,
+}
+
+/// A live message, as it was when it was looked up or listed.
+#[derive(Debug)]
+pub struct MessageInfo<T> {
+    pub(crate) record: Record<Contents<T>>,
+    pub(crate) state: MessageState,
+}
+
+impl<T> MessageInfo<T> {
+    /// The message's id.
+    #[must_use]
+    pub fn id(&self) -> MessageId {
+        self.record.id
+    }
+
+    /// The message's key.
+    #[must_use]
+    pub fn key(&self) -> Option<&str> {
+        self.record.notes().key.as_deref()
+    }
+
+    /// The payload, or `None` if it is stored and cannot be decoded.
+    #[must_use]
+    pub fn payload(&self) -> Option<&T> {
+        self.record.payload.as_deref().ok()
+    }
+
+    /// The value of a [header](crate::queue::Message::header).
+    #[must_use]
+    pub fn header(&self, name: &str) -> Option<&str> {
+        self.record.notes().headers.get(name)
+    }
+
+    /// The names and values of all its headers.
+    pub fn headers(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.record.notes().headers.iter()
+    }
+
+    /// The slot that it is for, if it is an occurrence of a [series](crate::queue::DelayQueue::recur).
+    #[must_use]
+    pub fn slot(&self) -> Option<SystemTime> {
+        self.record.notes().slot.map(time::system_time)
+    }
+
+    /// How the series recurs, if the message is its present occurrence.
+    #[must_use]
+    pub fn recurrence(&self) -> Option<Recurrence> {
+        Recurrence::read(&self.record.notes().series.as_ref()?.schedule)
+    }
+
+    /// When its lease ends, if a consumer holds it.
+    #[must_use]
+    pub fn leased_until(&self) -> Option<SystemTime> {
+        match self.record.status {
+            Status::Leased { until, .. } => Some(time::system_time(until)),
+            _ => None,
+        }
+    }
+
+    /// Where the message stands.
+    #[must_use]
+    pub fn state(&self) -> MessageState {
+        self.state
+    }
+
+    /// When it falls due, or last fell due.
+    #[must_use]
+    pub fn due(&self) -> SystemTime {
+        time::system_time(self.record.due)
+    }
+
+    /// How often it has been delivered.
+    #[must_use]
+    pub fn attempts(&self) -> u32 {
+        self.record.attempts
+    }
+
+    /// The last error that an attempt left.
+    #[must_use]
+    pub fn last_error(&self) -> Option<&str> {
+        self.record.notes().last_error.as_deref()
+    }
+}
+
+/// A part of a listing.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Page<I> {
+    /// What is on this page. A stored queue ends a page early, at 16 MiB of payloads, so go by
+    /// `next` and not by their number.
+    pub items: Vec<I>,
+    /// Where the next page starts, or `None` if this is the last.
+    pub next: Option<Cursor>,
+}
+
+/// What came of cancelling or rescheduling a message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Outcome {
+    /// The message was waiting, and has been removed or moved.
+    Done,
+    /// A consumer holds the message. Nothing has changed.
+    InFlight,
+    /// No such message is live: it was acknowledged or cancelled, is dead, or never was.
+    Unknown,
+}
+
+/// What [`DelayQueue::replace`](crate::queue::DelayQueue::replace) did.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Replaced {
+    /// The new message.
+    pub id: MessageId,
+    /// The waiting message that had the same key and is now gone, if there was one.
+    pub previous: Option<MessageId>,
+}

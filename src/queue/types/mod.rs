@@ -1,0 +1,38 @@
+//! The queue's vocabulary: ids, messages, records, errors and times. It uses no other layer.
+
+mod cursor;
+mod error;
+mod headers;
+mod id;
+mod info;
+#[cfg(feature = "serde")]
+mod json;
+mod letter;
+mod limits;
+mod message;
+mod payload;
+mod record;
+mod recurrence;
+pub(crate) mod time;
+
+pub use self::cursor::{Cursor, ParseCursorError};
+pub use self::error::{QueueError, SendError, StoreError, StoreErrorKind};
+pub(crate) use self::headers::Headers;
+pub use self::id::{MessageId, ParseIdError};
+pub use self::info::{MessageInfo, MessageState, Outcome, Page, QueueStats, Replaced};
+#[cfg(feature = "serde")]
+pub use self::json::Json;
+pub use self::letter::{DeadLetter, DeadReason};
+#[cfg(feature = "_stored")]
+pub(crate) use self::limits::check_name;
+pub(crate) use self::limits::{MAX_BATCH, MAX_STEP_BYTES, check_key, error_text};
+pub use self::limits::{MAX_HEADERS_LEN, MAX_KEY_LEN, MAX_PAYLOAD_LEN};
+pub use self::message::Message;
+pub(crate) use self::message::Timing;
+pub use self::payload::Payload;
+#[cfg(feature = "_stored")]
+pub(crate) use self::record::Undecoded;
+pub(crate) use self::record::{Contents, Notes, Receipt, Record, Series, Status};
+pub use self::recurrence::Recurrence;
+pub(crate) use self::recurrence::Rhythm;
+pub use self::time::Due;

@@ -1,0 +1,104 @@
+//! A message as a store hands it out.
+
+use std::sync::Arc;
+
+use super::time::Millis;
+use super::{Cursor, DeadReason, Headers, MessageId};
+
+/// Tells one lease on a message from all its others. Above 0 and below 2^53.
+pub(crate) type Receipt = u64;
+
+/// What is known of a message in any state. Its times are wall-clock times.
+#[derive(Clone, Debug)]
+pub(crate) struct Record<P> {
+    pub(crate) id: MessageId,
+    /// What its listing is sorted by, before the id.
+    pub(crate) rank: u64,
+    pub(crate) status: Status,
+    pub(crate) due: Millis,
+    /// Deliveries so far, one that is under way included.
+    pub(crate) attempts: u32,
+    pub(crate) notes: Option<Arc<Notes>>,
+    pub(crate) payload: P,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Status {
+    Waiting,
+    Leased { until: Millis, receipt: Receipt },
+    Dead { reason: DeadReason, died: Millis },
+}
+
+/// What only some messages have. It is behind one pointer, so that the others stay small.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Notes {
+    pub(crate) key: Option<Arc<str>>,
+    pub(crate) last_error: Option<Arc<str>>,
+    pub(crate) headers: Headers,
+    /// A dead letter has it here, for when it is sent again. A live record may leave it out.
+    pub(crate) time_to_live: Option<Millis>,
+    /// The slot of a series that the message is for. While it is unplanned, the slot before.
+    pub(crate) slot: Option<Millis>,
+    pub(crate) series: Option<Series>,
+}
+
+/// What one occurrence of a series passes on to the next.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Series {
+    /// A [`Recurrence`](super::Recurrence) as text. Stores only compare it.
+    pub(crate) schedule: Arc<str>,
+    /// How many occurrences follow this one, if there is a count.
+    pub(crate) left: Option<u64>,
+    /// When the occurrence before this one ended, for as long as this one is unplanned.
+    pub(crate) ended: Option<Millis>,
+    /// The first slot of a schedule that was set while an occurrence was leased, until it is planned.
+    pub(crate) start: Option<Millis>,
+}
+
+/// A payload as a caller gets it: the value, or bytes that do not decode.
+pub(crate) type Contents<T> = Result<Arc<T>, Box<Undecoded>>;
+
+#[derive(Debug)]
+pub(crate) struct Undecoded {
+    pub(crate) bytes: Vec<u8>,
+    pub(crate) error: Arc<str>,
+}
+
+impl Notes {
+    pub(crate) const NONE: Self = Self {
+        key: None,
+        last_error: None,
+        headers: Headers::NONE,
+        time_to_live: None,
+        slot: None,
+        series: None,
+    };
+
+    #[inline]
+    pub(crate) fn unless_empty(self) -> Option<Arc<Self>> {
+        (self != Self::NONE).then(|| Arc::new(self))
+    }
+
+    #[inline]
+    pub(crate) fn or_none(notes: &Option<Arc<Self>>) -> &Self {
+        static NONE: Notes = Notes::NONE;
+        notes.as_deref().unwrap_or(&NONE)
+    }
+}
+
+impl<P> Record<P> {
+    #[inline]
+    pub(crate) fn notes(&self) -> &Notes {
+        Notes::or_none(&self.notes)
+    }
+
+    pub(crate) fn cursor(&self) -> Cursor {
+        Cursor { rank: self.rank, id: self.id }
+    }
+
+    #[inline]
+    pub(crate) fn map<Q>(self, convert: impl FnOnce(P) -> Q) -> Record<Q> {
+        let Self { id, rank, status, due, attempts, notes, payload } = self;
+        Record { id, rank, status, due, attempts, notes, payload: convert(payload) }
+    }
+}

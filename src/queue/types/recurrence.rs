@@ -1,0 +1,115 @@
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::{Backoff, Missed};
+
+/// When the occurrences of a [series](crate::queue::DelayQueue::recur) fall due.
+///
+/// ```
+/// use std::time::Duration;
+/// use tickwheel::Missed;
+/// use tickwheel::queue::Recurrence;
+///
+/// let hourly = Recurrence::every(Duration::from_secs(3600));
+/// let reminders = hourly.first_after(Duration::from_secs(60)).times(3).missed(Missed::Burst);
+/// assert_eq!(reminders.to_string(), "every 1h; first after 1m; times 3; missed burst");
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[must_use = "a recurrence does nothing until it is given to `recur`"]
+pub struct Recurrence {
+    pub(crate) rhythm: Rhythm,
+    pub(crate) first: Duration,
+    pub(crate) times: Option<u64>,
+    pub(crate) missed: Missed,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Rhythm {
+    Every(Duration),
+    /// As text, which a process without the feature `cron` can still keep and show.
+    Cron(Arc<str>),
+}
+
+const MISSED: [(Missed, &str); 3] =
+    [(Missed::Skip, "skip"), (Missed::Burst, "burst"), (Missed::Delay, "delay")];
+
+impl Recurrence {
+    /// A slot each `period`, which rounds up to a whole millisecond.
+    pub fn every(period: Duration) -> Self {
+        Self::new(Rhythm::Every(period))
+    }
+
+    /// The slots of a calendar. Needs the feature `cron`.
+    #[cfg(feature = "cron")]
+    pub fn cron(cron: crate::Cron) -> Self {
+        Self::new(Rhythm::Cron(cron.to_string().into()))
+    }
+
+    fn new(rhythm: Rhythm) -> Self {
+        Self { first: rhythm.usual_first(), rhythm, times: None, missed: Missed::Skip }
+    }
+
+    /// Sets the delay before the first slot, which is otherwise one period. A calendar starts with
+    /// its first slot after the delay.
+    pub fn first_after(self, delay: Duration) -> Self {
+        Self { first: delay, ..self }
+    }
+
+    /// Ends the series after this many occurrences. Skipped slots do not count.
+    pub fn times(self, occurrences: u64) -> Self {
+        Self { times: Some(occurrences), ..self }
+    }
+
+    /// What becomes of the slots that pass before an occurrence has ended. By default they are skipped.
+    /// A calendar has no other rhythm to start, so for it [`Missed::Delay`] skips too.
+    pub fn missed(self, missed: Missed) -> Self {
+        Self { missed, ..self }
+    }
+
+    /// Reads what `Display` wrote.
+    pub(crate) fn read(text: &str) -> Option<Self> {
+        let span = |text: &str| text.parse::<Backoff>().ok()?.level(1).ok();
+        let mut parts = text.split("; ");
+        let rhythm = match parts.next()?.split_once(' ')? {
+            ("every", period) => Rhythm::Every(span(period)?),
+            ("cron", cron) => Rhythm::Cron(cron.into()),
+            _ => return None,
+        };
+        parts.try_fold(Self::new(rhythm), |so_far, part| match part.rsplit_once(' ')? {
+            ("first after", delay) => Some(so_far.first_after(span(delay)?)),
+            ("times", count) => Some(so_far.times(count.parse().ok()?)),
+            ("missed", word) => Some(so_far.missed(MISSED.iter().find(|(_, w)| *w == word)?.0)),
+            _ => None,
+        })
+    }
+}
+
+impl Rhythm {
+    fn usual_first(&self) -> Duration {
+        match self {
+            Self::Every(period) => *period,
+            Self::Cron(_) => Duration::ZERO,
+        }
+    }
+}
+
+// The stores keep this text, and take a change in it for another schedule.
+impl fmt::Display for Recurrence {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.rhythm {
+            Rhythm::Every(period) => write!(f, "every {}", Backoff::ladder([*period]))?,
+            Rhythm::Cron(cron) => write!(f, "cron {cron}")?,
+        }
+        if self.first != self.rhythm.usual_first() {
+            write!(f, "; first after {}", Backoff::ladder([self.first]))?;
+        }
+        if let Some(count) = self.times {
+            write!(f, "; times {count}")?;
+        }
+        match MISSED[1..].iter().find(|(missed, _)| *missed == self.missed) {
+            Some((_, word)) => write!(f, "; missed {word}"),
+            None => Ok(()),
+        }
+    }
+}

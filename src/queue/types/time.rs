@@ -1,0 +1,155 @@
+//! The stores' time: whole milliseconds since the Unix epoch.
+
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+/// Milliseconds since the Unix epoch, on a store's clock. At most [`NEVER`].
+pub(crate) type Millis = u64;
+
+/// The last millisecond of the year 9999, which no store's clock reaches. Later times are cut to it,
+/// so every time fits an `i64`, a Redis score and a `SystemTime`.
+pub(crate) const NEVER: Millis = 253_402_300_799_999;
+
+/// When a message falls due. A [`Duration`] or a [`SystemTime`] converts into it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Due {
+    /// After this delay, counted from the call.
+    After(Duration),
+    /// At this wall-clock time, which may be in the past.
+    At(SystemTime),
+}
+
+impl From<Duration> for Due {
+    fn from(delay: Duration) -> Self {
+        Self::After(delay)
+    }
+}
+
+impl From<SystemTime> for Due {
+    fn from(time: SystemTime) -> Self {
+        Self::At(time)
+    }
+}
+
+/// One reading of a store's clock.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Now {
+    /// The exact time since the Unix epoch.
+    time: Duration,
+    /// How far the wall clock is ahead of the store's, in nanoseconds. Only the memory store, whose
+    /// clock is monotonic, has any.
+    skew: i64,
+}
+
+impl Now {
+    #[inline]
+    pub(crate) fn new(time: Duration) -> Self {
+        Self { time, skew: 0 }
+    }
+
+    #[inline]
+    pub(crate) fn skewed(self, skew: i64) -> Self {
+        Self { skew, ..self }
+    }
+
+    /// The same clock at an earlier time.
+    pub(crate) fn back_at(self, time: Millis) -> Self {
+        Self { time: Duration::from_millis(time), ..self }
+    }
+
+    /// All that is set for this millisecond, or an earlier one, has come.
+    #[inline]
+    pub(crate) fn millis(self) -> Millis {
+        floor(self.time).min(NEVER - 1)
+    }
+
+    /// The time `delay` from now, rounded up. No delay at all gives a time that has come.
+    #[inline]
+    pub(crate) fn after(self, delay: Duration) -> Millis {
+        if delay.is_zero() { self.millis() } else { ceil(self.time.saturating_add(delay)) }
+    }
+
+    #[inline]
+    pub(crate) fn resolve(self, due: Due) -> Millis {
+        match due {
+            Due::After(delay) => self.after(delay),
+            Due::At(wall) => {
+                let (wall, size) =
+                    (since_epoch(wall), Duration::from_nanos(self.skew.unsigned_abs()));
+                ceil(if self.skew < 0 {
+                    wall.saturating_add(size)
+                } else {
+                    wall.saturating_sub(size)
+                })
+            }
+        }
+    }
+
+    /// What the wall clock shows at a time of the store's.
+    #[inline]
+    pub(crate) fn to_wall(self, time: Millis) -> Millis {
+        time.saturating_add_signed(self.skew / 1_000_000)
+    }
+
+    /// The wall time that `due` stands for.
+    pub(crate) fn wall_time(self, due: Due) -> Millis {
+        match due {
+            Due::After(delay) => self.to_wall(self.after(delay)),
+            Due::At(wall) => ceil(since_epoch(wall)),
+        }
+    }
+
+    /// Says to look again at `at`.
+    pub(crate) fn next(self, at: Millis) -> Next {
+        match at {
+            NEVER.. => Next::NEVER,
+            _ => Next { at, wait: Duration::from_millis(at).saturating_sub(self.time) },
+        }
+    }
+}
+
+/// When to look in a store again, unless news comes first.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Next {
+    /// A change at this time or later is no news.
+    pub(crate) at: Millis,
+    /// How long to sleep.
+    pub(crate) wait: Duration,
+}
+
+impl Next {
+    pub(crate) const AT_ONCE: Self = Self { at: 0, wait: Duration::ZERO };
+    pub(crate) const NEVER: Self = Self { at: NEVER, wait: Duration::MAX };
+
+    /// Cuts the sleep short, for a store that can change without news.
+    #[cfg(feature = "_stored")]
+    pub(crate) fn within(self, recheck: Duration) -> Self {
+        Self { wait: self.wait.min(recheck), ..self }
+    }
+}
+
+#[inline]
+pub(crate) fn floor(time: Duration) -> Millis {
+    let whole = time.as_secs().saturating_mul(1000);
+    whole.saturating_add(time.subsec_millis().into()).min(NEVER)
+}
+
+#[inline]
+pub(crate) fn ceil(time: Duration) -> Millis {
+    floor(time.saturating_add(Duration::from_nanos(999_999)))
+}
+
+/// `span` after `start`, or never.
+#[inline]
+pub(crate) fn add(start: Millis, span: Millis) -> Millis {
+    start.saturating_add(span).min(NEVER)
+}
+
+/// A time before the epoch counts as the epoch.
+pub(crate) fn since_epoch(time: SystemTime) -> Duration {
+    time.duration_since(UNIX_EPOCH).unwrap_or_default()
+}
+
+pub(crate) fn system_time(time: Millis) -> SystemTime {
+    UNIX_EPOCH + Duration::from_millis(time.min(NEVER))
+}

@@ -1,0 +1,28 @@
+//! What every store must do, beyond the conformance suite. Run with `--include-ignored` for the servers.
+
+#![cfg(feature = "queue")]
+
+#[allow(dead_code, unused_imports, unused_macros)] // Only its helpers are used here.
+#[path = "../conformance/mod.rs"]
+mod conformance;
+#[path = "../site/mod.rs"]
+mod site;
+
+mod leases;
+
+use std::time::Duration;
+
+use conformance::{Builder, HOUR, Queue};
+use site::Site;
+use tickwheel::Backoff;
+
+const SECOND: Duration = Duration::from_secs(1);
+
+/// Unless a scenario says otherwise, a lease lasts an hour and is retried once, after an hour.
+fn queue_with(site: &Site, set: impl FnOnce(Builder) -> Builder) -> Queue {
+    site.open(set(site.builder().lease(HOUR).retry(Backoff::ladder([HOUR]))))
+}
+
+fn queue(site: &Site) -> Queue {
+    queue_with(site, |builder| builder)
+}
