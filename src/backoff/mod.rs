@@ -132,6 +132,14 @@ impl Backoff {
         Some(wait.saturating_sub(duration_from_nanos(fastrand::u128(..=most)).unwrap_or(wait)))
     }
 
+    /// How many levels there are before all the rest equal the last of them, and the jitter.
+    #[cfg(feature = "_server")]
+    pub(crate) fn shape(&self) -> (u32, f64) {
+        // A wait that doubles has passed any cap after this many steps.
+        let most = if matches!(self.waits, Waits::Ladder(_)) { u32::MAX } else { u128::BITS };
+        ((self.attempts() - 1).min(most), self.jitter)
+    }
+
     /// The wait with this number, from 1, without jitter.
     ///
     /// # Errors
