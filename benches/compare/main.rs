@@ -1,7 +1,8 @@
 //! The whole comparison: every run of every peer in a process of its own.
 //!
-//! `cargo bench --bench compare` prints a table and rewrites `docs/chart.svg`. Words after `--` pick
-//! cases by their `workload/peer` name, and leave the chart alone. See `netty.rs` for the one optional peer.
+//! `cargo bench --bench compare` prints a table. Words after `--` pick cases by their `workload/peer`
+//! name. A run that has every case of `docs/chart.svg` redraws it. See `netty.rs` for the one optional
+//! peer.
 
 mod chart;
 mod netty;
@@ -24,7 +25,7 @@ type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
 fn main() -> Result<()> {
     let args: Vec<_> = env::args().skip(1).collect();
-    let workloads: Vec<_> = suite::workloads().into_iter().chain(memory_workloads()).collect();
+    let workloads: Vec<_> = memory_workloads().into_iter().chain(suite::workloads()).collect();
     match args.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         ["--measure", id, name] => {
             let entrants =
@@ -61,10 +62,10 @@ fn compare(workloads: &[Workload], filters: &[&str]) -> Result<()> {
         if !row.figures.is_empty() {
             println!("{row}  took {:.1?}\n", start.elapsed());
             rows.push(row);
+            if let Some(chart) = chart::draw(&rows) {
+                fs::write(concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/chart.svg"), chart)?;
+            }
         }
-    }
-    if filters.is_empty() {
-        fs::write(concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/chart.svg"), chart::draw(&rows))?;
     }
     Ok(())
 }

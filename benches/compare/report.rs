@@ -19,6 +19,18 @@ impl Figure {
     pub fn median(&self) -> f64 {
         self.runs[self.runs.len() / 2]
     }
+
+    /// The least and the most. `None` for a single measurement.
+    pub fn range(&self) -> Option<(f64, f64)> {
+        match self.runs[..] {
+            [least, .., most] => Some((least, most)),
+            _ => None,
+        }
+    }
+
+    fn overlaps(&self, other: &Self) -> bool {
+        self.range().zip(other.range()).is_some_and(|(a, b)| a.0 <= b.1 && b.0 <= a.1)
+    }
 }
 
 pub struct Row<'a> {
@@ -37,11 +49,12 @@ impl Row<'_> {
         }
     }
 
-    /// How many times better than `peer` we are.
-    fn lead_over(&self, peer: &Figure) -> Option<f64> {
+    /// How many times better than `peer` we are, with a warning if that may be noise.
+    fn lead_over(&self, peer: &Figure) -> Option<String> {
         let ours = self.figures.iter().find(|figure| figure.name == OURS && peer.name != OURS)?;
         let ratio = peer.median() / ours.median();
-        Some(if self.workload.unit == Unit::MillionsPerSec { ratio.recip() } else { ratio })
+        let lead = if self.workload.unit == Unit::MillionsPerSec { ratio.recip() } else { ratio };
+        Some(format!("{lead:8.2}x{}", if ours.overlaps(peer) { "  ranges overlap" } else { "" }))
     }
 }
 
@@ -49,17 +62,11 @@ impl fmt::Display for Row<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(f, "{} ({}), {}", self.workload.title, self.workload.id, self.unit())?;
         for figure in &self.figures {
-            let range = match figure.runs[..] {
-                [least, .., most] => format!("{} to {}", round(least), round(most)),
-                _ => String::new(),
-            };
-            let lead = self.lead_over(figure).map_or(String::new(), |lead| format!("{lead:.2}x"));
-            writeln!(
-                f,
-                "  {:22} {:>8} {range:>20} {lead:>9}",
-                figure.name,
-                round(figure.median())
-            )?;
+            let range =
+                figure.range().map(|(least, most)| format!("{} to {}", round(least), round(most)));
+            let (range, lead) =
+                (range.unwrap_or_default(), self.lead_over(figure).unwrap_or_default());
+            writeln!(f, "  {:22} {:>8} {range:>20} {lead}", figure.name, round(figure.median()))?;
         }
         Ok(())
     }

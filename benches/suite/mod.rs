@@ -22,7 +22,7 @@ pub struct Workload {
     pub id: &'static str,
     pub title: &'static str,
     pub unit: Unit,
-    /// The slowest workloads get one, to keep the whole under five minutes.
+    /// The slowest workloads get one, to keep the whole to some minutes.
     pub runs: usize,
     pub entrants: Vec<Entrant>,
 }
@@ -70,12 +70,11 @@ pub fn workloads() -> Vec<Workload> {
         workload!("raw-sparse-10k", "RawWheel: 10,000 timers, sparse", Nanos, 3 runs of sparse(10_000) by Raw, Nexus, TokioUtil, HashWheel, Tree, Heap),
         workload!("churn-1", "Schedule + cancel, one thread", Nanos, 3 runs of churn(1) by Tickwheel, ThreadPool, Tokio, HashWheelThread, Kestrel),
         workload!("churn-2", "Schedule + cancel, two threads", Nanos, 3 runs of churn(2) by Tickwheel, ThreadPool, Tokio, HashWheelThread, Kestrel),
-        workload!("churn-8", "Schedule + cancel, 8 threads", Nanos, 3 runs of churn(8) by Tickwheel, ThreadPool, Tokio, HashWheelThread, Kestrel),
         workload!("churn-32", "Schedule + cancel, 32 threads", Nanos, 3 runs of churn(32) by Tickwheel, ThreadPool, Tokio, HashWheelThread, Kestrel),
         workload!("cross-cancel", "Schedule, and cancel on another thread", Nanos, 3 runs of cross_cancel() by Tickwheel, ThreadPool, Tokio, HashWheelThread, Kestrel),
         workload!("worst-schedule", "Longest schedule while growing to 1M", Micros, 3 runs of worst_schedule() by Tickwheel, ThreadPool, Tokio, HashWheelThread, Kestrel),
         workload!("burst", "Run 1M tasks due at once", Millis, 3 runs of burst() by Tickwheel, ThreadPool, Tokio, HashWheelThread, Kestrel),
-        workload!("lateness", "p99.9 timing error while 1M cascade", Millis, 1 runs of lateness() by Tickwheel, ThreadPool, Tokio, HashWheelThread, Kestrel),
+        workload!("lateness", "p99.9 timing error while 1M cascade", Millis, 3 runs of lateness() by Tickwheel, ThreadPool, Tokio, HashWheelThread, Kestrel),
         workload!("fine-10us", "Median lateness at a 10 µs tick", Micros, 3 runs of fine_lateness(10) by Tickwheel, ThreadPool, Tokio),
         workload!("fine-1us", "Median lateness at a 1 µs tick", Micros, 3 runs of fine_lateness(1) by Tickwheel, ThreadPool, Tokio),
         workload!("timeout-1", "timeout, pending once, one thread", Nanos, 3 runs of timeout(1) by TickwheelTimeout, TokioTimeout, AsyncIo),

@@ -119,13 +119,23 @@ impl Tally {
 
 /// From the due time that all share until the last has run.
 pub fn burst<S: Scheduler>() -> f64 {
-    let (mut timer, ran) = (S::start(TICK), Tally::new());
-    let due = Instant::now() + millis(1_500);
+    burst_after::<S>(millis(1_500))
+}
+
+fn burst_after<S: Scheduler>(lead: Duration) -> f64 {
+    let (mut timer, ran, start) = (S::start(TICK), Tally::new(), Instant::now());
+    let due = start + lead;
     for _ in 0..MILLION {
-        timer.schedule(due - Instant::now(), || ran.add());
+        timer.schedule(due.saturating_duration_since(Instant::now()), || ran.add());
     }
     timer.catch_up(MILLION);
-    thread::sleep(due.checked_duration_since(Instant::now()).expect("scheduling took too long"));
+    let Some(rest) = due.checked_duration_since(Instant::now()) else {
+        // Scheduling took too long.
+        let lead = start.elapsed().mul_f64(1.25);
+        drop(timer);
+        return burst_after::<S>(lead);
+    };
+    thread::sleep(rest);
     while ran.total() < MILLION {
         thread::sleep(millis(1));
     }
