@@ -25,8 +25,18 @@ fn check(preemptions: usize, race: impl Fn(&ManualClock) + Send + Sync + 'static
 
 fn model(workers: usize, preemptions: usize, race: fn(&ManualClock, &Wheel)) {
     check(preemptions, move |clock| {
-        race(clock, &Wheel::builder().workers(workers).clock(clock).build().unwrap());
+        let wheel = Wheel::builder().workers(workers).clock(clock).build().unwrap();
+        race(clock, &wheel);
+        // Shutdown has models of its own, and would multiply the interleavings of every other.
+        loom::stop_exploring();
     });
+}
+
+/// Advances the clock in one order of events, where that is no part of the race.
+fn advance_unexplored(clock: &ManualClock, duration: Duration) {
+    loom::stop_exploring();
+    clock.advance(duration);
+    loom::explore();
 }
 
 #[derive(Clone, Default)]
@@ -60,6 +70,7 @@ fn schedule_against_the_ticker_going_to_sleep() {
 #[test]
 fn schedule_on_two_shards_against_time_moving() {
     model(1, 2, |clock, wheel| {
+        advance_unexplored(clock, Duration::ZERO);
         let ((done, wait), due) = (channel::unbounded(), clock.now() + TICK);
         let schedule = {
             let (wheel, clock) = (wheel.clone(), clock.clone());
@@ -91,7 +102,7 @@ fn reset_against_claim() {
     model(1, 3, |clock, wheel| {
         let runs = Runs::default();
         let moved = wheel.schedule(Duration::ZERO, runs.task()).unwrap().reset(HOUR);
-        clock.advance(Duration::ZERO);
+        advance_unexplored(clock, Duration::ZERO);
         assert_eq!((runs.count(), wheel.pending()), if moved { (0, 1) } else { (1, 0) });
     });
 }
@@ -108,7 +119,7 @@ fn cancel_against_rearming() {
             });
         wait.recv().unwrap();
         assert!(series.unwrap().cancel());
-        clock.advance(TICK);
+        advance_unexplored(clock, TICK);
         assert_eq!((runs.count(), Arc::strong_count(&runs.0), wheel.pending()), (1, 1, 0));
     });
 }
@@ -129,6 +140,7 @@ fn schedule_against_shutdown() {
 #[test]
 fn a_blocked_task_against_a_later_batch() {
     model(2, 2, |clock, wheel| {
+        advance_unexplored(clock, Duration::ZERO);
         let ((unblock, blocked), (done, wait)) = (channel::unbounded(), channel::unbounded());
         let first = move || done.send(blocked.recv()).unwrap();
         wheel.schedule(Duration::ZERO, first).unwrap();
@@ -192,7 +204,7 @@ fn a_worker_in_one_shard_against_the_ticker_posting_another() {
 #[test]
 fn a_job_that_runs_against_one_that_is_dropped() {
     for cancels in [0, 1] {
-        check(1, move |clock| {
+        check(2, move |clock| {
             let (runs, (send, jobs)) = (Runs::default(), channel::unbounded());
             let builder = Wheel::builder().executor(move |job| _ = send.send(job));
             let wheel = builder.clock(clock).build().unwrap();
@@ -234,5 +246,14 @@ fn two_first_tasks_against_each_other_to_start_the_workers() {
         assert!(scheduler.join().unwrap());
         clock.advance(Duration::ZERO);
         assert_eq!(runs.count(), 2);
+    });
+}
+
+#[test]
+fn dropping_the_wheel_against_a_task_falling_due() {
+    check(2, |clock| {
+        let (runs, wheel) = (Runs::default(), Wheel::builder().workers(1).clock(clock).build());
+        wheel.unwrap().schedule(Duration::ZERO, runs.task()).unwrap();
+        assert_eq!(Arc::strong_count(&runs.0), 1);
     });
 }
