@@ -9,7 +9,9 @@ use crate::rig::{Rig, ms, wait, wait_until};
 
 /// Each task comes from a thread of its own, and so is in a shard of its own.
 fn spread(rig: &Rig, delays: [u64; 3]) -> [TaskHandle; 3] {
-    delays.map(|due| thread::scope(|scope| scope.spawn(|| rig.schedule(ms(due), due)).join().unwrap()))
+    delays.map(|due| {
+        thread::scope(|scope| scope.spawn(|| rig.schedule(ms(due), due)).join().unwrap())
+    })
 }
 
 #[test]
