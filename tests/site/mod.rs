@@ -13,13 +13,16 @@ mod redis_clock;
 #[path = "../redis_store/server.rs"]
 pub mod redis_server;
 
+use std::sync::Arc;
+
 use tickwheel::queue::{DelayQueue, Payload, QueueBuilder, QueueError, StoreErrorKind};
 use tickwheel::{ManualClock, Wheel};
 
+#[derive(Clone)]
 pub struct Site {
     pub clock: ManualClock,
     pub wheel: Wheel,
-    place: Place,
+    place: Arc<Place>,
 }
 
 enum Place {
@@ -37,7 +40,7 @@ impl Site {
     fn new(place: impl FnOnce(&ManualClock) -> Place) -> Self {
         let clock = ManualClock::new();
         let wheel = Wheel::builder().clock(&clock).workers(1).build().unwrap();
-        Self { place: place(&clock), clock, wheel }
+        Self { place: Arc::new(place(&clock)), clock, wheel }
     }
 
     pub fn memory() -> Self {
@@ -58,7 +61,7 @@ impl Site {
     }
 
     pub fn is_stored(&self) -> bool {
-        !matches!(self.place, Place::Memory)
+        !matches!(*self.place, Place::Memory)
     }
 
     pub fn builder<T>(&self) -> QueueBuilder<T> {
@@ -83,7 +86,7 @@ impl Site {
         builder: QueueBuilder<T>,
         name: &str,
     ) -> Result<DelayQueue<T>, QueueError> {
-        match &self.place {
+        match &*self.place {
             Place::Memory => Ok(builder.in_memory()),
             #[cfg(feature = "sqlite")]
             Place::Sqlite(folder) => builder
@@ -95,7 +98,7 @@ impl Site {
     }
 
     pub fn queue_names(&self) -> Result<Vec<String>, QueueError> {
-        match &self.place {
+        match &*self.place {
             Place::Memory => Ok(Vec::new()),
             #[cfg(feature = "sqlite")]
             Place::Sqlite(folder) => {

@@ -8,7 +8,23 @@ mod conformance;
 #[path = "../site/mod.rs"]
 mod site;
 
+#[allow(dead_code)]
+#[cfg(any(feature = "sqlite", feature = "redis"))]
+#[path = "../sqlite/child.rs"]
+mod child;
 mod leases;
+mod load;
+mod memory;
+mod messages;
+mod model;
+#[cfg(all(feature = "redis", unix))]
+mod redis;
+#[cfg(all(feature = "redis", unix))]
+mod replicas;
+mod series;
+#[cfg(feature = "sqlite")]
+mod sqlite;
+mod wakers;
 
 use std::time::Duration;
 

@@ -5,7 +5,10 @@
 
 use std::path::Path;
 
+use rusqlite::Connection;
+
 use super::file::LOG_LIMIT;
+use super::row::number;
 use crate::queue::store::stored::Request;
 
 /// A quarter of a small disk is kept free, and this much of a large one.
@@ -16,27 +19,45 @@ const ROW_BYTES: usize = 256;
 
 /// The bytes that sends may still take.
 #[derive(Clone, Copy)]
-pub(super) struct Room(u64);
+pub(super) struct Room {
+    /// On the disk, beside the reserve.
+    disk: u64,
+    /// In the file, left by earlier messages.
+    free_pages: u64,
+}
 
 impl Room {
     /// A file system that does not tell is left to refuse by itself.
-    pub(super) fn beside(file: &Path) -> Self {
+    pub(super) fn beside(file: &Path, connection: &Connection) -> rusqlite::Result<Self> {
         let disk = fs4::statvfs(file).ok().filter(|disk| disk.total_space() > 0);
-        Self(disk.map_or(u64::MAX, |disk| {
+        let disk = disk.map_or(u64::MAX, |disk| {
             disk.available_space().saturating_sub(MAX_RESERVE.min(disk.total_space() / 4))
-        }))
+        });
+        let mut room = Self { disk, free_pages: 0 };
+        if room.is_tight() {
+            let sql =
+                "SELECT freelist_count * page_size FROM pragma_freelist_count, pragma_page_size";
+            let free = connection.query_row(sql, [], |row| Ok(number(row, 0).unwrap_or(0)))?;
+            room.free_pages = free;
+        }
+        Ok(room)
     }
 
     /// Takes what a request needs, if there is that much.
     pub(super) fn take(&mut self, request: &Request) -> bool {
         let Request::Insert(drafts) = request else { return true };
-        // Once in the log, and once in the file.
-        let needed = 2 * (request.bytes() + drafts.len() * ROW_BYTES);
-        self.0.checked_sub(needed as u64).map(|left| self.0 = left).is_some()
+        let bytes = (request.bytes() + drafts.len() * ROW_BYTES) as u64;
+        // Once in the log, and once in the file. The log of a send into free pages may borrow from
+        // the reserve, for consumers use the same log.
+        if let Some(left) = self.free_pages.checked_sub(2 * bytes) {
+            self.free_pages = left;
+            return true;
+        }
+        self.disk.checked_sub(2 * bytes).map(|left| self.disk = left).is_some()
     }
 
     /// Whether a log of the usual length could use up the reserve.
     pub(super) fn is_tight(self) -> bool {
-        self.0 < 2 * LOG_LIMIT
+        self.disk < 2 * LOG_LIMIT
     }
 }

@@ -91,7 +91,7 @@ impl Sqlite {
             let format = Contents::of(&transaction)?.check(path).map_err(Undone::Format)?;
             self.known.format = format.unwrap_or(Format::First);
         }
-        let (settings, mut room) = (&self.settings, Room::beside(path));
+        let (settings, mut room) = (&self.settings, Room::beside(path, &transaction)?);
         let mut tables = Tables::read(&transaction, *queue, self.known, settings.guest)?;
         let max_dead = settings.max_dead.map(|max| max.min(i64::MAX as u64));
         tables.tally.counts.max_dead = max_dead.or(tables.tally.counts.max_dead);

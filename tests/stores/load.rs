@@ -1,0 +1,117 @@
+//! Long work ends, and takes bounded memory.
+
+use std::error::Error;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::sync::{Arc, Barrier};
+use std::thread;
+
+use tickwheel::queue::{Message, Outcome, Payload, QueueError};
+
+use super::conformance::{MILLI, counts, message, take};
+use super::*;
+
+site::on_every_store! {
+    a_purge_and_a_listing_end_while_threads_send
+    a_call_behind_a_backlog_finds_its_own_message_up_to_date
+    thousands_that_have_moved_are_counted_as_they_fall_due
+}
+
+site::on_stored_queues! {
+    a_lazy_batch_of_large_messages_is_taken_a_little_at_a_time
+    large_messages_that_are_due_together_each_reach_a_receiver
+}
+
+fn a_purge_and_a_listing_end_while_threads_send(site: &Site) {
+    let queue = queue(site);
+    let old = queue.send_batch((0..4000).map(|n| message("old").after(n % 7 * HOUR)));
+    let (stop, sent, started) = (AtomicBool::new(false), AtomicUsize::new(0), Barrier::new(3));
+    let purged = thread::scope(|scope| {
+        for delay in [Duration::ZERO, 3 * HOUR] {
+            let (queue, stop, sent, started) = (&queue, &stop, &sent, &started);
+            scope.spawn(move || {
+                started.wait();
+                while !stop.load(SeqCst) {
+                    assert!(
+                        queue
+                            .send_batch((0..1000).map(|_| message("new").after(delay)))
+                            .iter()
+                            .all(Result::is_ok)
+                    );
+                    assert!(sent.fetch_add(1000, SeqCst) < 2_000_000, "the purge goes on and on");
+                }
+            });
+        }
+        started.wait();
+        let (listed, purged) = (queue.list(None, 10), queue.purge());
+        stop.store(true, SeqCst);
+        assert_eq!(listed.unwrap().items.len(), 10);
+        purged.unwrap()
+    });
+    assert!(old.into_iter().step_by(37).all(|id| queue.get(id.unwrap()).unwrap().is_none()));
+    assert_eq!(counts(&queue).iter().sum::<u64>() + purged, 4000 + sent.into_inner() as u64);
+}
+
+fn a_call_behind_a_backlog_finds_its_own_message_up_to_date(site: &Site) {
+    let queue = queue(site);
+    queue.send(message("held")).and(queue.send(message("lapses").key("lapses"))).unwrap();
+    let (held, lapses) = (take(&queue), take(&queue));
+    held.extend(2 * HOUR).unwrap();
+    let doomed = (0..1000).map(|n| message(n).key(n.to_string()).time_to_live(SECOND));
+    let ids = queue.send_batch(doomed);
+    site.clock.advance(HOUR);
+
+    assert_eq!((held.ack(), lapses.ack()), (Ok(()), Err(QueueError::LeaseLost)));
+    assert_eq!(queue.cancel_key("lapses"), Ok(Outcome::Done));
+    assert_eq!(queue.reschedule_key("999", HOUR), Ok(Outcome::Unknown));
+    assert!(queue.send(message("the key is free").key("998")).is_ok());
+    assert!(queue.get_key("997").unwrap().is_none());
+    assert_eq!(queue.remove_dead(ids[996].clone().unwrap()), Ok(true));
+    assert!(queue.resend_dead(ids[995].clone().unwrap()).unwrap().is_some());
+    assert_eq!(counts(&queue), [0, 2, 0, 998]);
+}
+
+fn thousands_that_have_moved_are_counted_as_they_fall_due(site: &Site) {
+    let queue = queue_with(site, |builder| builder.lease(SECOND).retry(Backoff::ladder([SECOND])));
+    assert!(queue.send_batch((0..5000).map(message)).iter().all(Result::is_ok));
+    let _held = Vec::from_iter((0..5).map(|_| queue.recv_batch(1000).unwrap()));
+    site.clock.advance(2 * SECOND - MILLI);
+    assert_eq!(counts(&queue), [5000, 0, 0, 0]);
+    site.clock.advance(MILLI);
+    assert_eq!(counts(&queue), [0, 5000, 0, 0]);
+    take(&queue).ack().unwrap();
+    assert_eq!(counts(&queue), [0, 4999, 0, 0]);
+}
+
+/// 4 MiB when encoded. The count tells how many exist.
+struct Bulky(#[allow(dead_code)] Arc<()>);
+
+impl Payload for Bulky {
+    fn encode(&self) -> Result<Vec<u8>, Box<dyn Error + Send + Sync>> {
+        Ok(vec![0; 4 << 20])
+    }
+
+    fn decode(_: &[u8]) -> Result<Self, Box<dyn Error + Send + Sync>> {
+        Ok(Self(Arc::default()))
+    }
+}
+
+fn a_lazy_batch_of_large_messages_is_taken_a_little_at_a_time(site: &Site) {
+    let (queue, count) = (site.open(site.builder()), Arc::new(()));
+    let sent = queue.send_batch((0..10).map(|_| {
+        assert!(Arc::strong_count(&count) <= 5, "more than 16 MiB are in hand");
+        Message::new(Bulky(count.clone()))
+    }));
+    assert_eq!(sent.iter().flatten().count(), 10);
+}
+
+fn large_messages_that_are_due_together_each_reach_a_receiver(site: &Site) {
+    let queue = site.open(site.builder());
+    let due = (0..12).map(|_| Message::new(Bulky(Arc::default())).after(SECOND));
+    assert!(queue.send_batch(due).iter().all(Result::is_ok));
+    thread::scope(|scope| {
+        let receivers = [(); 12].map(|()| scope.spawn(|| queue.recv().unwrap()));
+        site.clock.advance(SECOND);
+        let deliveries = receivers.map(|receiver| receiver.join().unwrap());
+        assert!(deliveries.iter().all(|delivery| delivery.attempt() == 1));
+    });
+}

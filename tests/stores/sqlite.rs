@@ -1,0 +1,215 @@
+//! What only SQLite does under load, and its two formats.
+
+use std::fs;
+use std::path::PathBuf;
+use std::time::UNIX_EPOCH;
+
+use rusqlite::Connection;
+use tickwheel::queue::{Recurrence, SqliteSync};
+
+use super::conformance::{Task, assert_nothing, counts, dead, drain, message, take};
+use super::*;
+
+struct File {
+    site: Site,
+    path: PathBuf,
+    _folder: tempfile::TempDir,
+}
+
+impl File {
+    fn new() -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        Self { site: Site::memory(), path: folder.path().join("queues.db"), _folder: folder }
+    }
+
+    fn open(&self, name: &str, set: impl FnOnce(Builder) -> Builder) -> Queue {
+        set(self.site.builder().sqlite_sync(SqliteSync::Normal))
+            .open_sqlite(&self.path, name)
+            .unwrap()
+    }
+
+    fn sql(&self) -> Connection {
+        Connection::open(&self.path).unwrap()
+    }
+
+    fn number(&self, sql: &str) -> i64 {
+        self.sql().query_row(sql, [], |row| row.get(0)).unwrap()
+    }
+
+    fn of_the_first_format() -> Self {
+        let file = Self::new();
+        fs::write(&file.path, include_bytes!("../fixtures/format-1.db")).unwrap();
+        file.site.clock.set_system_time(UNIX_EPOCH + Duration::from_secs(1_800_000_000));
+        file
+    }
+}
+
+#[test]
+fn a_call_leaves_a_backlog_or_a_lower_bound_to_others() {
+    let file = File::new();
+    let queue = file.open("q", |builder| builder.lease(HOUR));
+    queue.send(message("held")).unwrap();
+    let held = take(&queue);
+    assert!(
+        queue
+            .send_batch((0..3000).map(|n| message(n).time_to_live(SECOND)))
+            .iter()
+            .all(Result::is_ok)
+    );
+    file.site.clock.advance(SECOND);
+    held.ack().and(queue.send(message("x")).map_err(Into::into)).unwrap();
+    assert!(file.number("SELECT count(*) FROM dead_letters") <= 2);
+    assert_eq!(counts(&queue), [0, 1, 0, 3000]);
+    drop(queue);
+
+    let queue = file.open("q", |builder| builder.max_dead(10));
+    take(&queue).reject().unwrap();
+    assert!(file.number("SELECT count(*) FROM dead_letters") > 2900);
+    assert_eq!((counts(&queue), queue.stats().unwrap().dead_dropped), ([0, 0, 0, 10], 2991));
+}
+
+#[test]
+fn a_receive_whose_answer_takes_longer_than_the_lease_returns() {
+    let file = File::new();
+    let queue = file.open("q", |builder| builder.lease(SECOND));
+    queue.send(message("x")).unwrap();
+    let (mut receive, sql) = (Task::new(queue.recv_async()), file.sql());
+    sql.execute_batch("BEGIN IMMEDIATE").unwrap();
+    assert!(receive.poll().is_pending());
+    file.site.clock.advance(HOUR);
+    drop(sql);
+    queue.stats().unwrap();
+    assert!(receive.poll().is_ready());
+}
+
+#[test]
+fn a_receiver_notices_a_guest_s_message_within_a_second() {
+    let file = File::new();
+    let owner = file.open("q", |builder| builder);
+    let receiver = Task::waiting(&owner, owner.recv_async());
+    file.open("q", Builder::guest).send(message("x")).unwrap();
+    file.site.clock.advance(SECOND);
+    assert_eq!(receiver.finish().unwrap().payload(), "x");
+}
+
+#[test]
+fn a_guest_that_looks_leaves_a_file_of_format_1_as_it_is() {
+    let file = File::of_the_first_format();
+    file.site.clock.advance(HOUR);
+    let guest = file.open("orders", Builder::guest);
+    assert_eq!(
+        (counts(&guest), guest.list_leased(None, 9).unwrap().items.len()),
+        ([1, 3, 1, 0], 1)
+    );
+    assert!(
+        guest.get_key("order-1").unwrap().is_some()
+            && guest.list_series(None, 9).unwrap().items.is_empty()
+    );
+    assert_eq!(dead(&file.open("callbacks", Builder::guest)).len(), 5);
+    drop(guest);
+    assert!(fs::read(&file.path).unwrap() == include_bytes!("../fixtures/format-1.db"));
+    assert_eq!(fs::read_dir(file.path.parent().unwrap()).unwrap().count(), 1);
+}
+
+#[test]
+fn the_first_change_upgrades_a_file_and_there_is_a_way_back() {
+    let file = File::of_the_first_format();
+    let (orders, callbacks) =
+        (file.open("orders", |builder| builder), file.open("callbacks", |builder| builder));
+    assert_eq!((counts(&orders), file.number("PRAGMA user_version")), ([3, 1, 1, 0], 1));
+    orders.send(message("x").header("h", "v")).unwrap();
+    callbacks.send(message("y")).unwrap();
+    assert_eq!((counts(&callbacks), file.number("PRAGMA user_version")), ([0, 1, 0, 5], 3));
+    drop((orders, callbacks));
+
+    let manual = include_str!("../../docs/sqlite.md");
+    assert!(manual.contains(include_str!("../../src/queue/store/sqlite/format-3.sql")));
+    let way_back =
+        manual.split("```sql\n").find(|block| block.contains("user_version = 1")).unwrap();
+    file.sql().execute_batch(way_back.split("```").next().unwrap()).unwrap();
+    assert_eq!(drain(&file.open("orders", |builder| builder)), ["expiring", "x"]);
+}
+
+#[test]
+fn a_lapsed_lease_of_format_1_is_left_to_a_receiver() {
+    let file = File::of_the_first_format();
+    file.site.clock.advance(60 * SECOND);
+    let queue = file.open("orders", |builder| builder);
+    assert!(queue.get_key("order-1").unwrap().unwrap().leased_until().is_some());
+    assert!(drain(&queue).contains(&"leased".to_owned()));
+}
+
+/// A process without the feature `cron`, or without that zone, is in the same position.
+#[test]
+fn a_process_that_cannot_read_a_calendar_neither_loses_nor_ends_its_series() {
+    let (file, minute) = (File::new(), 60 * SECOND);
+    let (queue, start) = (file.open("q", |builder| builder), file.site.clock.system_time());
+    let set_schedule = |text| file.sql().execute("UPDATE series SET schedule = ?", [text]).unwrap();
+    queue.recur("k", "x".into(), Recurrence::every(minute)).unwrap();
+    set_schedule("cron * * * * * Nowhere/Else");
+    file.site.clock.advance(minute);
+    take(&queue).ack().unwrap();
+    for _ in 0..3 {
+        assert_nothing(&queue);
+        file.site.clock.advance(minute);
+    }
+    assert_eq!(set_schedule("every 1m"), 1);
+    assert_eq!(take(&queue).slot(), Some(start + 2 * minute));
+}
+
+#[test]
+fn the_log_starts_over_though_sqlite_s_own_checkpoints_are_off() {
+    let file = File::new();
+    let queue = file.open("q", |builder| builder);
+    for _ in 0..30 {
+        queue.cancel(queue.send(message("x".repeat(1 << 20))).unwrap()).unwrap();
+    }
+    assert!(fs::metadata(file.path.with_extension("db-wal")).unwrap().len() < 11 << 20);
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+#[ignore = "mounts a small disk of its own, which needs `unshare` and user namespaces"]
+fn sends_fail_before_the_disk_is_too_full_to_drain() {
+    use tickwheel::queue::{QueueError, StoreErrorKind};
+
+    use super::child::{self, Child};
+
+    let mut file = File::new();
+    let Some((disk, _)) = child::role() else {
+        let (mut command, folder) =
+            (std::process::Command::new("unshare"), file.path.parent().unwrap());
+        let script = r#"mount -t tmpfs -o size=16m tmpfs "$0" && exec "$@""#;
+        command.args(["--map-root-user", "--mount", "sh", "-c", script]);
+        command.arg(folder).arg(std::env::current_exe().unwrap());
+        let mut child = Child::start_with(command, folder, 0);
+        return assert_eq!(child.reports().next().as_deref(), Some("passed"));
+    };
+    file.path = disk.join("queues.db");
+    let queue = file.open("q", |builder| builder);
+    for (size, batch) in [(4000, 1), (100, 1000), (500_000, 1), (4000, 1000)] {
+        let mut sent = 0;
+        for batch in [batch, 1] {
+            let send = || queue.send_batch((0..batch).map(|_| message("x".repeat(size))));
+            let refusal = std::iter::repeat_with(send).flatten().find_map(|result| {
+                sent += u64::from(result.is_ok());
+                result.err().map(QueueError::from)
+            });
+            assert!(
+                matches!(refusal, Some(QueueError::Store(error)) if error.kind() == StoreErrorKind::OutOfSpace)
+            );
+        }
+        assert!(sent * size as u64 > 3 << 20, "only {sent} of {size} bytes were taken");
+        take(&queue).reject().unwrap();
+        let mut acked = 0;
+        while acked < sent / 2 {
+            acked += queue
+                .ack_batch(queue.recv_batch(1000).unwrap())
+                .into_iter()
+                .map(Result::unwrap)
+                .count() as u64;
+        }
+        assert_eq!((queue.purge(), queue.purge_dead()), (Ok(sent - acked - 1), Ok(1)));
+    }
+    child::report("passed");
+}
