@@ -3,7 +3,7 @@
 use crate::report::{Figure, Row, round};
 use crate::suite::OURS;
 
-const PANELS: [&str; 8] = [
+pub const PANELS: [&str; 8] = [
     "churn-1",
     "churn-2",
     "burst",

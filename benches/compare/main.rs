@@ -25,7 +25,9 @@ type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
 fn main() -> Result<()> {
     let args: Vec<_> = env::args().skip(1).collect();
-    let workloads: Vec<_> = memory_workloads().into_iter().chain(suite::workloads()).collect();
+    let mut workloads: Vec<_> = suite::workloads().into_iter().chain(memory_workloads()).collect();
+    // The chart's come first, so that a run which is cut short still draws it.
+    workloads.sort_by_key(|workload| !chart::PANELS.contains(&workload.id));
     match args.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         ["--measure", id, name] => {
             let entrants =

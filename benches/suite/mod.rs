@@ -89,7 +89,7 @@ pub fn workloads() -> Vec<Workload> {
         workload!("scale-10k", "Replace a random task of 10,000", Nanos, 3 runs of replace(10_000) by Tickwheel),
         workload!("scale-100k", "Replace a random task of 100,000", Nanos, 3 runs of replace(100_000) by Tickwheel),
         workload!("scale-1m", "Replace a random task of 1M", Nanos, 3 runs of replace(MILLION) by Tickwheel),
-        workload!("scale-10m", "Replace a random task of 10M", Nanos, 3 runs of replace(10 * MILLION) by Tickwheel),
+        workload!("scale-10m", "Replace a random task of 10M", Nanos, 1 runs of replace(10 * MILLION) by Tickwheel),
     ]
 }
 

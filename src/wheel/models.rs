@@ -138,7 +138,7 @@ fn schedule_against_shutdown() {
 }
 
 #[test]
-fn a_blocked_task_against_a_later_batch() {
+fn a_blocked_task_against_a_later_call() {
     model(2, 2, |clock, wheel| {
         advance_unexplored(clock, Duration::ZERO);
         let ((unblock, blocked), (done, wait)) = (channel::unbounded(), channel::unbounded());
