@@ -131,7 +131,8 @@ impl ManualClock {
     /// The next instant at which one of the clock's wheels may have a task to run or a future to wake.
     ///
     /// It first waits for what is already due, as `advance` does, and so is `None` inside a task. A
-    /// future counts once it has been polled.
+    /// future counts once it has been polled. It is never after the first deadline, but may be before
+    /// it: after a cancel or a reset, or when a wheel has many timers to cascade.
     #[must_use]
     pub fn next_deadline(&self) -> Option<Instant> {
         if self.is_in_task() {
