@@ -2,12 +2,13 @@
 
 use std::fmt;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use super::rules::life::Event;
 use super::shared::{Caller, Shared};
 use super::store::{Act, Acted, Reply};
 use super::types::{MAX_BATCH, Record, error_text, time};
+use super::watch::{Deadline, Interruption, Tenure, Watch};
 use super::{DeadReason, DelayQueue, MessageId, QueueError};
 
 const DROPPED: &str = "the delivery was dropped";
@@ -40,13 +41,30 @@ pub struct Delivery<T> {
     shared: Arc<Shared<T>>,
     record: Record<Arc<T>>,
     error: Option<Arc<str>>,
+    /// Whether a drop leaves the message alone.
     settled: bool,
+    /// Only the delivery of a consumer has one.
+    watch: Option<Box<Watch>>,
 }
 
 #[allow(clippy::missing_errors_doc)] // They stand once, on the type.
 impl<T> Delivery<T> {
     pub(super) fn new(shared: Arc<Shared<T>>, record: Record<Arc<T>>) -> Self {
-        Self { shared, record, error: None, settled: false }
+        Self { shared, record, error: None, settled: false, watch: None }
+    }
+
+    /// Makes it a consumer's, who sees to its verdict.
+    pub(super) fn watched(mut self, watch: Watch) -> Self {
+        (self.watch, self.settled) = (Some(Box::new(watch)), true);
+        self
+    }
+
+    pub(super) fn watch(&self) -> &Watch {
+        self.watch.as_ref().expect("a consumer's delivery is watched")
+    }
+
+    pub(super) fn now(&self) -> Instant {
+        self.shared.wheel.now()
     }
 
     /// The payload.
@@ -107,6 +125,24 @@ impl<T> Delivery<T> {
     #[must_use]
     pub fn last_error(&self) -> Option<&str> {
         self.record.notes().last_error.as_deref()
+    }
+
+    /// Why a [`Consumer`](super::Consumer)'s handler may want to return early, if there is a reason.
+    /// It does not ask the store: a revoke shows once the lease is next renewed, within a third of its
+    /// length. Outside a handler it is always `None`.
+    #[must_use]
+    pub fn interruption(&self) -> Option<Interruption> {
+        let interruption = self.watch.as_ref()?.interruption(self.now());
+        interruption.or_else(|| self.shared.check_open().err().map(|_| Interruption::Stopping))
+    }
+
+    /// For a long handler to call between its steps, with `?`.
+    ///
+    /// # Errors
+    ///
+    /// Any [`interruption`](Self::interruption) but `Stopping`, which leaves time to finish.
+    pub fn checkpoint(&self) -> Result<(), Interruption> {
+        self.interruption().filter(|it| *it != Interruption::Stopping).map_or(Ok(()), Err)
     }
 
     /// Says why this attempt failed. On a retry or a rejection, the first 4,096 bytes become the
@@ -179,14 +215,20 @@ impl<T> Delivery<T> {
 
     /// Makes the lease last at least `lease` from now. It never shortens it.
     pub fn extend(&self, lease: Duration) -> Result<(), QueueError> {
-        let event = Event::Extend(lease);
-        held(self.submit(event, None).wait()?, event)
+        self.extended(self.submit(Event::Extend(lease), None).wait()?, lease)
     }
 
     /// The async form of [`extend`](Self::extend).
     pub async fn extend_async(&self, lease: Duration) -> Result<(), QueueError> {
-        let event = Event::Extend(lease);
-        held(self.submit(event, None).get().await?, event)
+        self.extended(self.submit(Event::Extend(lease), None).get().await?, lease)
+    }
+
+    fn extended(&self, acted: Acted, lease: Duration) -> Result<(), QueueError> {
+        held(acted, Event::Extend(lease))?;
+        if let Some(watch) = &self.watch {
+            watch.learn(Tenure::Until(Deadline::after(self.now(), lease)));
+        }
+        Ok(())
     }
 
     pub(super) fn failure(&self, wait: Option<Duration>) -> Event {
@@ -207,7 +249,11 @@ impl<T> Delivery<T> {
     }
 
     #[inline]
-    fn submit(&self, event: Event, error: Option<Arc<str>>) -> Reply<Result<Acted, QueueError>> {
+    pub(super) fn submit(
+        &self,
+        event: Event,
+        error: Option<Arc<str>>,
+    ) -> Reply<Result<Acted, QueueError>> {
         self.shared.store.act(Act::on_lease(&self.record, event, error))
     }
 }

@@ -1,0 +1,81 @@
+//! How a handler says that it has not dealt with its message.
+
+use std::any::Any;
+use std::fmt::Display;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::queue::types::error_text;
+
+/// What a [`Consumer`](super::Consumer)'s handler returns when it has not dealt with its message.
+///
+/// Anything that can be displayed converts into a failure that [retries](crate::queue::Delivery::retry)
+/// the message, so `?` works on any error. The text becomes the message's last error. It is written
+/// with `{:#}`, which keeps the causes of an `anyhow` error.
+///
+/// ```
+/// # use std::time::Duration;
+/// # use tickwheel::queue::{Delivery, Failure};
+/// # fn post(_: &str) -> std::io::Result<u16> { Ok(200) }
+/// fn call_back(delivery: &Delivery<String>) -> Result<(), Failure> {
+///     match post(delivery.payload())? {
+///         200 => Ok(()),
+///         410 => Err(Failure::reject("the shop is gone")),
+///         429 => Err(Failure::postpone(Duration::from_secs(10))),
+///         503 => Err(Failure::retry_after(Duration::from_secs(600), "down for maintenance")),
+///         status => Err(format!("status {status}").into()),
+///     }
+/// }
+/// ```
+// It cannot be `Display` itself: the conversion from all that is would then overlap with std's.
+#[derive(Clone, Debug)]
+pub struct Failure {
+    pub(super) remedy: Remedy,
+    pub(super) why: Option<Arc<str>>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Remedy {
+    /// After this wait, or the queue's.
+    Retry(Option<Duration>),
+    Reject,
+    Postpone(Duration),
+}
+
+impl Failure {
+    /// Makes the message a dead letter, whatever attempts it has left.
+    pub fn reject(why: impl Display) -> Self {
+        Self::new(Remedy::Reject, why)
+    }
+
+    /// Retries the message after a wait of your own. It uses up an attempt all the same.
+    pub fn retry_after(wait: Duration, why: impl Display) -> Self {
+        Self::new(Remedy::Retry(Some(wait)), why)
+    }
+
+    /// Makes the message due after `delay`, and does not count this attempt.
+    #[must_use]
+    pub fn postpone(delay: Duration) -> Self {
+        Self { remedy: Remedy::Postpone(delay), why: None }
+    }
+
+    pub(super) fn from_panic(panic: Box<dyn Any + Send>) -> Self {
+        let text = panic.downcast_ref::<String>().map(String::as_str);
+        let failure = match text.or_else(|| panic.downcast_ref::<&str>().copied()) {
+            Some(text) => format_args!("the handler panicked: {text}").into(),
+            None => "the handler panicked".into(),
+        };
+        super::contain(|| drop(panic));
+        failure
+    }
+
+    fn new(remedy: Remedy, why: impl Display) -> Self {
+        Self { remedy, why: Some(error_text(format_args!("{why:#}"))) }
+    }
+}
+
+impl<E: Display> From<E> for Failure {
+    fn from(error: E) -> Self {
+        Self::new(Remedy::Retry(None), error)
+    }
+}

@@ -1,0 +1,206 @@
+//! The leases that a steward holds, from the claim until the store has taken the verdict.
+
+use std::collections::VecDeque;
+use std::mem;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Instant;
+
+use slab::Slab;
+
+use super::attempt::{ActReply, Verdict};
+use super::contain;
+use super::trouble::Trouble;
+use crate::queue::rules::life::{Effect, Event};
+use crate::queue::shared::{Caller, Shared};
+use crate::queue::store::{Acted, Reply};
+use crate::queue::watch::{Deadline, Tenure};
+use crate::queue::{Delivery, QueueError};
+
+/// Leases are looked over this often in a lease's length, and renewed if they are as old as that. So
+/// two thirds of a lease are always left.
+pub(super) const SWEEPS_PER_LEASE: u32 = 6;
+
+pub(super) struct Ledger<'a, T> {
+    shared: &'a Shared<T>,
+    /// By the number of the attempt.
+    running: Slab<Running<T>>,
+    /// The store answers these in order.
+    calls: VecDeque<(Call<T>, ActReply)>,
+    /// The calls that failed, and are to be made again.
+    failed: Vec<Call<T>>,
+    /// Occurrences of series that are being given their slots.
+    plans: Vec<Pin<Box<dyn Future<Output = ()> + 'a>>>,
+}
+
+struct Running<T> {
+    delivery: Arc<Delivery<T>>,
+    /// `None` while a renewal is under way.
+    renewed: Option<Instant>,
+}
+
+struct Call<T> {
+    delivery: Arc<Delivery<T>>,
+    purpose: Purpose,
+    /// Whether an earlier try failed, and may yet have taken effect.
+    is_repeat: bool,
+}
+
+enum Purpose {
+    /// For the attempt with this number.
+    Renewal(usize),
+    Verdict(Verdict),
+}
+
+impl<'a, T> Ledger<'a, T> {
+    pub(super) fn new(shared: &'a Shared<T>) -> Self {
+        let (running, calls, failed, plans) = Default::default();
+        Self { shared, running, calls, failed, plans }
+    }
+
+    pub(super) fn running(&self) -> usize {
+        self.running.len()
+    }
+
+    /// The leases that a claim must leave room for. A verdict in the store's line goes before it.
+    pub(super) fn held(&self) -> usize {
+        self.running.len() + self.failed.iter().filter(|call| call.is_verdict()).count()
+    }
+
+    pub(super) fn awaits_store(&self) -> bool {
+        !self.calls.is_empty() || !self.plans.is_empty()
+    }
+
+    pub(super) fn unconfirmed_verdicts(&self) -> usize {
+        let calls = self.calls.iter().map(|(call, _)| call);
+        calls.chain(&self.failed).filter(|call| call.is_verdict()).count()
+    }
+
+    /// Returns the number of the attempt.
+    pub(super) fn begin(&mut self, delivery: Arc<Delivery<T>>, now: Instant) -> usize {
+        self.running.insert(Running { delivery, renewed: Some(now) })
+    }
+
+    pub(super) fn end(&mut self, number: usize, verdict: Verdict, reply: ActReply) {
+        let (delivery, purpose) = (self.running.remove(number).delivery, Purpose::Verdict(verdict));
+        self.calls.push_back((Call { delivery, purpose, is_repeat: false }, reply));
+    }
+
+    /// Renews the leases that are old enough.
+    pub(super) fn sweep(&mut self, now: Instant) {
+        let age = self.shared.settings.lease / SWEEPS_PER_LEASE;
+        for (number, Running { delivery, renewed }) in &mut self.running {
+            if delivery.watch().wants_renewal(now)
+                && renewed.take_if(|at| now - *at >= age).is_some()
+            {
+                let purpose = Purpose::Renewal(number);
+                let call = Call { delivery: delivery.clone(), purpose, is_repeat: false };
+                self.calls.push_back(call.submit(self.shared));
+            }
+        }
+    }
+
+    /// Makes the calls again that failed, except for the verdicts whose leases are over.
+    pub(super) fn try_again(&mut self, now: Instant, trouble: &Trouble<'_, T>) {
+        for call in mem::take(&mut self.failed) {
+            let watch = call.delivery.watch();
+            if if call.is_verdict() { watch.may_hold(now) } else { watch.wants_renewal(now) } {
+                self.calls.push_back(Call { is_repeat: true, ..call }.submit(self.shared));
+                continue;
+            }
+            if call.is_verdict() {
+                call.lose(Tenure::Lost, trouble);
+            }
+            contain(|| drop(call));
+        }
+    }
+
+    /// Sets the calls going, and deals with the answers that have come.
+    pub(super) fn poll(&mut self, trouble: &mut Trouble<'_, T>, cx: &mut Context<'_>) {
+        let now = self.shared.wheel.now();
+        while let Some((call, reply)) = self.calls.pop_front() {
+            let answer = match reply {
+                Reply::Ready(answer) => answer,
+                Reply::Pending(mut pending) => match pending.poll(cx) {
+                    Poll::Ready(answer) => answer,
+                    Poll::Pending => {
+                        self.calls.push_front((call, Reply::Pending(pending)));
+                        break;
+                    }
+                },
+            };
+            match answer {
+                Ok(acted) => {
+                    trouble.store_answered();
+                    self.answered(&call, acted, now, trouble);
+                    contain(|| drop(call));
+                }
+                Err(error) => {
+                    trouble.store_failed(error);
+                    self.failed.push(call);
+                }
+            }
+        }
+        self.plans.retain_mut(|plan| plan.as_mut().poll(cx).is_pending());
+    }
+
+    fn answered(&mut self, call: &Call<T>, acted: Acted, now: Instant, trouble: &Trouble<'_, T>) {
+        let (watch, event) = (call.delivery.watch(), call.event(self.shared));
+        // A message that is gone while the lease must still hold can only have been revoked.
+        let is_revoked = acted.standing.is_none() && watch.may_hold(now);
+        let loss = if is_revoked { Tenure::Revoked } else { Tenure::Lost };
+        match call.purpose {
+            // The verdict may have overtaken it, and the number may be another attempt's.
+            Purpose::Renewal(_) if watch.has_ended() => {}
+            Purpose::Renewal(number) if acted.applied(event) => {
+                watch.learn(Tenure::Until(Deadline::after(now, self.shared.settings.lease)));
+                self.running[number].renewed = Some(now);
+            }
+            Purpose::Renewal(_) => call.lose(loss, trouble),
+            Purpose::Verdict(_) => {
+                let would_be_gone = matches!(event.rule().effect, Effect::End(_));
+                let got_through = call.is_repeat && (acted.standing.is_none() || !would_be_gone);
+                if !acted.applied(event) && !got_through {
+                    call.lose(loss, trouble);
+                }
+            }
+        }
+        if let Some(successor) = acted.successor {
+            self.plans.push(Box::pin(self.shared.try_to_plan(successor, Caller::Future)));
+        }
+    }
+}
+
+impl<T> Call<T> {
+    fn is_verdict(&self) -> bool {
+        matches!(self.purpose, Purpose::Verdict(_))
+    }
+
+    fn event(&self, shared: &Shared<T>) -> Event {
+        match &self.purpose {
+            Purpose::Renewal(_) => Event::Extend(shared.settings.lease),
+            Purpose::Verdict(verdict) => verdict.event,
+        }
+    }
+
+    fn submit(self, shared: &Shared<T>) -> (Self, ActReply) {
+        let why = match &self.purpose {
+            Purpose::Renewal(_) => None,
+            Purpose::Verdict(verdict) => verdict.why.clone(),
+        };
+        let reply = self.delivery.submit(self.event(shared), why);
+        (self, reply)
+    }
+
+    /// Notes that the lease is gone, unless that is known. A revoke is somebody's wish, and no error.
+    fn lose(&self, loss: Tenure, trouble: &Trouble<'_, T>) {
+        let watch = self.delivery.watch();
+        if matches!(watch.tenure(), Tenure::Until(_)) {
+            watch.learn(loss);
+            if loss == Tenure::Lost {
+                trouble.tell(&QueueError::LeaseLost);
+            }
+        }
+    }
+}

@@ -1,0 +1,231 @@
+//! Running a handler for each message.
+//!
+//! Each run has a *steward*, a thread that does all the waiting on the store, and a *crew* that runs
+//! the handlers: [`threads`] or [`futures`]. The steward leases as many messages as handlers are free,
+//! and gives the crew an [`Attempt`](attempt::Attempt) at each. An attempt that ends puts its *verdict*
+//! in the store's line, and leaves the reply to the steward, whose next claim sets both going. So they
+//! share a round trip, in an order that keeps the leases within the concurrency.
+//!
+//! The steward runs no handler and never blocks on the store. That is why leases are renewed, and a
+//! stop is on time, whatever the handlers, the executor or the server do.
+
+mod attempt;
+mod failure;
+mod futures;
+mod intake;
+mod ledger;
+mod parker;
+mod steward;
+mod threads;
+mod trouble;
+
+use std::io::{self, Write};
+use std::panic::{self, AssertUnwindSafe};
+use std::sync::Arc;
+use std::time::Duration;
+use std::{fmt, mem};
+
+pub use self::failure::Failure;
+use super::shared::Shared;
+use super::watch::{Deadline, StopSwitch};
+use super::{DelayQueue, Delivery, QueueError};
+
+/// The most threads that one run starts.
+const MAX_THREADS: usize = 4096;
+const MAX_FUTURES: usize = 1_000_000;
+
+/// Runs a handler for each message of a queue, until it is stopped. Made by [`DelayQueue::consumer`].
+///
+/// It renews leases while handlers run, rides out failures of the store, and stops without losing or
+/// repeating work. Clones share one [`stop`](Self::stop), and each holds the queue open.
+///
+/// ```
+/// # use std::time::Duration;
+/// # use tickwheel::{Wheel, queue::{DelayQueue, Message, QueueError}};
+/// # let queue = DelayQueue::builder(&Wheel::new()).in_memory();
+/// queue.send(Message::new("42"))?;
+///
+/// let consumer = queue.consumer().concurrency(4).time_limit(Duration::from_secs(60));
+/// consumer.run(|delivery| {
+///     let order: u64 = delivery.payload().parse()?;
+///     println!("closing order {order}");
+///     consumer.stop(Duration::from_secs(10)); // A service would do this on a signal.
+///     Ok(())
+/// })?;
+/// # Ok::<(), QueueError>(())
+/// ```
+#[must_use = "a consumer does nothing until it is run"]
+pub struct Consumer<T> {
+    queue: DelayQueue<T>,
+    options: Options,
+}
+
+#[derive(Clone)]
+struct Options {
+    concurrency: usize,
+    time_limit: Duration,
+    on_error: Arc<dyn Fn(&QueueError) + Send + Sync>,
+    /// False for [`DelayQueue::consume`], which renews no lease and ends on a failed claim.
+    perseveres: bool,
+    switch: Arc<StopSwitch>,
+}
+
+impl<T> DelayQueue<T> {
+    /// A [`Consumer`] of this queue, with one handler at a time and no time limit.
+    pub fn consumer(&self) -> Consumer<T> {
+        let options = Options {
+            concurrency: 1,
+            time_limit: Duration::MAX,
+            on_error: Arc::new(|error| _ = writeln!(io::stderr(), "tickwheel consumer: {error}")),
+            perseveres: true,
+            switch: Arc::default(),
+        };
+        Consumer { queue: self.clone(), options }
+    }
+}
+
+impl<T> Consumer<T> {
+    /// The most handlers that each run has going at once. A message is leased only when one is free
+    /// for it. The default is 1, and the most is 4,096 for `run` and 1,000,000 for `run_async`.
+    pub fn concurrency(mut self, concurrency: usize) -> Self {
+        self.options.concurrency = concurrency;
+        self
+    }
+
+    /// How long an attempt may take. By default there is no limit.
+    ///
+    /// At the limit an async handler is dropped, and the attempt has failed. A blocking handler sees
+    /// [`TimeUp`](super::Interruption::TimeUp), and its lease is no longer renewed: its result counts
+    /// if it returns before that lapses.
+    pub fn time_limit(mut self, limit: Duration) -> Self {
+        self.options.time_limit = limit;
+        self
+    }
+
+    /// Tells `hook` of each failure of the store, and of each lease that was lost. By default they are
+    /// printed to standard error. A handler's own failures go to its message instead.
+    ///
+    /// The hook runs on the thread that renews the leases, so keep it short. A panic in it is caught.
+    pub fn on_error(mut self, hook: impl Fn(&QueueError) + Send + Sync + 'static) -> Self {
+        self.options.on_error = Arc::new(hook);
+        self
+    }
+
+    /// Makes each run of this consumer and its clones take no more messages, and return once its
+    /// handlers have finished. This call returns at once, and the queue stays open.
+    ///
+    /// When `grace` is over, async handlers are dropped, and their messages are released with the
+    /// attempt unspent. A thread cannot be killed, so `run` goes on waiting for blocking handlers;
+    /// they see [`GraceOver`](super::Interruption::GraceOver). The store then gets a quarter of a
+    /// second to confirm the last results, unless it is known to be failing.
+    ///
+    /// A stop is final: a later run returns at once. A second call can shorten the grace.
+    pub fn stop(&self, grace: Duration) {
+        self.options.switch.throw(Deadline::after(self.shared().wheel.now(), grace));
+    }
+
+    /// Drops what the released `consume` does not promise.
+    pub(super) fn without_perseverance(mut self) -> Self {
+        self.options.perseveres = false;
+        self.on_error(|_| {})
+    }
+
+    fn shared(&self) -> &Arc<Shared<T>> {
+        self.queue.shared()
+    }
+
+    fn check(&self, most: usize) -> Result<(), QueueError> {
+        let Options { concurrency, time_limit, .. } = self.options;
+        let problem = if !(1..=most).contains(&concurrency) {
+            format!("the concurrency must be 1 to {most}, not {concurrency}")
+        } else if time_limit.is_zero() {
+            "the time limit must be above zero".to_owned()
+        } else {
+            return Ok(());
+        };
+        Err(QueueError::InvalidArgument(problem))
+    }
+}
+
+impl<T: Send + Sync> Consumer<T> {
+    /// Runs `handler` for each message, on a thread for each unit of concurrency. It blocks until the
+    /// consumer is [stopped](Self::stop) or the queue closed, and the last handler has finished.
+    ///
+    /// `Ok` acknowledges the message, and a [`Failure`] says what else is to become of it. A panic is
+    /// a retry.
+    ///
+    /// # Errors
+    ///
+    /// [`QueueError::InvalidArgument`] for the concurrency or the time limit, and
+    /// [`QueueError::Store`] if a thread cannot be started. No failure of the store ends a run.
+    pub fn run(
+        &self,
+        handler: impl Fn(&Delivery<T>) -> Result<(), Failure> + Sync,
+    ) -> Result<(), QueueError> {
+        self.check(MAX_THREADS)?;
+        threads::run(self.shared(), &self.options, &handler)
+    }
+}
+
+impl<T: Send + Sync + 'static> Consumer<T> {
+    /// Like [`run`](Self::run), for an async handler, on any executor.
+    ///
+    /// The future borrows nothing from `self`, and is `Send` if the handler and its futures are, so it
+    /// can be spawned. The handlers all run inside it, as one task. If it is dropped, so are they, and
+    /// their messages are released with the attempt unspent.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # use tickwheel::{Wheel, queue::{DelayQueue, Message}};
+    /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// # let queue = DelayQueue::builder(&Wheel::new()).in_memory();
+    /// # queue.send(Message::new("42"))?;
+    /// let consumer = queue.consumer().concurrency(64);
+    /// let running = tokio::spawn(consumer.run_async(|delivery| async move {
+    ///     println!("closing order {}", delivery.payload());
+    ///     Ok(())
+    /// }));
+    ///
+    /// consumer.stop(Duration::from_secs(10));
+    /// running.await??;
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// As for `run`.
+    pub fn run_async<H, F>(
+        &self,
+        handler: H,
+    ) -> impl Future<Output = Result<(), QueueError>> + use<T, H, F>
+    where
+        H: FnMut(Arc<Delivery<T>>) -> F,
+        F: Future<Output = Result<(), Failure>>,
+    {
+        let consumer = self.clone();
+        async move {
+            consumer.check(MAX_FUTURES)?;
+            futures::run(consumer.shared(), &consumer.options, handler).await
+        }
+    }
+}
+
+/// Runs user code whose panic has no message to go to. The panic's own destructor might panic too.
+fn contain(code: impl FnOnce()) {
+    panic::catch_unwind(AssertUnwindSafe(code)).unwrap_or_else(mem::forget);
+}
+
+impl<T> Clone for Consumer<T> {
+    fn clone(&self) -> Self {
+        Self { queue: self.queue.clone(), options: self.options.clone() }
+    }
+}
+
+impl<T> fmt::Debug for Consumer<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Consumer")
+            .field("concurrency", &self.options.concurrency)
+            .field("stopped", &self.options.switch.grace_ends().is_some())
+            .finish_non_exhaustive()
+    }
+}

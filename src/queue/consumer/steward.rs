@@ -1,0 +1,221 @@
+//! The loop that feeds a crew, keeps its leases and brings the run to its end.
+
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::{Duration, Instant};
+
+use super::Options;
+use super::attempt::{Attempt, Desk};
+use super::intake::Intake;
+use super::ledger::{Ledger, SWEEPS_PER_LEASE};
+use super::parker::{Round, has_rung};
+use super::trouble::Trouble;
+use crate::queue::shared::Shared;
+use crate::queue::watch::{Deadline, Watch};
+use crate::queue::{Delivery, QueueError, StoreErrorKind};
+use crate::{Sleep, Wheel};
+
+/// How long the store has to confirm the verdicts that come with the end of the grace, or after it. It
+/// is real time, so that a test on the manual clock need not move that.
+const LAST_WORD: Duration = Duration::from_millis(250);
+
+/// Those who run the handlers.
+pub(super) trait Crew<T> {
+    /// There is a free handler for each.
+    fn start(&self, attempts: Vec<Attempt<T>>);
+
+    /// Drops the attempts that can be dropped, for the grace is over.
+    fn cut_off(&self);
+}
+
+/// Runs on this thread until the consumer is stopped or the queue closed, and each attempt has ended.
+pub(super) fn run<T>(
+    shared: &Arc<Shared<T>>,
+    options: &Options,
+    desk: &Arc<Desk>,
+    crew: &dyn Crew<T>,
+) -> Result<(), QueueError> {
+    let mut steward = Steward {
+        shared,
+        options,
+        desk,
+        crew,
+        intake: Intake::new(shared),
+        ledger: Ledger::new(shared),
+        trouble: Trouble::new(shared, options),
+        phase: Phase::Working,
+        result: Ok(()),
+        next_sweep: None,
+        grace: None,
+        last_word: None,
+    };
+    options.switch.listen(desk.parker.clone().into(), || desk.parker.run(|cx| steward.round(cx)))
+}
+
+struct Steward<'a, T> {
+    shared: &'a Arc<Shared<T>>,
+    options: &'a Options,
+    desk: &'a Arc<Desk>,
+    crew: &'a dyn Crew<T>,
+    intake: Intake<'a, T>,
+    ledger: Ledger<'a, T>,
+    trouble: Trouble<'a, T>,
+    phase: Phase,
+    result: Result<(), QueueError>,
+    next_sweep: Option<Sleep>,
+    grace: Option<Sleep>,
+    last_word: Option<Sleep>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Phase {
+    Working,
+    /// No more messages are taken. The grace ends at this time.
+    Draining(Deadline),
+    PastGrace,
+}
+
+impl<T> Steward<'_, T> {
+    fn round(&mut self, cx: &mut Context<'_>) -> Round<Result<(), QueueError>> {
+        for (number, verdict, reply) in self.desk.take_verdicts() {
+            self.ledger.end(number, verdict, reply);
+        }
+        // This comes after the verdicts, so that no claim follows that of a handler which said stop.
+        self.heed_stop(cx);
+
+        // Each call is in the store's line before the first poll sets that going.
+        let is_pausing = self.trouble.is_pausing(cx);
+        if !is_pausing && self.tries_again() {
+            self.ledger.try_again(self.shared.wheel.now(), &self.trouble);
+        }
+        self.keep_leases(cx);
+        self.take_messages(is_pausing, cx);
+        self.ledger.poll(&mut self.trouble, cx);
+
+        // A pause may have begun just now, and be over already.
+        if self.trouble.has_pause() && !self.trouble.is_pausing(cx) {
+            cx.waker().wake_by_ref();
+        }
+        if self.is_done(cx) {
+            Round::Done(self.result.clone())
+        } else if self.awaits_store() {
+            Round::AwaitsStore
+        } else {
+            Round::Idle
+        }
+    }
+
+    fn heed_stop(&mut self, cx: &Context<'_>) {
+        let wheel = &self.shared.wheel;
+        let grace_ends = match self.options.switch.grace_ends() {
+            _ if self.desk.is_deserted() => Deadline::At(wheel.now()),
+            Some(end) => end,
+            None if self.shared.check_open().is_err() => Deadline::Never,
+            None => return,
+        };
+        if self.phase == Phase::PastGrace {
+            return;
+        }
+        if self.phase != Phase::Draining(grace_ends) {
+            self.phase = Phase::Draining(grace_ends);
+            self.grace = grace_ends.sleep(wheel);
+            // The grace may be shorter than the pause.
+            self.trouble.end_pause();
+        }
+        if has_rung(&mut self.grace, cx) {
+            self.phase = Phase::PastGrace;
+            self.crew.cut_off();
+        }
+    }
+
+    /// Whether a call that failed is made again.
+    fn tries_again(&self) -> bool {
+        self.options.perseveres || self.phase == Phase::Working
+    }
+
+    fn keep_leases(&mut self, cx: &Context<'_>) {
+        if has_rung(&mut self.next_sweep, cx) {
+            self.ledger.sweep(self.shared.wheel.now());
+            self.plan_sweep(cx);
+        }
+    }
+
+    fn plan_sweep(&mut self, cx: &Context<'_>) {
+        if self.next_sweep.is_none() && self.ledger.running() > 0 && self.options.perseveres {
+            let sleep = self.shared.wheel.sleep(self.shared.settings.lease / SWEEPS_PER_LEASE);
+            if self.next_sweep.insert(sleep).poll_deadline(cx).is_ready() {
+                cx.waker().wake_by_ref();
+            }
+        }
+    }
+
+    fn take_messages(&mut self, is_pausing: bool, cx: &mut Context<'_>) {
+        let takes_more = self.phase == Phase::Working && !is_pausing;
+        let free = self.options.concurrency.saturating_sub(self.ledger.held());
+        let Poll::Ready(claimed) = self.intake.poll(if takes_more { free } else { 0 }, cx) else {
+            return;
+        };
+        match claimed {
+            Ok(deliveries) => {
+                self.trouble.store_answered();
+                self.hand_out(deliveries);
+                self.plan_sweep(cx);
+            }
+            // The next round sees that for itself.
+            Err(QueueError::Closed) => {}
+            Err(error) if self.options.perseveres => self.trouble.store_failed(error),
+            Err(error) => {
+                (self.phase, self.result) = (Phase::Draining(Deadline::Never), Err(error))
+            }
+        }
+        if self.ledger.held() < self.options.concurrency {
+            cx.waker().wake_by_ref();
+        }
+    }
+
+    fn hand_out(&mut self, deliveries: Vec<Delivery<T>>) {
+        let now = self.shared.wheel.now();
+        let attempts = Vec::from_iter(deliveries.into_iter().map(|it| self.begin(it, now)));
+        // A claim can be answered after a stop. Dropping the attempts releases their messages.
+        if self.options.switch.grace_ends().is_none() {
+            self.crew.start(attempts);
+        }
+    }
+
+    fn begin(&mut self, delivery: Delivery<T>, now: Instant) -> Attempt<T> {
+        let lease_ends = Deadline::after(now, self.shared.settings.lease);
+        let time_up = Deadline::after(now, self.options.time_limit);
+        let watch = Watch::new(lease_ends, time_up, self.options.switch.clone());
+        let delivery = Arc::new(delivery.watched(watch));
+        Attempt::new(delivery.clone(), self.ledger.begin(delivery, now), self.desk.clone())
+    }
+
+    fn awaits_store(&self) -> bool {
+        self.ledger.awaits_store() || self.intake.is_claiming()
+    }
+
+    fn is_done(&mut self, cx: &Context<'_>) -> bool {
+        if self.phase == Phase::Working || self.ledger.running() > 0 {
+            return false;
+        }
+        let unconfirmed = self.ledger.unconfirmed_verdicts();
+        if !self.awaits_store() && (unconfirmed == 0 || !self.tries_again()) {
+            return true;
+        }
+        if self.phase != Phase::PastGrace {
+            return false;
+        }
+        let gives_up = self.trouble.is_failing() || {
+            let last_word = self.last_word.get_or_insert_with(|| Wheel::global().sleep(LAST_WORD));
+            last_word.poll_deadline(cx).is_ready()
+        };
+        if gives_up && unconfirmed > 0 {
+            let text = format!(
+                "the consumer stopped before the store had confirmed {unconfirmed} of its results; \
+                 those messages may come again"
+            );
+            self.trouble.tell(&QueueError::store(StoreErrorKind::Unreachable, text));
+        }
+        gives_up
+    }
+}

@@ -1,0 +1,168 @@
+//! What a consumer's handler can see of its attempt.
+
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::task::Waker;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use slab::Slab;
+
+use crate::{Sleep, Wheel};
+
+/// Why a [`Consumer`](super::Consumer)'s handler may want to return early, from
+/// [`Delivery::interruption`](super::Delivery::interruption). If several hold, it is the first here.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Interruption {
+    /// The message was [revoked](super::DelayQueue::revoke). The handler's result is ignored.
+    Revoked,
+    /// The lease could not be renewed in time, so the message may be with another consumer.
+    LeaseLost,
+    /// The attempt has reached its [`time_limit`](super::Consumer::time_limit).
+    TimeUp,
+    /// The consumer was stopped, and the grace is over. A retry now costs no attempt.
+    GraceOver,
+    /// The consumer was stopped or its queue closed. The handler still has time to finish.
+    Stopping,
+}
+
+impl fmt::Display for Interruption {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Revoked => "the message was revoked",
+            Self::LeaseLost => "the lease was lost",
+            Self::TimeUp => "the handler reached its time limit",
+            Self::GraceOver => "the consumer's grace is over",
+            Self::Stopping => "the consumer is stopping",
+        })
+    }
+}
+
+impl std::error::Error for Interruption {}
+
+/// A time on the wheel's clock.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Deadline {
+    At(Instant),
+    Never,
+}
+
+impl Deadline {
+    pub(super) fn after(start: Instant, span: Duration) -> Self {
+        start.checked_add(span).map_or(Self::Never, Self::At)
+    }
+
+    pub(super) fn has_come(self, now: Instant) -> bool {
+        self <= Self::At(now)
+    }
+
+    pub(super) fn sleep(self, wheel: &Wheel) -> Option<Sleep> {
+        match self {
+            Self::At(instant) => Some(wheel.sleep_until(instant)),
+            Self::Never => None,
+        }
+    }
+}
+
+/// Stops a consumer and its clones, for good.
+#[derive(Default)]
+pub(super) struct StopSwitch {
+    grace_ends: Mutex<Option<Deadline>>,
+    listeners: Mutex<Slab<Waker>>,
+}
+
+impl StopSwitch {
+    /// A second call can only shorten the grace.
+    pub(super) fn throw(&self, grace_ends: Deadline) {
+        let mut known = self.grace_ends.lock();
+        *known = Some(grace_ends.min(known.unwrap_or(Deadline::Never)));
+        drop(known);
+        self.listeners.lock().iter().for_each(|(_, listener)| listener.wake_by_ref());
+    }
+
+    /// `None` until the switch is thrown.
+    pub(super) fn grace_ends(&self) -> Option<Deadline> {
+        *self.grace_ends.lock()
+    }
+
+    /// Has each throw wake `listener` while `work` runs. That is done under a lock, so it must not be
+    /// an executor's waker.
+    pub(super) fn listen<R>(&self, listener: Waker, work: impl FnOnce() -> R) -> R {
+        let key = self.listeners.lock().insert(listener);
+        let result = work();
+        self.listeners.lock().remove(key);
+        result
+    }
+}
+
+/// The part of a delivery that its consumer keeps up to date.
+pub(super) struct Watch {
+    pub(super) time_up: Deadline,
+    switch: Arc<StopSwitch>,
+    tenure: Mutex<Tenure>,
+    has_ended: AtomicBool,
+}
+
+/// What this process knows of a lease.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Tenure {
+    /// It is counted from the store's answer, so the lease ends no later than this.
+    Until(Deadline),
+    Revoked,
+    Lost,
+}
+
+impl Watch {
+    pub(super) fn new(lease_ends: Deadline, time_up: Deadline, switch: Arc<StopSwitch>) -> Self {
+        let tenure = Mutex::new(Tenure::Until(lease_ends));
+        Self { time_up, switch, tenure, has_ended: AtomicBool::new(false) }
+    }
+
+    /// Call this before the verdict is submitted, so that a renewal which follows that is ignored.
+    pub(super) fn end(&self) {
+        self.has_ended.store(true, SeqCst);
+    }
+
+    pub(super) fn has_ended(&self) -> bool {
+        self.has_ended.load(SeqCst)
+    }
+
+    pub(super) fn wants_renewal(&self, now: Instant) -> bool {
+        matches!(self.tenure(), Tenure::Until(_))
+            && !self.has_ended()
+            && !self.time_up.has_come(now)
+    }
+
+    pub(super) fn tenure(&self) -> Tenure {
+        *self.tenure.lock()
+    }
+
+    pub(super) fn may_hold(&self, now: Instant) -> bool {
+        matches!(self.tenure(), Tenure::Until(end) if !end.has_come(now))
+    }
+
+    /// Takes in an answer of the store's. A lease never gets shorter, and never comes back.
+    pub(super) fn learn(&self, news: Tenure) {
+        let mut tenure = self.tenure.lock();
+        *tenure = match (*tenure, news) {
+            (Tenure::Until(known), Tenure::Until(end)) => Tenure::Until(known.max(end)),
+            (Tenure::Until(_), gone) | (gone, _) => gone,
+        };
+    }
+
+    pub(super) fn is_past_grace(&self, now: Instant) -> bool {
+        self.switch.grace_ends().is_some_and(|end| end.has_come(now))
+    }
+
+    pub(super) fn interruption(&self, now: Instant) -> Option<Interruption> {
+        match self.tenure() {
+            Tenure::Revoked => Some(Interruption::Revoked),
+            _ if !self.may_hold(now) => Some(Interruption::LeaseLost),
+            _ if self.time_up.has_come(now) => Some(Interruption::TimeUp),
+            _ if self.is_past_grace(now) => Some(Interruption::GraceOver),
+            _ => self.switch.grace_ends().map(|_| Interruption::Stopping),
+        }
+    }
+}
