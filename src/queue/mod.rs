@@ -31,6 +31,7 @@ mod types;
 
 mod builder;
 mod consume;
+mod consumer;
 mod dead;
 mod delay_queue;
 mod delivery;
@@ -43,8 +44,10 @@ mod recur;
 mod send;
 mod shared;
 mod wait;
+mod watch;
 
 pub use self::builder::QueueBuilder;
+pub use self::consumer::{Consumer, Failure};
 pub use self::dead::DeadWatch;
 pub use self::delay_queue::DelayQueue;
 pub use self::delivery::Delivery;
@@ -58,3 +61,4 @@ pub use self::types::{
     MessageId, MessageInfo, MessageState, Outcome, Page, ParseCursorError, ParseIdError, Payload,
     QueueError, QueueStats, Recurrence, Replaced, SendError, StoreError, StoreErrorKind,
 };
+pub use self::watch::Interruption;
