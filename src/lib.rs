@@ -41,7 +41,8 @@
 //! | `queue` (default) | `DelayQueue`, in memory |
 //! | `sqlite` | Its SQLite store, linked to the system's library |
 //! | `sqlite-bundled` | The same, with SQLite compiled in |
-//! | `redis` | Its Redis store |
+//! | `redis` | Its Redis store: one server, Sentinel or Cluster |
+//! | `redis-tls` | The same, with `rediss://` |
 //! | `serde` | `Json<T>` payloads for those two stores |
 //!
 #![doc = include_str!("../docs/timer.md")]

@@ -22,6 +22,7 @@ fn a_bad_url_or_name_is_explained_without_the_password() {
         (format!("redis://{here}#s3cret@{here}"), "%23"),
         (format!("redis://:s3cret@{here}/s3cret@{here}"), "%2F"),
         ("redis+unix:///:s3cret@/no/such/socket".to_owned(), "?user="),
+        #[cfg(not(feature = "redis-tls"))]
         (format!("rediss://:s3cret@{here}"), "TLS"),
     ] {
         let error = builder().connect_redis(&url, "q").unwrap_err();

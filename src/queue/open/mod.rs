@@ -16,6 +16,8 @@ use super::{DelayQueue, Payload, QueueBuilder, QueueError};
 #[derive(Clone)]
 pub(super) struct StoreSettings {
     timeout: Duration,
+    #[cfg(feature = "redis")]
+    redis: super::store::redis::Options,
     #[cfg(feature = "sqlite")]
     sqlite: super::SqliteSync,
 }
@@ -24,6 +26,8 @@ impl Default for StoreSettings {
     fn default() -> Self {
         Self {
             timeout: Duration::from_secs(5),
+            #[cfg(feature = "redis")]
+            redis: Default::default(),
             #[cfg(feature = "sqlite")]
             sqlite: Default::default(),
         }

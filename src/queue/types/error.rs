@@ -110,11 +110,13 @@ pub enum StoreErrorKind {
     NotAQueue,
     /// The folder does not exist, or the queue that a [guest](crate::queue::QueueBuilder::guest) named.
     NotFound,
-    /// The file or folder is read-only, or the server refused the user or the password.
+    /// The file or folder is read-only, the server refused the user or the password, or one side
+    /// does not trust the other's TLS certificate.
     PermissionDenied,
     /// The disk, or the server's memory, is full.
     OutOfSpace,
-    /// The server cannot be reached, or did not answer in time.
+    /// The server cannot be reached, did not answer in time, or cannot serve for now, as in a failover.
+    /// This may pass by itself, so the call is worth making again.
     Unreachable,
     /// Any other failure. A later release may give it a kind of its own.
     Other,

@@ -1,152 +1,205 @@
-//! The connection to the server: making it, making it again, and saying what went wrong.
+//! Running the script on the queue's primary, again and again until it has answered.
 
+use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use redis::io::tcp::{TcpSettings, socket2::TcpKeepalive};
-use redis::{
-    Client, Cmd, Connection, ConnectionLike, ErrorKind, IntoConnectionInfo, ProtocolVersion,
-    RedisError, RedisResult, Value,
-};
+use redis::{Cmd, Value};
 
-use super::script::SCRIPT;
-use crate::queue::types::{QueueError, StoreErrorKind};
+use super::background::{self, Background};
+use super::fault::{Cause, Fault};
+use super::node::{Address, Node};
+use super::options::Options;
+use super::replicas::Replicas;
+use super::route::{Route, Setup};
+use super::script::CODE;
+use super::session::Session;
+use super::{checkup, cluster};
+use crate::queue::types::QueueError;
 
-/// The longest wait for a connection, or for the next bytes on it.
-const TIMEOUT: Duration = Duration::from_secs(3);
-/// The silence after which TCP checks that the server is still there.
-const KEEPALIVE: Duration = Duration::from_secs(30);
+/// With less time left than this, another try is not worth it.
+const LAST_CHANCE: Duration = Duration::from_millis(20);
 
-/// The pause before connecting again, after this many failures in a row: none, then up to 1 s.
-pub(super) fn pause(failures: u32) -> Duration {
-    let millis = ((10u64 << failures.saturating_sub(1).min(7)) - 10).min(1000);
-    Duration::from_millis(fastrand::u64(millis / 2..=millis))
-}
-
-/// Where the server is, and how to log in.
-#[derive(Clone)]
-pub(crate) struct Server(Client);
-
-impl Server {
-    pub(crate) fn parse(url: &str) -> Result<Self, QueueError> {
-        // The message never quotes the URL, nor a part that a stray character has cut from a password.
-        let invalid = |cause: &str| QueueError::InvalidArgument(format!("bad Redis URL: {cause}"));
-        let (scheme, rest) = url.split_once("://").ok_or_else(|| {
-            invalid("it must start with `redis://`, as in `redis://localhost:6379`")
-        })?;
-        let login = rest.rsplit_once('@').map_or("", |(login, _)| login);
-        let is_socket = scheme.to_ascii_lowercase().ends_with("unix");
-        if is_socket && login.contains(':') && !login.contains('?') {
-            return Err(invalid("a socket's login follows its path, as `?user=...&pass=...`"));
-        }
-        if !is_socket && login.contains(['/', '?', '#']) {
-            return Err(invalid("write `/`, `?` and `#` in a password as `%2F`, `%3F` and `%23`"));
-        }
-        let cause = |error: RedisError| {
-            let text = error.to_string();
-            invalid(text.split(" - ").next().unwrap_or_default())
-        };
-        let info = url.into_connection_info().map_err(cause)?;
-        let login = info.redis_settings().clone().set_protocol(ProtocolVersion::RESP2);
-        let tcp = TcpSettings::default().set_nodelay(true);
-        let info = info
-            .set_redis_settings(login.set_skip_set_lib_name())
-            .set_tcp_settings(tcp.set_keepalive(TcpKeepalive::new().with_time(KEEPALIVE)));
-        Client::open(info).map(Self).map_err(cause)
-    }
-
-    pub(super) fn connect(&self) -> RedisResult<Connection> {
-        let mut connection = self.0.get_connection_with_timeout(TIMEOUT)?;
-        connection.set_read_timeout(Some(TIMEOUT))?;
-        connection.set_write_timeout(Some(TIMEOUT))?;
-        // A server that wants a password says so to a short command, but hangs up on a long one.
-        redis::cmd("PING").exec(&mut connection)?;
-        Ok(connection)
-    }
-
-    pub(super) fn explain(&self, error: &RedisError) -> QueueError {
-        let kind = classify(error);
-        let address = self.0.get_connection_info().addr();
-        let problem = match kind {
-            _ if error.is_timeout() => "did not answer in time",
-            _ if error.is_cluster_error() => "is part of a cluster, which is not supported",
-            StoreErrorKind::Unreachable => "cannot be reached",
-            StoreErrorKind::NotAQueue => "holds something else under the queue's keys",
-            _ => "refused",
-        };
-        QueueError::store(kind, format_args!("Redis at {address} {problem}: {error}"))
-    }
-}
-
-fn classify(error: &RedisError) -> StoreErrorKind {
-    match error.code() {
-        _ if error.is_io_error() => StoreErrorKind::Unreachable,
-        _ if error.kind() == ErrorKind::AuthenticationFailed => StoreErrorKind::PermissionDenied,
-        Some("LOADING" | "BUSY" | "MASTERDOWN" | "NOSCRIPT") => StoreErrorKind::Unreachable,
-        Some("NOAUTH" | "WRONGPASS" | "NOPERM" | "READONLY") => StoreErrorKind::PermissionDenied,
-        Some("OOM") => StoreErrorKind::OutOfSpace,
-        Some("WRONGTYPE") => StoreErrorKind::NotAQueue,
-        _ => StoreErrorKind::Other,
-    }
-}
-
-/// The connection on which the script runs.
 pub(super) struct Link {
-    server: Server,
-    connection: Option<Connection>,
+    route: Arc<Route>,
+    /// A key of the queue.
+    key: String,
+    replicas: u32,
+    session: Option<(Session, Replicas)>,
+    /// The server of the latest session.
+    address: Address,
+    /// Where the last refusal pointed, and whether that node wants `ASKING`.
+    redirection: Option<(Node, bool)>,
+    /// Whether the last server turned out to be a replica. Its address may lead elsewhere now.
+    met_replica: bool,
+    _watcher: Option<Background>,
+}
+
+/// The script's reply.
+pub(super) struct Ran {
+    pub(super) reply: Value,
+    /// Why the run's writes may not have reached enough replicas.
+    pub(super) doubt: Option<QueueError>,
 }
 
 impl Link {
-    /// Tries once, so that a wrong address fails at once.
-    pub(super) fn open(server: Server) -> Result<Self, QueueError> {
-        let connection = server.connect().map_err(|error| server.explain(&error))?;
-        Ok(Self { server, connection: Some(connection) })
+    pub(super) fn open(
+        route: Route,
+        key: &str,
+        options: &Options,
+        deadline: Instant,
+    ) -> Result<Self, QueueError> {
+        let route = Arc::new(route);
+        let (session, warning) = first_contact(&route, deadline, || {
+            let mut session = Session::open(&route, key, None, deadline)?;
+            let warning = checkup::run(&mut session.connection, options, deadline)?;
+            Ok((session, warning))
+        })?;
+        warning.inspect(|warning| options.warn(warning));
+        let address = session.connection.address().clone();
+        Ok(Self {
+            _watcher: route.watch(address.clone()).map_err(QueueError::no_thread)?,
+            route,
+            key: key.to_owned(),
+            replicas: options.replicas,
+            session: Some((session, Replicas::new(options.replicas))),
+            address,
+            redirection: None,
+            met_replica: false,
+        })
     }
 
-    pub(super) fn server(&self) -> &Server {
-        &self.server
+    pub(super) fn route(&self) -> &Arc<Route> {
+        &self.route
     }
 
     /// Runs the script, and repeats it until the deadline. `run.lua` says why that is safe.
-    pub(super) fn invoke(&mut self, command: &Cmd, deadline: Instant) -> Result<Value, QueueError> {
-        let mut failures = 0;
-        loop {
-            let error = match self.try_invoke(command) {
-                Ok(reply) => return Ok(reply),
-                Err(error) => self.server.explain(&error),
-            };
-            self.connection = None;
-            failures += 1;
-            let pause = pause(failures);
-            if !error.is_unreachable() || Instant::now() + pause >= deadline {
-                return Err(error);
-            }
-            thread::sleep(pause);
+    pub(super) fn invoke(&mut self, command: &Cmd, deadline: Instant) -> Result<Ran, QueueError> {
+        let (packed, mut unconfirmed) = (command.get_packed_command(), None);
+        // The wait for replicas has used up the time itself.
+        let may_pass =
+            |fault: &Fault| fault.may_pass() && !matches!(fault.cause, Cause::Unconfirmed { .. });
+        let result = persist(self.route.max_pause(), deadline, may_pass, || {
+            self.try_invoke(&packed, &mut unconfirmed, deadline)
+                .map_err(|fault| self.recover(fault))
+        });
+        match (result, unconfirmed) {
+            (Ok(reply), _) => Ok(Ran { reply, doubt: None }),
+            (Err(fault), None) => Err(fault.into()),
+            (Err(fault), Some(reply)) => Ok(Ran { reply, doubt: Some(fault.after_write()) }),
         }
     }
 
     /// Explains the failure of one step.
-    pub(super) fn refusal(&mut self, error: &RedisError) -> QueueError {
-        if error.code() == Some("READONLY") {
-            // After a failover, the same address may lead to the new primary.
-            self.connection = None;
-        }
-        self.server.explain(error)
+    pub(super) fn refusal(&self, error: redis::ServerError) -> QueueError {
+        Cause::Refused(error.into()).at(&self.address).into()
     }
 
-    fn try_invoke(&mut self, command: &Cmd) -> RedisResult<Value> {
-        let connection = match &mut self.connection {
-            Some(connection) => connection,
-            none => none.insert(self.server.connect()?),
+    /// Leaves the reply in `unconfirmed` if the fault came after the run.
+    fn try_invoke(
+        &mut self,
+        packed: &[u8],
+        unconfirmed: &mut Option<Value>,
+        deadline: Instant,
+    ) -> Result<Value, Fault> {
+        let (node, asks) = self.redirection.take().unzip();
+        self.session.take_if(|(session, _)| session.is_outdated());
+        let (session, replicas) = match &mut self.session {
+            Some(both) => both,
+            none => {
+                let mut session = Session::open(&self.route, &self.key, node, deadline)?;
+                let address = session.connection.address();
+                if std::mem::take(&mut self.met_replica) || *address != self.address {
+                    self.address = address.clone();
+                    session.announce_move();
+                }
+                none.insert((session, Replicas::new(self.replicas)))
+            }
         };
-        let mut reply = connection.req_command(command)?;
-        if matches!(&reply, Value::ServerError(error) if error.code() == "NOSCRIPT") {
-            SCRIPT.load(connection)?;
-            reply = connection.req_command(command)?;
+        let run = |session: &mut Session| {
+            if asks == Some(true) {
+                session.connection.call::<()>(&redis::cmd("ASKING"), deadline)?;
+            }
+            session.call(packed, deadline)
+        };
+        let mut reply = match run(session) {
+            Err(fault) if fault.code() == Some("NOSCRIPT") => {
+                session
+                    .connection
+                    .call::<()>(redis::cmd("SCRIPT").arg(("LOAD", &*CODE)), deadline)?;
+                run(session)?
+            }
+            result => result?,
+        };
+        if take_write_mark(&mut reply) && self.replicas > 0 {
+            if let Err(fault) = replicas.confirm(session, deadline) {
+                *unconfirmed = Some(reply);
+                return Err(fault);
+            }
         }
-        match reply {
-            Value::ServerError(error) => Err(error.into()),
-            reply => Ok(reply),
+        Ok(reply)
+    }
+
+    /// Prepares the next try.
+    fn recover(&mut self, fault: Fault) -> Fault {
+        let keeps_session =
+            matches!(fault.cause, Cause::Unconfirmed { .. }) || fault.code() == Some("TRYAGAIN");
+        if !keeps_session {
+            self.session = None;
         }
+        self.met_replica |= fault.code() == Some("READONLY");
+        match (&self.route.setup, &fault.cause) {
+            (Setup::Cluster(nodes), _) => {
+                let node = cluster::redirection(&fault).map(|address| nodes.node(address));
+                self.redirection = node.map(|node| (node, fault.code() == Some("ASK")));
+                fault
+            }
+            (_, Cause::Refused(refusal)) if refusal.is_from_cluster() => {
+                let problem = "is part of a cluster, which needs `connect_redis_cluster`";
+                Cause::Unusable(problem.to_owned()).at(&fault.address)
+            }
+            _ => fault,
+        }
+    }
+}
+
+/// Whether the run changed something, which `run.lua` marks with a fourth item.
+fn take_write_mark(reply: &mut Value) -> bool {
+    match reply {
+        Value::Array(items) if items.len() == 4 => items.pop().is_some(),
+        _ => false,
+    }
+}
+
+/// Tries as a call does, except that an address where nobody listens fails at once.
+pub(super) fn first_contact<R>(
+    route: &Route,
+    deadline: Instant,
+    attempt: impl FnMut() -> Result<R, Fault>,
+) -> Result<R, Fault> {
+    let may_pass = |fault: &Fault| fault.may_pass() && !matches!(fault.cause, Cause::Absent(_));
+    persist(route.max_pause(), deadline, may_pass, attempt)
+}
+
+fn persist<R>(
+    max_pause: Duration,
+    deadline: Instant,
+    may_pass: impl Fn(&Fault) -> bool,
+    mut attempt: impl FnMut() -> Result<R, Fault>,
+) -> Result<R, Fault> {
+    let (mut failures, mut earlier) = (0, None);
+    loop {
+        let fault = match attempt() {
+            Ok(result) => return Ok(result),
+            Err(fault) if may_pass(&fault) => fault,
+            Err(fault) => return Err(fault),
+        };
+        let left = deadline.saturating_duration_since(Instant::now());
+        if left < LAST_CHANCE {
+            // A try that the deadline cut short says less than the one before it.
+            return Err(earlier.filter(|_| fault.is_timeout()).unwrap_or(fault));
+        }
+        (failures, earlier) = (failures + 1, Some(fault));
+        thread::sleep(background::pause(failures, max_pause).min(left / 2));
     }
 }

@@ -1,25 +1,46 @@
 //! The Redis store. All state is on the server, and is changed only by the script in `lua/`, which
 //! runs the steps of a batch on the server's clock.
+//!
+//! `request` and `answer` translate to and from the script. `link` carries a run to the primary, which
+//! `route` finds, over a `connection`.
 
 mod answer;
+mod background;
+mod checkup;
+mod cluster;
+mod connection;
+mod fault;
 mod link;
+mod listing;
+mod node;
+mod options;
+mod replicas;
 mod request;
+mod route;
 mod script;
+mod sentinel;
+mod session;
+mod socket;
 mod subscriber;
+mod survey;
+#[cfg_attr(not(feature = "redis-tls"), path = "no_tls.rs")]
+mod tls;
 
 use std::time::{Duration, Instant};
 
-use redis::{Commands, Value};
+use redis::Value;
 
-use self::link::Link;
-pub(crate) use self::link::Server;
+use self::background::Background;
+use self::link::{Link, Ran};
+pub(crate) use self::listing::queue_names;
+pub(crate) use self::node::Login;
+pub(crate) use self::options::Options;
 use self::request::{Part, Preamble};
+pub(crate) use self::route::Route;
 use self::script::Names;
-use self::subscriber::Subscriber;
 use super::stored::{Backend, Request, Response};
 use super::{Answer, Lobbies, News, Pile, Step, server};
 use crate::queue::rules::Settings;
-use crate::queue::types::time::Now;
 use crate::queue::types::{QueueError, Receipt, StoreErrorKind};
 
 pub(crate) struct Redis {
@@ -32,24 +53,31 @@ pub(crate) struct Redis {
     timeout: Duration,
     lobbies: Lobbies,
     /// Started when someone may first have to wait, so a producer has none.
-    subscriber: Option<Subscriber>,
+    subscriber: Option<Background>,
 }
 
 impl Redis {
     pub(crate) fn connect(
-        server: Server,
+        route: Route,
+        options: &Options,
         name: &str,
         settings: &Settings,
         timeout: Duration,
         lobbies: Lobbies,
     ) -> Result<Self, QueueError> {
-        let (link, client) = (Link::open(server)?, server::client_id());
-        let names = Names::new(name, client);
+        let (client, deadline) = (server::client_id(), Instant::now() + timeout);
+        let mut names = Names::new(name, client);
+        if route.is_cluster() {
+            // While a slot moves, a script that empties a key may not touch it again, and would fail
+            // half way. With a key that never exists, the server says `TRYAGAIN` before it starts.
+            names.keys.push(names.channel.clone());
+        }
+        let link = Link::open(route, &names.channel, options, deadline)?;
         let (preamble, channel) = (Preamble::new(&names, settings, timeout), names.channel);
         let mut redis =
             Self { link, channel, preamble, client, serial: 0, timeout, lobbies, subscriber: None };
-        let (_, mut values) =
-            redis.invoke(&[Part::Open(!settings.guest)], Instant::now() + timeout)?;
+        let ran = redis.invoke(&[Part::Open(!settings.guest)], deadline)?;
+        let (_, mut values) = answer::envelope(ran.reply, 1)?;
         if settings.guest && values.pop() != Some(Value::Int(1)) {
             return Err(QueueError::store(
                 StoreErrorKind::NotFound,
@@ -59,29 +87,15 @@ impl Redis {
         Ok(redis)
     }
 
-    pub(crate) fn names(server: &Server) -> Result<Vec<String>, QueueError> {
-        let scan = || -> redis::RedisResult<Vec<Vec<u8>>> {
-            let pattern = redis::ScanOptions::default().with_pattern(script::META_PATTERN);
-            server.connect()?.scan_options(pattern.with_count(1000))?.collect()
-        };
-        let keys = scan().map_err(|error| server.explain(&error))?;
-        let names = keys.iter().filter_map(|key| script::queue_of(std::str::from_utf8(key).ok()?));
-        Ok(std::collections::BTreeSet::from_iter(names).into_iter().collect())
-    }
-
     fn receipt(&self) -> Receipt {
         server::receipt(self.client, self.serial)
     }
 
-    /// Runs the script once. Returns the server's time, and a value or an error for each part.
-    fn invoke(
-        &mut self,
-        parts: &[Part<'_>],
-        deadline: Instant,
-    ) -> Result<(Now, Vec<Value>), QueueError> {
+    /// Runs the script once.
+    fn invoke(&mut self, parts: &[Part<'_>], deadline: Instant) -> Result<Ran, QueueError> {
         self.serial += 1;
         let command = self.preamble.command(self.serial, self.receipt(), parts);
-        answer::envelope(self.link.invoke(&command, deadline)?, parts.len())
+        self.link.invoke(&command, deadline)
     }
 
     fn run(
@@ -90,12 +104,14 @@ impl Redis {
         deadline: Instant,
     ) -> Result<Vec<Response>, QueueError> {
         let parts = request::parts(requests);
-        let (now, values) = self.invoke(&parts, deadline)?;
+        let Ran { reply, doubt } = self.invoke(&parts, deadline)?;
+        let (now, values) = answer::envelope(reply, parts.len())?;
         let mut responses = Vec::with_capacity(requests.len());
         for (part, value) in parts.into_iter().zip(values) {
-            let read = match value {
-                Value::ServerError(error) => Err(self.link.refusal(&error.into())),
-                value => answer::read(part, value, now, self.receipt()),
+            let read = match (value, &doubt) {
+                (Value::ServerError(error), _) => Err(self.link.refusal(error)),
+                (_, Some(doubt)) if needs_replicas(part) => Err(doubt.clone()),
+                (value, _) => answer::read(part, value, now, self.receipt()),
             };
             responses.extend(read.unwrap_or_else(|error| match part {
                 Part::Inserts(requests) | Part::Acks(requests) => fail(requests, &error),
@@ -108,6 +124,12 @@ impl Redis {
 
 fn fail(requests: &[Request], error: &QueueError) -> Vec<Response> {
     requests.iter().map(|_| Response::Failed(error.clone())).collect()
+}
+
+/// A claim is answered even if no replica has it. To lose a lease costs only a second delivery, while
+/// to withhold the message would use up its attempts unseen.
+fn needs_replicas(part: Part<'_>) -> bool {
+    !matches!(part, Part::Step(Step::Claim { .. } | Step::Get(_) | Step::List { .. } | Step::Stats))
 }
 
 /// Whether a caller may now wait for news.
@@ -140,8 +162,8 @@ impl Backend for Redis {
         }
         if self.subscriber.is_none() && requests.iter().zip(&responses).any(may_wait) {
             // Without one, the re-check finds the messages, and tries this again.
-            let (server, channel) = (self.link.server().clone(), self.channel.clone());
-            self.subscriber = Subscriber::start(server, channel, self.lobbies.clone()).ok();
+            let (route, channel) = (self.link.route().clone(), self.channel.clone());
+            self.subscriber = subscriber::start(route, channel, self.lobbies.clone()).ok();
         }
         responses
     }

@@ -10,7 +10,9 @@ use crate::queue::store::{SLICE, SLICE_PER_INSERT, server};
 use crate::queue::types::time::NEVER;
 use crate::queue::types::{MAX_BATCH, MAX_STEP_BYTES};
 
-pub(super) static SCRIPT: LazyLock<Script> = LazyLock::new(|| {
+pub(super) static SCRIPT: LazyLock<Script> = LazyLock::new(|| Script::new(&CODE));
+
+pub(super) static CODE: LazyLock<String> = LazyLock::new(|| {
     let (clashes, time_to_plan) = (server::clash_tables().join("', '"), TIME_TO_PLAN.as_millis());
     let constants = format!(
         "local NEVER, MAX_BATCH, MAX_STEP_BYTES = {NEVER}, {MAX_BATCH}, {MAX_STEP_BYTES}
@@ -32,7 +34,7 @@ pub(super) static SCRIPT: LazyLock<Script> = LazyLock::new(|| {
         include_str!("lua/purge.lua"),
         include_str!("lua/run.lua"),
     );
-    Script::new(&(constants + code))
+    constants + code
 });
 
 /// In the order in which `prelude.lua` takes them. The client's memo follows.

@@ -1,79 +1,60 @@
 //! A thread that passes the script's notifications on to those who wait in this process.
 
-use std::thread;
-use std::time::Duration;
+use std::io;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
-use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, TryRecvError};
-use redis::{Msg, RedisResult};
+use redis::{Msg, Value};
 
-use super::link::{self, Server};
+use super::background::{Background, Life};
+use super::fault::{Cause, Fault};
+use super::route::{Route, Setup};
+use super::session::Session;
+use super::socket::PATIENCE;
 use crate::queue::store::{Lobbies, News};
 
-/// How long the thread and its connection can outlive the queue. Nothing is sent at this interval.
-const LINGER: Duration = Duration::from_secs(1);
-
-/// Dropping it ends the thread.
-pub(super) struct Subscriber {
-    _alive: Sender<()>,
-}
-
-struct Subscription {
-    server: Server,
+pub(super) fn start(
+    route: Arc<Route>,
     channel: String,
     lobbies: Lobbies,
-    alive: Receiver<()>,
-    failures: u32,
+) -> io::Result<Background> {
+    Background::start(route.max_pause(), move |life| listen(&route, &channel, &lobbies, life))
 }
 
-impl Subscriber {
-    pub(super) fn start(
-        server: Server,
-        channel: String,
-        lobbies: Lobbies,
-    ) -> std::io::Result<Self> {
-        let (sender, alive) = crossbeam_channel::bounded(0);
-        let subscription = Subscription { server, channel, lobbies, alive, failures: 0 };
-        thread::Builder::new().name("tickwheel-redis".into()).spawn(|| subscription.run())?;
-        Ok(Self { _alive: sender })
-    }
-}
-
-impl Subscription {
-    fn run(mut self) {
-        while let Err(error) = self.listen() {
-            self.failures = self.failures.saturating_add(1);
-            // A user who may not subscribe is left with the re-check, and need not ask each second.
-            let forbidden = error.code() == Some("NOPERM");
-            let pause =
-                if forbidden { Duration::from_secs(60) } else { link::pause(self.failures) };
-            if self.alive.recv_timeout(pause) != Err(RecvTimeoutError::Timeout) {
-                return;
-            }
+/// Returns `Ok` once the queue is gone.
+fn listen(
+    route: &Arc<Route>,
+    channel: &str,
+    lobbies: &Lobbies,
+    life: &mut Life,
+) -> Result<(), Fault> {
+    let deadline = Instant::now() + PATIENCE;
+    // The channel's name has the hash tag of the keys, so it leads to their server.
+    let mut session = Session::open(route, channel, None, deadline)?;
+    session.connection.call::<Value>(redis::cmd("SUBSCRIBE").arg(channel), deadline)?;
+    life.succeeded();
+    // Anything may have happened while nobody listened.
+    lobbies.announce(News::ANYTHING);
+    // How soon the thread sees that the queue is gone, or that the primary has moved.
+    let glance = Duration::from_millis(match route.setup {
+        Setup::Sentinel(_) => 250,
+        Setup::Single(_) | Setup::Cluster(_) => 1000,
+    });
+    while life.goes_on() {
+        if session.is_outdated() {
+            return Err(session.connection.fault(Cause::Deposed));
+        }
+        let mut heard = session.connection.poll(Instant::now() + glance)?;
+        if heard.is_none() && route.is_cluster() {
+            // Every node passes on every notification, but only this shows that the node has died.
+            let ping = redis::cmd("PING").get_packed_command();
+            heard = Some(session.call(&ping, Instant::now() + PATIENCE)?);
+        }
+        if let Some(message) = heard.and_then(Msg::from_owned_value) {
+            lobbies.announce(parse(&message).unwrap_or(News::ANYTHING));
         }
     }
-
-    /// Returns `Ok` once the queue is gone.
-    fn listen(&mut self) -> RedisResult<()> {
-        let mut connection = self.server.connect()?;
-        redis::cmd("SUBSCRIBE").arg(&self.channel).exec(&mut connection)?;
-        // After a read that times out, a plain connection would skip the next message.
-        let mut connection = connection.as_pubsub();
-        connection.set_read_timeout(Some(LINGER))?;
-        self.failures = 0;
-        // Anything may have happened while nobody listened.
-        self.lobbies.announce(News::ANYTHING);
-        while self.alive.try_recv() == Err(TryRecvError::Empty) {
-            match connection.get_message() {
-                Ok(message) => {
-                    let news = parse(&message);
-                    self.lobbies.announce(news.unwrap_or(News::ANYTHING));
-                }
-                Err(error) if error.is_timeout() => {}
-                Err(error) => return Err(error),
-            }
-        }
-        Ok(())
-    }
+    Ok(())
 }
 
 fn parse(message: &Msg) -> Option<News> {

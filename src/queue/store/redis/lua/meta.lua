@@ -49,7 +49,7 @@ if newcomers > 0 then
   last_id = last_id + newcomers
   local reply = redis.pcall('HSET', META, 'version', version or '1', 'last_id', digits(last_id))
   no_room = type(reply) == 'table' and reply or nil
-  if no_room and not string.find(no_room.err, '^OOM') then
+  if no_room and not string.find(no_room.err, 'OOM ') then
     return no_room
   end
 end

@@ -1,17 +1,28 @@
 -- Runs the steps in ARGV, each given as its name, a count and that many arguments.
 --
 -- Returns a status, the time in microseconds, and a list: for 'done', a reply or an error for each
--- step; for 'version', the version that was found.
+-- step; for 'version', the version that was found. A fourth item marks a run whose changes
+-- replicas should confirm.
 --
 -- A client numbers its requests, and sends one again if the reply is lost. Its memo holds what the
 -- changes of its latest request returned, so a repeat changes nothing and gets the same answers.
 
-local memo = unpack_table(call('GET', MEMO))
+-- GETEX only reads here, but counts as a write. So a replica, whose data may be stale, refuses the
+-- whole run, and so does a primary that has too few replicas to take writes.
+local memo = redis.pcall('GETEX', MEMO)
+if type(memo) == 'table' then
+  if string.find(memo.err, 'READONLY') or string.find(memo.err, 'NOREPLICAS') then
+    return memo
+  end
+  memo = call('GET', MEMO)
+end
+memo = unpack_table(memo)
 if (memo.serial or 0) > serial then
   return redis.error_reply('ERR a later request has overtaken this one')
 end
 local results = memo.serial == serial and memo.results or {}
-local changed = false
+-- A repeat writes the memo again, because WAIT covers only what its own connection has written.
+local changed = memo.serial == serial
 
 local function run(step, n, at, count)
   if step.change and results[n] == nil then
@@ -42,4 +53,4 @@ if changed then
   redis.pcall('SET', MEMO, cmsgpack.pack({ serial = serial, results = results }), 'PX', memo_life)
 end
 publish_news()
-return { 'done', micros, replies }
+return { 'done', micros, replies, changed or nil }

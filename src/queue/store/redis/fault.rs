@@ -1,0 +1,155 @@
+//! What can go wrong with a server, which of that may pass, and how to say it.
+
+use std::{fmt, io};
+
+use redis::ServerError;
+
+use super::node::Address;
+use crate::queue::types::{QueueError, StoreErrorKind};
+
+pub(super) struct Fault {
+    pub(super) address: Address,
+    pub(super) cause: Cause,
+}
+
+/// A text here follows the words "Redis at (address)".
+pub(super) enum Cause {
+    /// No connection came about.
+    Absent(io::Error),
+    Broken(io::Error),
+    Silent,
+    /// The server answered with an error.
+    Refused(Refusal),
+    /// Another server is, or is about to be, the primary.
+    Deposed,
+    /// The write was made, and only `have` replicas are known to have it.
+    Unconfirmed {
+        have: u32,
+        want: u32,
+    },
+    /// Something else that may pass.
+    Unready(String),
+    Denied(String),
+    Unusable(String),
+}
+
+/// An error reply.
+pub(super) struct Refusal {
+    pub(super) code: String,
+    pub(super) details: String,
+}
+
+impl From<ServerError> for Refusal {
+    fn from(error: ServerError) -> Self {
+        let (code, details) = (error.code(), error.details().unwrap_or_default());
+        // An unknown command is quoted with its arguments, and one could be a password.
+        let details = details.split(", with args").next().unwrap_or_default();
+        // Redis 6.2 buries the code of a command that failed in a script, or has none for it.
+        let mut words = details.split(' ').map(|word| word.trim_start_matches('-'));
+        let buried = words.find(|word| kind_of(word).is_some());
+        let code = match code {
+            _ if kind_of(code).is_some() => code,
+            _ if details.contains("user executing the script") => "NOPERM",
+            _ if details.contains("cannot be used with replica") => "READONLY",
+            _ => buried.unwrap_or(code),
+        };
+        Self { code: code.to_owned(), details: details.to_owned() }
+    }
+}
+
+impl Refusal {
+    fn kind(&self) -> StoreErrorKind {
+        kind_of(&self.code).unwrap_or(match &self.details {
+            text if text.starts_with("max number of clients") => StoreErrorKind::Unreachable,
+            text if text.starts_with("AUTH") => StoreErrorKind::PermissionDenied,
+            _ => StoreErrorKind::Other,
+        })
+    }
+
+    pub(super) fn is_from_cluster(&self) -> bool {
+        matches!(&*self.code, "MOVED" | "ASK" | "TRYAGAIN" | "CLUSTERDOWN")
+    }
+}
+
+fn kind_of(code: &str) -> Option<StoreErrorKind> {
+    Some(match code {
+        "LOADING" | "BUSY" | "MASTERDOWN" | "NOSCRIPT" | "READONLY" | "NOREPLICAS"
+        | "UNBLOCKED" | "MOVED" | "ASK" | "TRYAGAIN" | "CLUSTERDOWN" => StoreErrorKind::Unreachable,
+        "NOAUTH" | "WRONGPASS" | "NOPERM" | "DENIED" => StoreErrorKind::PermissionDenied,
+        "OOM" => StoreErrorKind::OutOfSpace,
+        "WRONGTYPE" => StoreErrorKind::NotAQueue,
+        _ => return None,
+    })
+}
+
+impl Cause {
+    pub(super) fn at(self, address: &Address) -> Fault {
+        Fault { address: address.clone(), cause: self }
+    }
+}
+
+impl Fault {
+    fn kind(&self) -> StoreErrorKind {
+        match &self.cause {
+            Cause::Refused(refusal) => refusal.kind(),
+            Cause::Denied(_) => StoreErrorKind::PermissionDenied,
+            Cause::Unusable(_) => StoreErrorKind::Other,
+            _ => StoreErrorKind::Unreachable,
+        }
+    }
+
+    pub(super) fn may_pass(&self) -> bool {
+        self.kind() == StoreErrorKind::Unreachable
+    }
+
+    pub(super) fn is_timeout(&self) -> bool {
+        match &self.cause {
+            Cause::Absent(error) | Cause::Broken(error) => error.kind() == io::ErrorKind::TimedOut,
+            cause => matches!(cause, Cause::Silent),
+        }
+    }
+
+    /// The error for a write that the primary made before this went wrong.
+    pub(super) fn after_write(self) -> QueueError {
+        let doubt = "The write was made but not confirmed by replicas, so its outcome is unknown";
+        QueueError::store(self.kind(), format_args!("{self}. {doubt}"))
+    }
+
+    /// The code of the server's error reply, if this is one.
+    pub(super) fn code(&self) -> Option<&str> {
+        match &self.cause {
+            Cause::Refused(refusal) => Some(&refusal.code),
+            _ => None,
+        }
+    }
+}
+
+impl fmt::Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Redis at {} ", self.address)?;
+        match &self.cause {
+            Cause::Absent(error) | Cause::Broken(error) => write!(f, "cannot be reached: {error}"),
+            Cause::Silent => f.write_str("did not answer in time"),
+            Cause::Refused(Refusal { code, details }) => {
+                let problem = match self.kind() {
+                    _ if code == "READONLY" => "is a replica",
+                    StoreErrorKind::Unreachable => "cannot serve the queue now",
+                    StoreErrorKind::NotAQueue => "holds something else under the queue's keys",
+                    _ => "refused",
+                };
+                write!(f, "{problem}: {code} {details}")
+            }
+            Cause::Deposed => f.write_str("is being replaced as the primary"),
+            Cause::Unconfirmed { have, want } => {
+                write!(f, "heard from {have} of {want} replicas in time")
+            }
+            Cause::Unready(text) | Cause::Denied(text) | Cause::Unusable(text) => f.write_str(text),
+        }
+    }
+}
+
+impl From<Fault> for QueueError {
+    fn from(fault: Fault) -> Self {
+        Self::store(fault.kind(), fault)
+    }
+}

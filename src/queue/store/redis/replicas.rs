@@ -1,0 +1,95 @@
+//! Waiting until replicas have a write.
+//!
+//! `WAIT` counts any replicas, and in a planned Sentinel failover that is not enough: one replica is
+//! promoted and stops listening, while the others go on confirming writes that they will soon throw
+//! away. So under Sentinel a write waits a moment for all replicas. If one is missing, the write
+//! stands only once the sentinels have said that no failover is under way.
+
+use std::time::{Duration, Instant};
+
+use super::connection::Connection;
+use super::fault::{Cause, Fault};
+use super::route::Setup;
+use super::sentinel::{self, Sentinels};
+use super::session::Session;
+
+/// The longest single `WAIT`.
+const SLICE: Duration = Duration::from_millis(50);
+/// How much later than its timeout an idle server can answer a `WAIT`, with a margin.
+const SERVER_TICK: Duration = Duration::from_millis(120);
+/// How long the sentinels' word holds that the replicas which are missing have not been promoted.
+const TRUST: Duration = Duration::from_secs(1);
+
+/// What one connection knows of its server's replicas.
+pub(super) struct Replicas {
+    want: u32,
+    /// How many the server had at the last write.
+    attached: u32,
+    /// When the sentinels last said that no failover was under way.
+    calm: Option<Instant>,
+}
+
+impl Replicas {
+    pub(super) fn new(want: u32) -> Self {
+        Self { want, attached: 0, calm: None }
+    }
+
+    /// Waits for the replicas to have all that this connection has written.
+    pub(super) fn confirm(
+        &mut self,
+        session: &mut Session,
+        deadline: Instant,
+    ) -> Result<(), Fault> {
+        let route = session.route.clone();
+        let sentinels = match &route.setup {
+            Setup::Sentinel(sentinels) => Some(sentinels),
+            _ => None,
+        };
+        loop {
+            let mut commands = redis::pipe();
+            commands.cmd("WAIT").arg(self.want.max(self.attached)).arg(SLICE.as_millis() as u64);
+            if sentinels.is_some() {
+                commands.cmd("ROLE");
+            }
+            let have = session.call(&commands.get_packed_pipeline(), deadline)?;
+            let (is_outdated, connection) = (session.is_outdated(), &mut session.connection);
+            let have: u32 = redis::from_redis_value(have).map_err(|_| connection.garbled())?;
+            if let Some(sentinels) = sentinels {
+                self.rule_out_failover(have, connection, sentinels, deadline)?;
+            }
+            if have >= self.want {
+                return Ok(());
+            } else if is_outdated {
+                return Err(connection.fault(Cause::Deposed));
+            } else if Instant::now() + SLICE + SERVER_TICK >= deadline {
+                return Err(connection.fault(Cause::Unconfirmed { have, want: self.want }));
+            }
+        }
+    }
+
+    fn rule_out_failover(
+        &mut self,
+        have: u32,
+        connection: &mut Connection,
+        sentinels: &Sentinels,
+        deadline: Instant,
+    ) -> Result<(), Fault> {
+        let (known, now) = (sentinels.replicas(), Instant::now());
+        let attached = sentinel::role(connection, deadline)?.unwrap_or(known);
+        if have < self.want {
+            return Ok(());
+        }
+        let is_calm = self.calm.is_some_and(|calm| now < calm + TRUST);
+        if have < self.attached.max(attached) || have < known && !is_calm {
+            // Sentinels that cannot be reached do not stop the queue.
+            if let Ok(view) = sentinels.view(deadline.min(now + TRUST)) {
+                if view.is_electing || view.primary != *connection.address() {
+                    return Err(connection.fault(Cause::Deposed));
+                }
+            }
+            self.calm = Some(Instant::now());
+        }
+        self.attached = attached;
+        Ok(())
+    }
+}

@@ -1,0 +1,194 @@
+//! Asking the sentinels which server is the primary, and hearing from one of them when that changes.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use redis::Value;
+
+use super::background::Life;
+use super::connection::Connection;
+use super::fault::{Cause, Fault};
+use super::node::{Address, Node};
+use super::options::Options;
+use super::socket::PATIENCE;
+use super::survey::{known, survey};
+
+/// How often the watched sentinel is asked, which also shows that it still lives.
+const HEARTBEAT: Duration = Duration::from_secs(1);
+
+type Fields = HashMap<String, String>;
+
+pub(super) struct Sentinels {
+    /// What the sentinels call the primary.
+    service: String,
+    given: Vec<Node>,
+    /// How to enter a server that holds data.
+    data: Node,
+    heard: Mutex<Heard>,
+}
+
+#[derive(Default)]
+struct Heard {
+    /// The sentinels that the others named.
+    others: Vec<Node>,
+    /// The view of the watched sentinel, while it answers.
+    watched: Option<View>,
+    replicas: u32,
+}
+
+/// What one sentinel believes.
+#[derive(Clone)]
+pub(super) struct View {
+    pub(super) primary: Address,
+    /// Whether a failover has begun that has not yet named its new primary.
+    pub(super) is_electing: bool,
+    /// Rises with each failover.
+    epoch: u64,
+    replicas: u32,
+}
+
+impl Sentinels {
+    pub(super) fn new(mut given: Vec<Node>, service: &str, options: &Options) -> Self {
+        let data = given[0].clone().for_data(options);
+        // A sentinel has no databases, so the one in its URL is the primary's.
+        given.iter_mut().for_each(|sentinel| sentinel.database = 0);
+        Self { service: service.to_owned(), given, data, heard: Mutex::default() }
+    }
+
+    pub(super) fn primary(&self, deadline: Instant) -> Result<Node, Fault> {
+        Ok(self.data.at(self.view(deadline)?.primary))
+    }
+
+    /// How many replicas the sentinels last knew of, dead or alive.
+    pub(super) fn replicas(&self) -> u32 {
+        self.heard.lock().replicas
+    }
+
+    /// Asks all sentinels, and believes the one that knows of the latest failover.
+    pub(super) fn view(&self, deadline: Instant) -> Result<View, Fault> {
+        let service = self.service.clone();
+        let answers = survey(self.all(), deadline, move |node, connection| {
+            let view = ask(connection, &service, deadline)?;
+            Ok((view, others(node, connection, &service, deadline).unwrap_or_default()))
+        })?;
+        let (views, others): (Vec<_>, Vec<_>) = answers.into_iter().unzip();
+        let mut heard = self.heard.lock();
+        heard.others = others.concat();
+        let views = views.into_iter().chain(heard.watched.clone());
+        let view = views.max_by_key(|view| (view.epoch, view.is_electing));
+        let view = view.expect("a survey has an answer");
+        heard.replicas = view.replicas;
+        Ok(view)
+    }
+
+    fn all(&self) -> Vec<Node> {
+        known(&self.given, &self.heard.lock().others)
+    }
+
+    /// Watches one sentinel, and calls `moved` when it names a primary other than `primary`.
+    /// Returns `Ok` once the queue is gone.
+    pub(super) fn watch(
+        &self,
+        primary: &mut Address,
+        life: &mut Life,
+        moved: impl Fn(),
+    ) -> Result<(), Fault> {
+        let mut all = self.all();
+        let sentinel = all.swap_remove(fastrand::usize(..all.len()));
+        let soon = || Instant::now() + PATIENCE;
+        let mut watch = || {
+            let mut events = Connection::open(&sentinel, soon())?;
+            let mut questions = Connection::open(&sentinel, soon())?;
+            // The sentinel that leads a failover says `+switch-master` only when it is all over.
+            let mut subscribe = redis::cmd("SUBSCRIBE");
+            subscribe.arg(("+switch-master", "+promoted-slave"));
+            match events.call::<Value>(&subscribe, soon()) {
+                // A user who may not subscribe is left with the heartbeat.
+                Err(fault) if fault.code() != Some("NOPERM") => return Err(fault),
+                _ => {}
+            }
+            while life.goes_on() {
+                let view = ask(&mut questions, &self.service, soon())?;
+                life.succeeded();
+                let has_moved = view.primary != *primary;
+                primary.clone_from(&view.primary);
+                let mut heard = self.heard.lock();
+                heard.replicas = view.replicas;
+                // A failover that is given up has no event here, so that flag would go stale.
+                heard.watched = Some(View { is_electing: false, ..view });
+                drop(heard);
+                if has_moved {
+                    moved();
+                }
+                events.poll(Instant::now() + HEARTBEAT)?;
+            }
+            Ok(())
+        };
+        watch().inspect_err(|_| self.heard.lock().watched = None)
+    }
+}
+
+fn ask(connection: &mut Connection, service: &str, deadline: Instant) -> Result<View, Fault> {
+    let mut questions = redis::pipe();
+    questions.cmd("SENTINEL").arg(("MASTER", service));
+    questions.cmd("SENTINEL").arg(("GET-MASTER-ADDR-BY-NAME", service));
+    connection.send(&questions.get_packed_pipeline(), deadline)?;
+    let fields: Fields = connection.receive(deadline).map_err(|fault| {
+        let problem = match &fault.cause {
+            Cause::Refused(refusal) if refusal.details.starts_with("No such master") => {
+                format!("is a sentinel that knows no primary called {service:?}")
+            }
+            Cause::Refused(refusal) if refusal.details.starts_with("unknown command") => {
+                "is not a sentinel".to_owned()
+            }
+            _ => return fault,
+        };
+        connection.fault(Cause::Unusable(problem))
+    })?;
+    // From the promotion on, this is the new primary, while `fields` still describe the old one.
+    let (host, port): (String, u16) = connection.receive(deadline)?;
+    let primary = connection.address().neighbour(&host, port);
+    let view = || {
+        let is_failing_over = fields.get("flags")?.contains("failover_in_progress");
+        Some(View {
+            is_electing: is_failing_over && address(connection, &fields)? == primary,
+            epoch: fields.get("config-epoch")?.parse().ok()?,
+            replicas: fields.get("num-slaves")?.parse().ok()?,
+            primary,
+        })
+    };
+    view().ok_or_else(|| connection.garbled())
+}
+
+/// The other sentinels that this one knows.
+fn others(
+    node: &Node,
+    connection: &mut Connection,
+    service: &str,
+    deadline: Instant,
+) -> Result<Vec<Node>, Fault> {
+    let all: Vec<Fields> =
+        connection.call(redis::cmd("SENTINEL").arg(("SENTINELS", service)), deadline)?;
+    Ok(all.iter().filter_map(|fields| Some(node.at(address(connection, fields)?))).collect())
+}
+
+fn address(connection: &Connection, fields: &Fields) -> Option<Address> {
+    Some(connection.address().neighbour(fields.get("ip")?, fields.get("port")?.parse().ok()?))
+}
+
+/// Reads the reply to `ROLE`: fails unless the server is a primary, and counts its replicas if this
+/// user may ask.
+pub(super) fn role(connection: &mut Connection, deadline: Instant) -> Result<Option<u32>, Fault> {
+    match connection.receive::<Vec<Value>>(deadline) {
+        Ok(role) => match &role[..] {
+            [Value::BulkString(role), _, Value::Array(replicas)] if role == b"master" => {
+                Ok(Some(replicas.len() as u32))
+            }
+            _ => Err(connection.fault(Cause::Deposed)),
+        },
+        // The script still finds out a replica that is read-only.
+        Err(fault) if fault.code().is_some() && !fault.may_pass() => Ok(None),
+        Err(fault) => Err(fault),
+    }
+}
