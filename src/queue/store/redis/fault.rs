@@ -29,7 +29,10 @@ pub(super) enum Cause {
     },
     /// Something else that may pass.
     Unready(String),
-    Denied(String),
+    /// One side does not trust the other's certificate.
+    #[cfg_attr(not(feature = "redis-tls"), expect(dead_code))]
+    Untrusted(String),
+    /// Something else that will not pass.
     Unusable(String),
 }
 
@@ -92,7 +95,7 @@ impl Fault {
     fn kind(&self) -> StoreErrorKind {
         match &self.cause {
             Cause::Refused(refusal) => refusal.kind(),
-            Cause::Denied(_) => StoreErrorKind::PermissionDenied,
+            Cause::Untrusted(_) => StoreErrorKind::PermissionDenied,
             Cause::Unusable(_) => StoreErrorKind::Other,
             _ => StoreErrorKind::Unreachable,
         }
@@ -143,7 +146,9 @@ impl fmt::Display for Fault {
             Cause::Unconfirmed { have, want } => {
                 write!(f, "heard from {have} of {want} replicas in time")
             }
-            Cause::Unready(text) | Cause::Denied(text) | Cause::Unusable(text) => f.write_str(text),
+            Cause::Unready(text) | Cause::Untrusted(text) | Cause::Unusable(text) => {
+                f.write_str(text)
+            }
         }
     }
 }

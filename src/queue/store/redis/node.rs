@@ -65,8 +65,8 @@ impl Node {
             return Err(invalid("some of the URLs ask for TLS and some do not"));
         }
         if secure.contains(&true) {
-            let tls = Tls::new(options)?;
-            nodes.iter_mut().for_each(|node| node.tls = Some(tls.clone()));
+            let tls = Some(Tls::new(options)?);
+            nodes.iter_mut().for_each(|node| node.tls.clone_from(&tls));
         } else if options.roots.is_some() || options.identity.is_some() {
             return Err(invalid("certificates were given, so it must start with `rediss://`"));
         }

@@ -51,13 +51,13 @@ impl Tls {
         let error = error.get_ref()?.downcast_ref::<Error>()?;
         Some(match error {
             Error::InvalidCertificate(_) | Error::NoCertificatesPresented => {
-                Cause::Denied(format!("has a TLS certificate that is not trusted: {error}"))
+                Cause::Untrusted(format!("has a TLS certificate that is not trusted: {error}"))
             }
             Error::DecryptError
             | Error::AlertReceived(Alert::BadRecordMac | Alert::InternalError) => {
                 return None;
             }
-            Error::AlertReceived(alert) if *alert != Alert::ProtocolVersion => Cause::Denied(
+            Error::AlertReceived(alert) if *alert != Alert::ProtocolVersion => Cause::Untrusted(
                 format!("refused TLS, and may want a client certificate that it trusts: {error}"),
             ),
             _ => Cause::Unusable(format!("does not speak TLS 1.2 or 1.3 on this port: {error}")),
