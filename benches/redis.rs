@@ -1,189 +1,231 @@
-//! The Redis store beside a bare sorted set that is polled every 100 ms. Starts a `redis-server`.
+//! The Redis store beside BullMQ, on one `redis-server` that it starts.
 //!
-//! `cargo bench --bench redis --features redis`
+//! ```text
+//! npm install --prefix benches/bullmq   # without it, only tickwheel is measured
+//! cargo bench --bench redis --features redis [-- one many batches drain lateness]
+//! ```
 
 #[allow(dead_code)]
 #[path = "../tests/redis_store/server.rs"]
 mod server;
 
-use std::thread;
-use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
+use std::io::{BufRead, BufReader, Write};
+use std::path::Path;
+use std::process::{Child, Command, Stdio};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant, UNIX_EPOCH};
+use std::{env, thread};
 
-use redis::Connection;
 use server::Server;
 use tickwheel::Wheel;
-use tickwheel::queue::{DelayQueue, Message};
+use tickwheel::queue::{Consumer, DelayQueue, Message};
 
 const RUNS: usize = 5;
-const SENDS: usize = 200_000;
-const BATCH: usize = 1000;
-const TIMED: usize = 1000;
-const POLL: Duration = Duration::from_millis(100);
+const HANDLERS: usize = 64;
 
-fn open(server: &Server) -> DelayQueue<String> {
+type Queue = DelayQueue<String>;
+
+/// Gives microseconds for each message, or milliseconds of lateness.
+type Contender = (&'static str, fn(&Server, usize) -> f64);
+
+/// The name, the number of messages, and tickwheel's ways to do it.
+const WORKLOADS: [(&str, usize, &[Contender]); 5] = [
+    ("one", 2000, &[("send", one_sender)]),
+    ("many", 12_800, &[("send_async", many_senders)]),
+    ("batches", 20_000, &[("send_batch", batches)]),
+    ("drain", 50_000, &[("run", drain_on_threads), ("run_async", drain_in_a_task)]),
+    ("lateness", 1000, &[("run", lateness)]),
+];
+
+fn open(server: &Server) -> Queue {
     DelayQueue::builder(&Wheel::new()).connect_redis(server.tcp_url(""), "bench").unwrap()
 }
 
-fn connect(server: &Server) -> Connection {
-    redis::Client::open(server.tcp_url("")).unwrap().get_connection().unwrap()
+fn ready() -> Message<String> {
+    Message::new("x".repeat(128))
 }
 
-fn since_epoch() -> Duration {
-    SystemTime::now().duration_since(UNIX_EPOCH).unwrap()
+fn delayed() -> Message<String> {
+    ready().after(Duration::from_millis(fastrand::u64(1..=600_000)))
 }
 
-/// 128 bytes, which start with a number.
-fn payload(number: u128) -> String {
-    format!("{number:<128}")
-}
-
-fn delays(count: usize, most_millis: u64) -> Vec<Duration> {
-    let mut random = fastrand::Rng::with_seed(1);
-    (0..count).map(|_| Duration::from_micros(random.u64(1000..most_millis * 1000))).collect()
-}
-
-/// Thousands of messages a second.
-fn rate(count: usize, work: impl FnOnce()) -> f64 {
+fn micros_each(count: usize, work: impl FnOnce()) -> f64 {
     let start = Instant::now();
     work();
-    count as f64 / start.elapsed().as_secs_f64() / 1000.0
+    start.elapsed().as_secs_f64() * 1e6 / count as f64
 }
 
-fn send_batches(server: &Server, keyed: bool) -> f64 {
-    let (queue, delays) = (open(server), delays(SENDS, 600_000));
-    let messages = (0..).zip(delays).map(|(n, delay)| {
-        let message = Message::new(payload(n)).after(delay);
-        if keyed { message.key(n.to_string()) } else { message }
-    });
-    rate(SENDS, || assert!(queue.send_batch(messages).iter().all(Result::is_ok)))
+fn on_one_thread<F: Future>(future: F) -> F::Output {
+    tokio::runtime::Builder::new_current_thread().build().unwrap().block_on(future)
 }
 
-fn pipeline_zadds(server: &Server) -> f64 {
-    let (mut connection, delays) = (connect(server), delays(SENDS, 600_000));
-    let mut numbers = 0..;
-    rate(SENDS, || {
-        for batch in delays.chunks(BATCH) {
-            let (mut pipeline, now) = (redis::pipe(), since_epoch());
-            for (&delay, n) in batch.iter().zip(&mut numbers) {
-                pipeline.zadd("bare", payload(n), (now + delay).as_millis() as u64).ignore();
-            }
-            pipeline.exec(&mut connection).unwrap();
+fn one_sender(server: &Server, count: usize) -> f64 {
+    let queue = open(server);
+    micros_each(count, || (0..count).for_each(|_| _ = queue.send(delayed()).unwrap()))
+}
+
+fn many_senders(server: &Server, count: usize) -> f64 {
+    let queue = open(server);
+    let sender = |queue: Queue| async move {
+        for _ in 0..count / HANDLERS {
+            queue.send_async(delayed()).await.unwrap();
+        }
+    };
+    let senders = (0..HANDLERS).map(|_| sender(queue.clone()));
+    micros_each(count, || {
+        _ = on_one_thread(async { tokio::task::JoinSet::from_iter(senders).join_all().await })
+    })
+}
+
+fn batches(server: &Server, count: usize) -> f64 {
+    let queue = open(server);
+    micros_each(count, || {
+        assert!(queue.send_batch((0..count).map(|_| delayed())).iter().all(Result::is_ok))
+    })
+}
+
+/// A consumer, and what its handler calls so that it stops after `count` messages.
+fn consumer(
+    queue: &Queue,
+    count: usize,
+) -> (Consumer<String>, impl Fn() + Clone + Send + Sync + use<>) {
+    let (consumer, left) =
+        (queue.consumer().concurrency(HANDLERS), Arc::new(AtomicUsize::new(count)));
+    let stopper = consumer.clone();
+    (consumer, move || {
+        if left.fetch_sub(1, Relaxed) == 1 {
+            stopper.stop(Duration::from_secs(60));
         }
     })
 }
 
-fn drain(server: &Server) -> f64 {
-    let (queue, count) = (open(server), SENDS / 4);
-    let messages = (0..count as u128).map(|n| Message::new(payload(n)));
-    assert!(queue.send_batch(messages).iter().all(Result::is_ok));
-    rate(count, || {
-        for _ in 0..count / 100 {
-            assert_eq!(queue.ack_batch(queue.recv_batch(100).unwrap()), vec![Ok(()); 100]);
-        }
+fn drain(server: &Server, count: usize, run: impl FnOnce(&Queue)) -> f64 {
+    let queue = open(server);
+    assert!(queue.send_batch((0..count).map(|_| ready())).iter().all(Result::is_ok));
+    let micros = micros_each(count, || run(&queue));
+    assert_eq!(queue.stats().unwrap(), Default::default());
+    micros
+}
+
+fn drain_on_threads(server: &Server, count: usize) -> f64 {
+    drain(server, count, |queue| {
+        let (consumer, handled) = consumer(queue, count);
+        let run = consumer.run(|_| {
+            handled();
+            Ok(())
+        });
+        run.unwrap();
     })
 }
 
-/// Sends a message each millisecond, with its due time as the payload, while `receive` takes them.
-/// Returns the 99th percentile of the lateness, in milliseconds.
-fn lateness(
-    mut send: impl FnMut(Duration, String) + Send,
-    mut receive: impl FnMut() -> Vec<String>,
-) -> f64 {
+fn drain_in_a_task(server: &Server, count: usize) -> f64 {
+    drain(server, count, |queue| {
+        let (consumer, handled) = consumer(queue, count);
+        let run = consumer.run_async(move |_| {
+            handled();
+            async { Ok(()) }
+        });
+        on_one_thread(run).unwrap();
+    })
+}
+
+/// A message is sent each millisecond, with a delay of up to 500 ms. Gives the 99th percentile.
+fn lateness(server: &Server, count: usize) -> f64 {
+    let (producer, late) = (open(server), Mutex::new(Vec::new()));
+    let (consumer, handled) = consumer(&open(server), count);
+    let now = || UNIX_EPOCH.elapsed().unwrap().as_nanos() as i128;
     thread::scope(|scope| {
-        scope.spawn(move || {
-            for delay in delays(TIMED, 500) {
-                send(delay, payload((since_epoch() + delay).as_nanos()));
+        scope.spawn(|| {
+            for delay in (0..count).map(|_| Duration::from_millis(fastrand::u64(1..=500))) {
+                let due = now() + delay.as_nanos() as i128;
+                producer.send(Message::new(format!("{due:<128}")).after(delay)).unwrap();
                 thread::sleep(Duration::from_millis(1));
             }
         });
-        let mut late = Vec::new();
-        while late.len() < TIMED {
-            let (payloads, now) = (receive(), since_epoch().as_nanos() as i128);
-            late.extend(payloads.iter().map(|due| now - due.trim().parse::<i128>().unwrap()));
-        }
-        late.sort_unstable();
-        assert!(late[0] >= 0, "a message was early");
-        late[TIMED * 99 / 100] as f64 / 1e6
-    })
-}
-
-fn queue_lateness(server: &Server) -> f64 {
-    let (producer, consumer, mut held) = (open(server), open(server), Vec::new());
-    let send = |delay, payload| assert!(producer.send(Message::new(payload).after(delay)).is_ok());
-    lateness(send, || {
-        assert!(consumer.ack_batch(held.drain(..)).iter().all(Result::is_ok));
-        held = consumer.recv_batch(100).unwrap();
-        held.iter().map(|delivery| delivery.payload().clone()).collect()
-    })
-}
-
-fn polling_lateness(server: &Server) -> f64 {
-    let (mut producer, mut consumer) = (connect(server), connect(server));
-    let send = |delay: Duration, payload| {
-        let due = (since_epoch() + delay).as_millis() as u64 + 1;
-        redis::cmd("ZADD").arg(("bare", due, payload)).exec(&mut producer).unwrap();
-    };
-    lateness(send, || {
-        thread::sleep(POLL);
-        let due = ("bare", 0, since_epoch().as_millis() as u64);
-        let mut take = redis::pipe();
-        take.atomic().cmd("ZRANGEBYSCORE").arg(due).cmd("ZREMRANGEBYSCORE").arg(due).ignore();
-        take.query::<(Vec<String>,)>(&mut consumer).unwrap().0
-    })
-}
-
-/// Commands a second, those within scripts included, over two re-checks.
-fn idle_commands(server: &Server) -> f64 {
-    let (queue, span) = (open(server), Duration::from_secs(20));
-    thread::scope(|scope| {
-        scope.spawn(|| queue.consume(16, |_| Ok::<(), &str>(())).unwrap());
-        thread::sleep(Duration::from_secs(1));
-        let (first, before) = (server.commands(), server.commands());
-        thread::sleep(span);
-        let commands = server.commands() - before - (before - first);
-        queue.close();
-        commands as f64 / span.as_secs_f64()
-    })
-}
-
-type Contender = (&'static str, fn(&Server) -> f64);
-
-/// The contenders take turns, each on an emptied server.
-fn compare<const N: usize>(server: &Server, title: &str, contenders: [Contender; N]) {
-    let runs = [(); RUNS].map(|()| {
-        contenders.map(|(_, run)| {
-            server.run::<()>(&["FLUSHALL"]);
-            run(server)
-        })
+        let run = consumer.run(|delivery| {
+            let by = now() - delivery.payload().trim().parse::<i128>()?;
+            late.lock().unwrap().push(by);
+            handled();
+            Ok(())
+        });
+        run.unwrap();
     });
-    println!("\n{title}: median (range) of {RUNS} runs");
-    for (index, (name, _)) in contenders.iter().enumerate() {
-        let mut figures = runs.map(|run| run[index]);
-        figures.sort_by(f64::total_cmp);
-        let (median, least, most) = (figures[RUNS / 2], figures[0], figures[RUNS - 1]);
-        println!("  {name:44}{median:8.1} ({least:.1}-{most:.1})");
+    let mut late = late.into_inner().unwrap();
+    late.sort_unstable();
+    assert!(late[0] >= 0, "a message was early");
+    late[count * 99 / 100] as f64 / 1e6
+}
+
+struct BullMq(Child);
+
+impl BullMq {
+    fn start(server: &Server) -> Option<Self> {
+        let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("bullmq");
+        let url = server.tcp_url("");
+        let mut node = Command::new("node");
+        node.arg(folder.join("main.js")).arg(url.rsplit(':').next()?);
+        node.stdin(Stdio::piped()).stdout(Stdio::piped());
+        folder.join("node_modules").exists().then(|| Self(node.spawn().expect("node is installed")))
     }
+
+    fn run(&mut self, workload: &str, count: usize) -> f64 {
+        writeln!(self.0.stdin.as_mut().unwrap(), "{workload} {count}").unwrap();
+        let line = BufReader::new(self.0.stdout.as_mut().unwrap()).lines().next();
+        line.expect("BullMQ answers").unwrap().parse().unwrap()
+    }
+}
+
+impl Drop for BullMq {
+    fn drop(&mut self) {
+        let _ = (self.0.kill(), self.0.wait());
+    }
+}
+
+/// The median, and the text for it with its range.
+fn summary(mut figures: Vec<f64>) -> (f64, String) {
+    figures.sort_by(f64::total_cmp);
+    let (median, least, most) = (figures[RUNS / 2], figures[0], figures[RUNS - 1]);
+    (median, format!("{median:.1} ({least:.1}-{most:.1})"))
 }
 
 fn main() {
+    let chosen = Vec::from_iter(env::args().skip(1).filter(|word| word != "--bench"));
+    assert!(
+        chosen.iter().all(|word| WORKLOADS.iter().any(|(name, ..)| name == word)),
+        "no such workload"
+    );
     let server = Server::start("");
-    compare(
-        &server,
-        "Thousands of messages a second",
-        [
-            ("send_batch", |server| send_batches(server, false)),
-            ("send_batch, with keys", |server| send_batches(server, true)),
-            ("bare ZADD, pipelines of 1,000", pipeline_zadds),
-            ("recv_batch and ack_batch, 100 at a time", drain),
-        ],
+    let mut bullmq = BullMq::start(&server);
+    let emptied = || {
+        server.run::<()>(&["FLUSHALL"]);
+        &server
+    };
+
+    println!(
+        "Microseconds a message, or the 99th percentile of lateness in ms: median (range) of {RUNS}"
     );
-    if std::env::args().any(|argument| argument == "rates") {
-        return;
+    for (workload, count, contenders) in WORKLOADS {
+        if !chosen.is_empty() && !chosen.iter().any(|word| word == workload) {
+            continue;
+        }
+        let mut peer =
+            |count| bullmq.as_mut().map(|bullmq| (emptied(), bullmq.run(workload, count)).1);
+        peer(count / 5);
+        // Taking turns spreads the machine's moods over all.
+        let (mut ours, mut theirs) = (vec![Vec::new(); contenders.len()], Vec::new());
+        for _ in 0..RUNS {
+            for ((_, run), figures) in contenders.iter().zip(&mut ours) {
+                figures.push(run(emptied(), count));
+            }
+            theirs.extend(peer(count));
+        }
+        let theirs = (!theirs.is_empty()).then(|| summary(theirs));
+        for ((name, _), (median, text)) in contenders.iter().zip(ours.into_iter().map(summary)) {
+            let peer = theirs
+                .as_ref()
+                .map(|(peer, text)| format!("BullMQ {text:24}{:5.1}x", peer / median));
+            println!("{workload:10}{name:12}{text:24}{}", peer.unwrap_or_default());
+        }
     }
-    compare(
-        &server,
-        "99th percentile of lateness, ms",
-        [("tickwheel", queue_lateness), ("polling each 100 ms", polling_lateness)],
-    );
-    println!("\nAn idle consumer: {:.1} commands a second", idle_commands(&server));
 }

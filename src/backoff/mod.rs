@@ -125,9 +125,13 @@ impl Backoff {
     }
 
     /// The wait, with jitter, after the failure of this attempt, from 1. `None` if it was the last.
+    #[inline]
     #[must_use]
     pub fn delay_after(&self, attempt: u32) -> Option<Duration> {
         let wait = self.level(attempt).ok()?;
+        if self.jitter == 0.0 {
+            return Some(wait);
+        }
         let most = (wait.as_nanos() as f64 * self.jitter) as u128;
         Some(wait.saturating_sub(duration_from_nanos(fastrand::u128(..=most)).unwrap_or(wait)))
     }

@@ -98,7 +98,7 @@ impl<T> DelayQueue<T> {
         results
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn insert(&self, message: Message<T>, intent: Intent) -> Reply<Sent<T>> {
         match self.check(message, intent) {
             Ok((message, terms)) => self.shared().store.insert(message, terms),
@@ -125,7 +125,7 @@ impl<T> DelayQueue<T> {
         Some(self.shared().store.insert_some(&mut messages.map(check)))
     }
 
-    #[inline]
+    #[inline(always)]
     fn check(&self, message: Message<T>, intent: Intent) -> Checked<T> {
         let shared = self.shared();
         match shared.check_open().and_then(|()| shared.settings.terms(&message, intent)) {

@@ -5,7 +5,9 @@ use std::sync::Arc;
 use super::life::{Kind, Life};
 use super::{Overflow, Settings};
 use crate::queue::types::time::{self, Millis};
-use crate::queue::types::{Due, Headers, Message, MessageId, QueueError, Timing, check_key};
+use crate::queue::types::{
+    Due, Headers, Message, MessageId, QueueError, Series, Timing, check_key,
+};
 
 /// A message that is within the limits, on its way into a store.
 #[derive(Debug)]
@@ -38,6 +40,19 @@ pub(crate) struct NewSeries {
     pub(crate) schedule: Arc<str>,
     /// At least 1.
     pub(crate) times: Option<u64>,
+}
+
+impl NewSeries {
+    /// What its first occurrence carries.
+    pub(crate) fn started(&self) -> Series {
+        let left = self.times.map(|times| times - 1);
+        Series { schedule: self.schedule.clone(), left, ended: None, start: None }
+    }
+
+    /// What an occurrence of the series before it carries, if this one is to start at `slot`.
+    pub(crate) fn starting_later(&self, slot: Millis) -> Series {
+        Series { left: self.times, start: Some(slot), ..self.started() }
+    }
 }
 
 /// The live message that has a newcomer's key.
@@ -95,7 +110,7 @@ pub(crate) enum Room {
 }
 
 impl Settings {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn terms<T>(
         &self,
         message: &Message<T>,

@@ -104,7 +104,7 @@ pub(crate) enum Effect {
 }
 
 impl Event {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn rule(self) -> Rule {
         use Effect::{End, Hold, Move, Remove, Return};
         use Standing::{Held, InFlight, Unplanned, Waiting};
@@ -140,7 +140,7 @@ pub(crate) enum Change {
 }
 
 /// What an event does to a message, or `None` if it does not apply.
-#[inline]
+#[inline(always)]
 pub(crate) fn decide(
     life: &Life,
     event: Event,

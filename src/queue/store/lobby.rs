@@ -14,7 +14,6 @@
 
 use std::collections::BTreeMap;
 use std::panic::{self, AssertUnwindSafe};
-use std::pin::Pin;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Weak};
 use std::task::{Context, Poll, Wake, Waker};
@@ -163,7 +162,7 @@ impl Lobby {
 
     fn start(self: &Arc<Self>, mut sleep: Sleep, turn: u64) {
         let bell = Waker::from(Arc::new(Bell { lobby: Arc::downgrade(self), turn }));
-        if Pin::new(&mut sleep).poll(&mut Context::from_waker(&bell)).is_ready() {
+        if sleep.poll_deadline(&Context::from_waker(&bell)).is_ready() {
             return self.ring(turn);
         }
         let mut sleep = Some(sleep);

@@ -6,7 +6,7 @@ use std::time::Instant;
 use crate::queue::rules::life::{Event, Standing};
 use crate::queue::types::time::{Millis, Next};
 use crate::queue::types::{
-    Cursor, MessageId, QueueError, QueueStats, Receipt, Record, StoreErrorKind,
+    Cursor, MessageId, QueueError, QueueStats, Receipt, Record, Status, StoreErrorKind,
 };
 
 #[derive(Clone, Debug)]
@@ -15,6 +15,7 @@ pub(crate) enum Step {
     /// 1 to `MAX_BATCH`. Gives [`Answer::Found`]; if that is dropped unread, they are released.
     Claim { max: usize },
     /// Gives [`Answer::Acted`].
+    #[cfg_attr(not(feature = "_stored"), expect(dead_code, reason = "memory takes the shortcut"))]
     Act(Act),
     /// Reads a live message. Gives [`Answer::Found`].
     Get(Target),
@@ -54,7 +55,7 @@ impl Act {
     #[inline]
     pub(crate) fn on_lease<P>(record: &Record<P>, event: Event, error: Option<Arc<str>>) -> Self {
         let receipt = match record.status {
-            crate::queue::types::Status::Leased { receipt, .. } => Some(receipt),
+            Status::Leased { receipt, .. } => Some(receipt),
             _ => None,
         };
         Self { target: Target::Id(record.id), event, receipt, error }

@@ -9,6 +9,8 @@ pub(crate) type Millis = u64;
 /// so every time fits an `i64`, a Redis score and a `SystemTime`.
 pub(crate) const NEVER: Millis = 253_402_300_799_999;
 
+const NANOS_PER_MILLI: u32 = 1_000_000;
+
 /// When a message falls due. A [`Duration`] or a [`SystemTime`] converts into it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -32,10 +34,11 @@ impl From<SystemTime> for Due {
 }
 
 /// One reading of a store's clock.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Now {
-    /// The exact time since the Unix epoch.
-    time: Duration,
+    millis: Millis,
+    /// Past that millisecond.
+    nanos: u32,
     /// How far the wall clock is ahead of the store's, in nanoseconds. Only the memory store, whose
     /// clock is monotonic, has any.
     skew: i64,
@@ -44,7 +47,11 @@ pub(crate) struct Now {
 impl Now {
     #[inline]
     pub(crate) fn new(time: Duration) -> Self {
-        Self { time, skew: 0 }
+        Self {
+            millis: floor(time).min(NEVER - 1),
+            nanos: time.subsec_nanos() % NANOS_PER_MILLI,
+            skew: 0,
+        }
     }
 
     #[inline]
@@ -52,43 +59,47 @@ impl Now {
         Self { skew, ..self }
     }
 
+    #[inline]
+    pub(crate) fn not_before(self, other: Self) -> Self {
+        if (self.millis, self.nanos) < (other.millis, other.nanos) { other } else { self }
+    }
+
     /// The same clock at an earlier time.
     pub(crate) fn back_at(self, time: Millis) -> Self {
-        Self { time: Duration::from_millis(time), ..self }
+        Self { millis: time.min(NEVER - 1), nanos: 0, ..self }
     }
 
     /// All that is set for this millisecond, or an earlier one, has come.
     #[inline]
     pub(crate) fn millis(self) -> Millis {
-        floor(self.time).min(NEVER - 1)
+        self.millis
     }
 
     /// The time `delay` from now, rounded up. No delay at all gives a time that has come.
     #[inline]
     pub(crate) fn after(self, delay: Duration) -> Millis {
-        if delay.is_zero() { self.millis() } else { ceil(self.time.saturating_add(delay)) }
+        let past = if delay.is_zero() { 0 } else { self.nanos };
+        let part = (delay.subsec_nanos() + past).div_ceil(NANOS_PER_MILLI);
+        add(self.millis + Millis::from(part), delay.as_secs().saturating_mul(1000))
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn resolve(self, due: Due) -> Millis {
         match due {
             Due::After(delay) => self.after(delay),
-            Due::At(wall) => {
-                let (wall, size) =
-                    (since_epoch(wall), Duration::from_nanos(self.skew.unsigned_abs()));
-                ceil(if self.skew < 0 {
-                    wall.saturating_add(size)
-                } else {
-                    wall.saturating_sub(size)
-                })
-            }
+            Due::At(wall) => self.time_of(wall),
         }
+    }
+
+    fn time_of(self, wall: SystemTime) -> Millis {
+        let (wall, size) = (since_epoch(wall), Duration::from_nanos(self.skew.unsigned_abs()));
+        ceil(if self.skew < 0 { wall.saturating_add(size) } else { wall.saturating_sub(size) })
     }
 
     /// What the wall clock shows at a time of the store's.
     #[inline]
     pub(crate) fn to_wall(self, time: Millis) -> Millis {
-        time.saturating_add_signed(self.skew / 1_000_000)
+        time.saturating_add_signed(self.skew / i64::from(NANOS_PER_MILLI))
     }
 
     /// The wall time that `due` stands for.
@@ -103,7 +114,11 @@ impl Now {
     pub(crate) fn next(self, at: Millis) -> Next {
         match at {
             NEVER.. => Next::NEVER,
-            _ => Next { at, wait: Duration::from_millis(at).saturating_sub(self.time) },
+            _ => Next {
+                at,
+                wait: Duration::from_millis(at.saturating_sub(self.millis))
+                    .saturating_sub(Duration::new(0, self.nanos)),
+            },
         }
     }
 }
@@ -136,7 +151,7 @@ pub(crate) fn floor(time: Duration) -> Millis {
 
 #[inline]
 pub(crate) fn ceil(time: Duration) -> Millis {
-    floor(time.saturating_add(Duration::from_nanos(999_999)))
+    add(time.subsec_nanos().div_ceil(NANOS_PER_MILLI).into(), time.as_secs().saturating_mul(1000))
 }
 
 /// `span` after `start`, or never.

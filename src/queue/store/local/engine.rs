@@ -7,7 +7,7 @@ use crate::queue::rules::Settings;
 use crate::queue::rules::life::{self, Change, Event, Kind, LEASE_LAPSED, Life};
 use crate::queue::store::{Act, Acted, News, Target};
 use crate::queue::types::time::{Millis, Now};
-use crate::queue::types::{MAX_STEP_BYTES, MessageId, Notes, Series};
+use crate::queue::types::{DeadReason, MAX_STEP_BYTES, MessageId, Notes, Series};
 
 pub(crate) struct Engine<'a, R> {
     pub(crate) records: &'a mut R,
@@ -39,7 +39,7 @@ impl<'a, R: Records> Engine<'a, R> {
         Self { catches_up: false, ..self }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn act(&mut self, act: &Act) -> Result<Acted, R::Error> {
         let Some(head) = self.find(&act.target)? else { return Ok(Acted::default()) };
         let successor = match life::decide(&head.life, act.event, act.receipt, self.now) {
@@ -50,18 +50,18 @@ impl<'a, R: Records> Engine<'a, R> {
     }
 
     /// A live message, brought up to date.
-    #[inline]
+    #[inline(always)]
     pub(super) fn find(&mut self, target: &Target) -> Result<Option<Head>, R::Error> {
         loop {
             match self.records.find(target)? {
-                Some(head) if head.life.alarm() <= self.now.millis() && self.ring(&head)? => {}
+                Some(head) if head.life.alarm() <= self.now.millis() && self.ring(head)? => {}
                 found => return Ok(found),
             }
         }
     }
 
     /// Does up to `slice` of what has come to pass. Returns whether that was all.
-    #[inline]
+    #[inline(always)]
     pub(super) fn catch_up(&mut self, slice: usize) -> Result<bool, R::Error> {
         let behind = self.records.alarm_floor() <= self.now.millis() || self.has_surplus_dead();
         if behind && self.catches_up { self.work_off(slice) } else { Ok(true) }
@@ -77,7 +77,7 @@ impl<'a, R: Records> Engine<'a, R> {
             let Some(head) = self.records.first_alarm(now)? else {
                 return Ok(self.records.alarm_floor() > now);
             };
-            if !self.ring(&head)? {
+            if !self.ring(head)? {
                 return Ok(true);
             }
             bytes += head.size;
@@ -90,7 +90,7 @@ impl<'a, R: Records> Engine<'a, R> {
 
     /// Writes what a message's alarm did. Returns `false` if that is not for this process to say.
     #[cold]
-    pub(super) fn ring(&mut self, head: &Head) -> Result<bool, R::Error> {
+    pub(super) fn ring(&mut self, head: Head) -> Result<bool, R::Error> {
         let (event, receipt, error) = match head.life.lease {
             _ if !self.catches_up => return Ok(false),
             None => (Event::Expire, None, None),
@@ -104,12 +104,12 @@ impl<'a, R: Records> Engine<'a, R> {
         let time = head.life.alarm();
         let change = life::decide(&head.life, event, receipt, self.now.back_at(time));
         change.map_or(Ok(false), |change| {
-            self.write(head, change, error.as_ref(), time).map(|_| true)
+            self.write(&head, change, error.as_ref(), time).map(|_| true)
         })
     }
 
     /// Writes a change that happened at `time`, and returns the occurrence that follows from it.
-    #[inline]
+    #[inline(always)]
     pub(super) fn write(
         &mut self,
         head: &Head,
@@ -120,7 +120,7 @@ impl<'a, R: Records> Engine<'a, R> {
         match change {
             Change::End(None) if head.life.kind == Kind::Single => self.records.remove(head)?,
             Change::Remove => self.records.remove(head)?,
-            Change::End(reason) => return self.end(head, reason, error, time),
+            Change::End(reason) => return self.end(*head, reason, error, time),
             Change::Become(life) => self.update(head, &life, error)?,
             Change::Plan(life, slot) => {
                 self.update(head, &life, error)?;
@@ -137,11 +137,12 @@ impl<'a, R: Records> Engine<'a, R> {
 
     fn end(
         &mut self,
-        head: &Head,
-        reason: Option<crate::queue::types::DeadReason>,
+        head: Head,
+        reason: Option<DeadReason>,
         error: Option<&Arc<str>>,
         time: Millis,
     ) -> Result<Option<MessageId>, R::Error> {
+        let head = &head;
         let in_series = head.life.kind != Kind::Single;
         let occurrence = in_series.then(|| self.records.read(head)).transpose()?;
         if let Some(reason) = reason {
@@ -163,7 +164,7 @@ impl<'a, R: Records> Engine<'a, R> {
         self.add(occurrence.payload.into(), Some(Arc::new(notes)), &life).map(Some)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn add(
         &mut self,
         payload: R::New,
@@ -174,7 +175,7 @@ impl<'a, R: Records> Engine<'a, R> {
         self.records.add(payload, notes, life)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn update(
         &mut self,
         head: &Head,

@@ -20,13 +20,24 @@ type OrRefusal<T> = Result<T, QueueError>;
 
 impl<R: Records> Engine<'_, R> {
     /// Decides on a newcomer. Nothing that a caller can see has changed yet.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn admit(
         &mut self,
         key: Option<&Arc<str>>,
         intent: &Intent,
     ) -> Result<OrRefusal<Way>, R::Error> {
         self.catch_up(SLICE_PER_INSERT)?;
+        if key.is_none() && self.room() == Room::Enough {
+            return Ok(Ok(Way::Clear));
+        }
+        self.find_way(key, intent)
+    }
+
+    fn find_way(
+        &mut self,
+        key: Option<&Arc<str>>,
+        intent: &Intent,
+    ) -> Result<OrRefusal<Way>, R::Error> {
         if let Some(key) = key {
             if let Some(head) = self.find(&Target::Key(key.clone()))? {
                 let clash = intent.clash(self.holder(&head, intent)?);
@@ -66,30 +77,44 @@ impl<R: Records> Engine<'_, R> {
         Ok(Holder { leased: head.life.lease.is_some(), same_schedule })
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn insert(&mut self, way: Way, draft: Draft<R::New>) -> Result<Replaced, R::Error> {
         let Draft { payload, key, headers, terms } = draft;
-        let mut notes = Notes { key, headers, ..Notes::NONE };
-        if let Intent::Recur(new) = &terms.intent {
-            let (schedule, slot) = (new.schedule.clone(), self.now.wall_time(terms.due));
-            let series = Series { schedule, left: new.times, ended: None, start: Some(slot) };
-            if let Way::Clash(head, clash @ (Clash::Refresh | Clash::Succeed)) = &way {
-                self.records.set_payload(head, payload)?;
-                if *clash == Clash::Succeed {
-                    self.records.edit_series(head, |notes| notes.series = Some(series))?;
-                }
-                return Ok(Replaced { id: head.id, previous: None });
-            }
-            let left = new.times.map(|times| times - 1);
-            (notes.slot, notes.series) = (Some(slot), Some(Series { left, start: None, ..series }));
-        }
-        let previous = self.make_way(way)?;
         let life = terms.life(self.now.resolve(terms.due));
-        Ok(Replaced { id: self.add(payload, notes.unless_empty(), &life)?, previous })
+        let notes = if let Intent::Recur(new) = terms.intent {
+            let slot = self.now.wall_time(terms.due);
+            if let Way::Clash(head, clash @ (Clash::Refresh | Clash::Succeed)) = way {
+                let series = (clash == Clash::Succeed).then(|| new.starting_later(slot));
+                return self.amend(&head, payload, series);
+            }
+            Some(Notes {
+                key,
+                headers,
+                slot: Some(slot),
+                series: Some(new.started()),
+                ..Notes::NONE
+            })
+        } else {
+            (key.is_some() || !headers.is_empty()).then(|| Notes { key, headers, ..Notes::NONE })
+        };
+        let previous = if matches!(way, Way::Clear) { None } else { self.make_way(way)? };
+        Ok(Replaced { id: self.add(payload, notes.map(Arc::new), &life)?, previous })
+    }
+
+    fn amend(
+        &mut self,
+        head: &Head,
+        payload: R::New,
+        series: Option<Series>,
+    ) -> Result<Replaced, R::Error> {
+        self.records.set_payload(head, payload)?;
+        if series.is_some() {
+            self.records.edit_series(head, |notes| notes.series = series)?;
+        }
+        Ok(Replaced { id: head.id, previous: None })
     }
 
     /// Returns the message that the newcomer replaces.
-    #[inline]
     fn make_way(&mut self, way: Way) -> Result<Option<MessageId>, R::Error> {
         let (head, event) = match way {
             Way::Clear => return Ok(None),

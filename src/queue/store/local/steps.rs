@@ -67,7 +67,7 @@ impl<R: Records> Engine<'_, R> {
                     look.unplanned.push(head.id);
                     passed_over += 1;
                 } else if head.life.expires <= now {
-                    self.ring(&head)?;
+                    self.ring(head)?;
                     passed_over += 1;
                 } else {
                     look.found.push(self.lease(&head, record)?);
@@ -82,7 +82,7 @@ impl<R: Records> Engine<'_, R> {
     }
 
     /// Leases the first message, if it is ready and there is nothing else to do.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn claim_one(&mut self) -> Result<Option<Record<R::Payload>>, R::Error> {
         let now = self.now.millis();
         if self.records.alarm_floor() <= now || self.records.counts().paused {
@@ -93,7 +93,7 @@ impl<R: Records> Engine<'_, R> {
         first.map(|(head, record)| self.lease(&head, record)).transpose()
     }
 
-    #[inline]
+    #[inline(always)]
     fn lease(
         &mut self,
         head: &Head,

@@ -2,7 +2,7 @@
 //! a step of the system clock moves no message.
 
 use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use crate::Wheel;
 use crate::queue::types::time::{self, Now};
@@ -11,8 +11,7 @@ const NANOS_PER_MILLI: i64 = 1_000_000;
 
 pub(super) struct Clock {
     wheel: Wheel,
-    origin: Instant,
-    /// The store's time at `origin`.
+    /// The store's time when the wheel was built.
     start: Duration,
     /// How far the wall clock was ahead when last compared, in nanoseconds; never an overestimate.
     skew: AtomicI64,
@@ -20,19 +19,24 @@ pub(super) struct Clock {
 
 impl Clock {
     pub(super) fn new(wheel: Wheel) -> Self {
-        let start = time::since_epoch(wheel.system_time());
-        Self { origin: wheel.now(), start, wheel, skew: AtomicI64::new(0) }
+        let wall = time::since_epoch(wheel.system_time());
+        Self { start: wall.saturating_sub(wheel.clock().time()), wheel, skew: AtomicI64::new(0) }
     }
 
-    /// The time, with the skew as of the last comparison.
+    /// The time, with the skew as of the last comparison. `last` is what the call before this gave.
+    ///
+    /// The wheel's cheap clock is never behind the true time, and the millisecond of `last` has begun.
+    /// So while the cheap clock shows that millisecond, it is the true one. Within it the reading may
+    /// be some microseconds ahead, which can only make a delay longer.
     #[inline]
-    pub(super) fn now(&self) -> Now {
-        Now::new(self.time()).skewed(self.skew.load(Relaxed))
+    pub(super) fn now(&self, last: Now) -> Now {
+        let cheap = Now::new(self.start.saturating_add(self.wheel.clock().time_or_later()));
+        let now = if cheap.millis() == last.millis() { cheap } else { Now::new(self.time()) };
+        now.not_before(last).skewed(self.skew.load(Relaxed))
     }
 
-    #[inline]
     fn time(&self) -> Duration {
-        self.start.saturating_add(self.wheel.now().saturating_duration_since(self.origin))
+        self.start.saturating_add(self.wheel.clock().time())
     }
 
     /// Brings the skew up to date. The known value is kept while it is right to a millisecond, so that messages

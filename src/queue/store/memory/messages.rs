@@ -81,7 +81,7 @@ impl<T> Messages<T> {
         self.wheel.is_full()
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn find(&self, target: &Target) -> Option<Head> {
         self.head(match target {
             Target::Id(id) => Key::from_parts(id.slot, id.serial)?,
@@ -89,7 +89,7 @@ impl<T> Messages<T> {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     fn head(&self, key: Key) -> Option<Head> {
         let (entry, due) = (self.wheel.get(key)?, self.wheel.deadline(key)?);
         let lease = entry.alarm.filter(|_| entry.berth == Berth::Leased).and_then(|alarm| {
@@ -102,15 +102,15 @@ impl<T> Messages<T> {
         Some(Head { id: id_of(key), life, size: 0 })
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn entry(&mut self, id: MessageId) -> &mut Entry<T> {
         self.wheel.get_mut(key_of(id)).expect(LIVE)
     }
 
     /// The first due message, unless the wheel needs more than a slice to find it.
-    #[inline]
+    #[inline(always)]
     pub(super) fn first_ready(&mut self, now: Millis) -> Option<Head> {
-        if self.wheel.due_len() == 0 || self.wheel.now() < now {
+        if self.wheel.due_len() == 0 {
             self.wheel.advance_slice(now);
         }
         if self.wheel.due_len() == 0 && self.wheel.next_turn() <= now {
@@ -155,7 +155,7 @@ impl<T> Messages<T> {
         self.head(key_of(expiry.into_iter().chain(lapse).min()?.1))
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn alarm_floor(&mut self) -> Millis {
         floor(&mut self.expiries).min(floor(&mut self.leases))
     }
@@ -191,7 +191,7 @@ impl<T> Messages<T> {
 }
 
 /// No later than a wheel's first deadline.
-#[inline]
+#[inline(always)]
 fn floor<V>(wheel: &mut RawWheel<V>) -> Millis {
     let due = (wheel.due_len() > 0).then(|| wheel.first_due().map(|(_, time, _)| time));
     due.flatten().unwrap_or(wheel.next_turn()).min(NEVER)
@@ -199,7 +199,7 @@ fn floor<V>(wheel: &mut RawWheel<V>) -> Millis {
 
 /// Changing.
 impl<T> Messages<T> {
-    #[inline]
+    #[inline(always)]
     pub(super) fn add(
         &mut self,
         body: Body<T>,
@@ -227,16 +227,13 @@ impl<T> Messages<T> {
     }
 
     /// Tells the wheels the time. They then put new timers on lower levels.
-    #[inline]
     pub(super) fn keep_up(&mut self, now: Millis) {
-        if self.wheel.now() < now {
-            self.wheel.advance_slice(now);
-            self.expiries.advance_slice(now);
-            self.leases.advance_slice(now);
-        }
+        self.wheel.advance_slice(now);
+        self.expiries.advance_slice(now);
+        self.leases.advance_slice(now);
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn update(&mut self, head: &Head, life: &Life) {
         let key = key_of(head.id);
         let entry = self.wheel.get(key).expect(LIVE);
@@ -259,7 +256,7 @@ impl<T> Messages<T> {
     }
 
     /// Removes a message, whose payload the caller must drop under no lock.
-    #[inline]
+    #[inline(always)]
     pub(super) fn remove(&mut self, head: &Head) -> Entry<T> {
         let entry = self.wheel.remove(key_of(head.id)).expect(LIVE);
         self.vacate(head, entry.berth, entry.alarm);
@@ -271,7 +268,7 @@ impl<T> Messages<T> {
     }
 
     /// Takes a message out of the moved ones and the alarms.
-    #[inline]
+    #[inline(always)]
     fn vacate(&mut self, head: &Head, berth: Berth, alarm: Option<Key>) {
         if berth == Berth::Moved {
             self.moved.remove(&(head.life.due, head.id.serial, head.id.slot));
@@ -285,18 +282,25 @@ impl<T> Messages<T> {
     }
 
     /// Keeps up the indexes that few queues have.
-    #[inline]
+    #[inline(always)]
     fn note(&mut self, id: MessageId, old: Option<&Life>, new: Option<&Life>) {
+        if self.by_age.is_some() || !self.listings.is_empty() {
+            self.reindex(id, old.copied(), new.copied());
+        }
+    }
+
+    #[cold]
+    fn reindex(&mut self, id: MessageId, old: Option<Life>, new: Option<Life>) {
         if let Some(by_age) = &mut self.by_age {
             match new {
                 Some(Life { lease: None, kind: Kind::Single, .. }) => by_age.insert(id),
                 _ => by_age.remove(&id),
             };
         }
-        self.listings.iter_mut().for_each(|listing| listing.note(id, old, new));
+        self.listings.iter_mut().for_each(|listing| listing.note(id, old.as_ref(), new.as_ref()));
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn has_spare(&self) -> bool {
         (self.wheel.has_spare() | self.expiries.has_spare() | self.leases.has_spare())
             || self.listings.iter().any(Listing::is_abandoned)

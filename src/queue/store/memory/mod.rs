@@ -48,7 +48,7 @@ impl<T> Memory<T> {
     }
 
     /// Runs `step` on `input`, or gives that back if the store is shut.
-    #[inline]
+    #[inline(always)]
     fn run<I, R>(
         &self,
         hold: Hold,
@@ -57,8 +57,11 @@ impl<T> Memory<T> {
     ) -> Result<R, I> {
         let mut guard = self.shelves.lock();
         let Some(shelves) = guard.as_mut() else { return Err(input) };
-        let (now, mut news) = (self.clock.now(), News::NONE);
-        shelves.live.keep_up(now.millis());
+        let (now, mut news) = (self.clock.now(shelves.now), News::NONE);
+        if now.millis() > shelves.now.millis() {
+            shelves.live.keep_up(now.millis());
+        }
+        shelves.now = now;
         let result = step(&mut Engine::new(shelves, &self.settings, now, &mut news), input);
 
         let removed = shelves.trash.first.take();
@@ -90,7 +93,7 @@ impl<T> Memory<T> {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn insert<T>(
     engine: &mut Engine<'_, Shelves<T>>,
     (message, terms): (Message<T>, Terms),
@@ -144,13 +147,18 @@ impl<T: Send + Sync> Store<T> for Memory<T> {
     }
 
     fn act(&self, act: Act) -> Reply<Result<Acted, QueueError>> {
-        if matches!(act.event, Event::Reschedule(Due::At(_)) | Event::Plan(_)) {
-            self.clock.compare();
-        }
-        Reply::Ready(match self.run(Hold::Brief, (), |engine, ()| engine.act(&act)) {
-            Ok(Ok(acted)) => Ok(acted),
-            Err(()) => Err(QueueError::Closed),
-        })
+        let acted = match act.event {
+            // With the event known, the compiler leaves little of the rules in the commonest call.
+            Event::Ack => self
+                .run(Hold::Brief, act, |engine, act| engine.act(&Act { event: Event::Ack, ..act })),
+            event => {
+                if matches!(event, Event::Reschedule(Due::At(_)) | Event::Plan(_)) {
+                    self.clock.compare();
+                }
+                self.run(Hold::Brief, act, |engine, act| engine.act(&act))
+            }
+        };
+        Reply::Ready(acted.map(|Ok(acted)| acted).map_err(|_| QueueError::Closed))
     }
 
     fn claim_at_once(&self) -> Option<Record<Arc<T>>> {

@@ -10,7 +10,7 @@ use crate::queue::rules::Settings;
 use crate::queue::rules::life::Life;
 use crate::queue::store::local::{Counts, Head, Listed, Records};
 use crate::queue::store::{Mark, Pile, Target};
-use crate::queue::types::time::Millis;
+use crate::queue::types::time::{Millis, Now};
 use crate::queue::types::{
     Cursor, DeadReason, MAX_BATCH, MessageId, Notes, Receipt, Record, Status,
 };
@@ -18,6 +18,7 @@ use crate::queue::types::{
 pub(super) struct Shelves<T> {
     pub(super) live: Messages<T>,
     dead: Graveyard<T>,
+    pub(super) now: Now,
     paused: bool,
     last_receipt: Receipt,
     pub(super) trash: Trash<T>,
@@ -31,7 +32,7 @@ pub(super) struct Trash<T> {
 }
 
 impl<T> Trash<T> {
-    #[inline]
+    #[inline(always)]
     fn add(&mut self, body: impl Into<Body<T>>) {
         match self.first {
             None => self.first = Some(body.into()),
@@ -46,13 +47,14 @@ impl<T> Shelves<T> {
         Self {
             live: Messages::new(settings),
             dead: Graveyard::new(),
+            now: Now::default(),
             paused: false,
             last_receipt: 0,
             trash,
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn record(&mut self, head: &Head) -> Record<Arc<T>> {
         let Life { due, attempts, lease, .. } = head.life;
         let status = lease.map_or(Status::Waiting, |lease| Status::Leased {
@@ -108,7 +110,7 @@ impl<T> Records for Shelves<T> {
     type Ready = Option<(Head, Record<Arc<T>>)>;
     type Error = Infallible;
 
-    #[inline]
+    #[inline(always)]
     fn counts(&self) -> Counts {
         let (waiting, leased) = self.live.counts();
         let (dead, dead_dropped) = (self.dead.len(), self.dead.dropped);
@@ -131,7 +133,7 @@ impl<T> Records for Shelves<T> {
         self.last_receipt
     }
 
-    #[inline]
+    #[inline(always)]
     fn find(&mut self, target: &Target) -> Sure<Option<Head>> {
         Ok(self.live.find(target))
     }
@@ -140,7 +142,7 @@ impl<T> Records for Shelves<T> {
         Ok(self.record(head))
     }
 
-    #[inline]
+    #[inline(always)]
     fn ready(&mut self, now: Millis, _: usize, _: usize) -> Sure<Self::Ready> {
         Ok(self.live.first_ready(now).map(|head| (head, self.record(&head))))
     }
@@ -162,12 +164,12 @@ impl<T> Records for Shelves<T> {
         Ok(self.live.oldest())
     }
 
-    #[inline]
+    #[inline(always)]
     fn add(&mut self, payload: Body<T>, notes: Option<Arc<Notes>>, life: &Life) -> Sure<MessageId> {
         Ok(self.live.add(payload, notes, life))
     }
 
-    #[inline]
+    #[inline(always)]
     fn update(&mut self, head: &Head, life: &Life, error: Option<&Arc<str>>) -> Sure<()> {
         self.live.update(head, life);
         if error.is_some() {
@@ -186,7 +188,7 @@ impl<T> Records for Shelves<T> {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn remove(&mut self, head: &Head) -> Sure<()> {
         self.trash.add(self.live.remove(head).body);
         Ok(())

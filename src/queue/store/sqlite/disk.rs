@@ -58,6 +58,6 @@ impl Room {
 
     /// Whether a log of the usual length could use up the reserve.
     pub(super) fn is_tight(self) -> bool {
-        self.disk < 2 * LOG_LIMIT
+        self.disk < 4 * LOG_LIMIT
     }
 }

@@ -15,13 +15,14 @@ use crate::queue::types::{QueueError, StoreErrorKind};
 const PAUSE: Duration = Duration::from_micros(250);
 const MAX_PAUSES: i32 = 20_000;
 
-/// A longer log is copied into the file, and cut back to this many bytes when it starts over.
-pub(super) const LOG_LIMIT: u64 = 8 << 20;
+/// The log is copied into the file at about this many bytes, as SQLite would do by itself.
+pub(super) const LOG_LIMIT: u64 = 4 << 20;
 
 /// A database, and one of its queues.
 pub(super) struct QueueFile {
     pub(super) path: PathBuf,
-    log: PathBuf,
+    /// About how many bytes the log has.
+    logged: u64,
     /// Holds the write lock during a checkpoint.
     guard: Option<Connection>,
     pub(super) connection: Connection,
@@ -49,7 +50,7 @@ impl QueueFile {
         transaction.commit().map_err(explain)?;
 
         let _lock = Some(lock(&path, queue, name)?);
-        Ok(Self { log: beside(&path, "-wal")?, path, guard: None, connection, queue, _lock })
+        Ok(Self { logged: 0, path, guard: None, connection, queue, _lock })
     }
 
     /// Opens a queue that exists, whoever has it open.
@@ -62,7 +63,8 @@ impl QueueFile {
         let connection = connection.ok_or_else(missing)?;
         let queue = row_of(&connection, name).optional().map_err(explain)?.ok_or_else(missing)?;
         configure(&connection, sync).map_err(explain)?;
-        Ok(Self { log: beside(&path, "-wal")?, path, guard: None, connection, queue, _lock: None })
+        // Guests come and go, so each checkpoints after its first change.
+        Ok(Self { logged: LOG_LIMIT, path, guard: None, connection, queue, _lock: None })
     }
 
     pub(super) fn names(path: &Path) -> Result<Vec<String>, QueueError> {
@@ -81,8 +83,13 @@ impl QueueFile {
         self.connection.execute_batch(sql).map_err(|error| failure::explain(&self.path, &error))
     }
 
-    pub(super) fn has_long_log(&self) -> bool {
-        fs::metadata(&self.log).is_ok_and(|log| log.len() > LOG_LIMIT)
+    /// Notes a commit that added about this many bytes to the log, and checkpoints if it is time.
+    /// Asking the file system for the log's length would make each sync slower.
+    pub(super) fn note_commit(&mut self, bytes: u64) {
+        self.logged = self.logged.saturating_add(bytes);
+        if self.logged >= LOG_LIMIT {
+            self.checkpoint();
+        }
     }
 
     /// Copies the log into the file, so that it can start over. If that fails, it is left for later.
@@ -90,6 +97,7 @@ impl QueueFile {
     /// Before SQLite 3.51.3, a checkpoint can damage the file if another connection starts the log over
     /// just as it begins. So this one runs under the write lock, and SQLite's own are turned off.
     pub(super) fn checkpoint(&mut self) {
+        self.logged = 0;
         if self.guard.is_none() {
             self.guard = connect(&self.path, EXISTING).ok().map(|(guard, _)| guard);
         }
@@ -129,14 +137,6 @@ fn existing(path: &Path) -> Result<(PathBuf, Option<Connection>), QueueError> {
     Ok((path, has_tables.then_some(connection)))
 }
 
-/// The file that SQLite, or the lock, keeps beside the database. All paths lead to the same one.
-fn beside(path: &Path, suffix: &str) -> Result<PathBuf, QueueError> {
-    let real_path = fs::canonicalize(path).map_err(|e| failure::unreachable_file(path, &e))?;
-    let mut name = real_path.into_os_string();
-    name.push(suffix);
-    Ok(name.into())
-}
-
 /// Makes the path absolute, so that SQLite cannot take it for a URI or a temporary database.
 fn file_path(path: &Path) -> Result<PathBuf, QueueError> {
     let invalid = |why: &dyn std::fmt::Display| {
@@ -165,10 +165,10 @@ fn configure(connection: &Connection, sync: SqliteSync) -> rusqlite::Result<()> 
     };
     connection.set_prepared_statement_cache_capacity(48);
     connection.pragma_update(None, "synchronous", synchronous)?;
-    connection.pragma_update(None, "journal_size_limit", LOG_LIMIT as i64)?;
     connection.execute_batch(
         "PRAGMA fullfsync = ON;                -- Without it, macOS leaves data in the drive's cache.
          PRAGMA cache_size = -16384;           -- KiB: room for the pages of a batch.
+         PRAGMA journal_size_limit = 16777216; -- The log shrinks again after a large commit.
          PRAGMA wal_autocheckpoint = 0;        -- See `checkpoint`.
          PRAGMA secure_delete = FAST;          -- Some builds would write zeros over freed pages.",
     )?;
@@ -194,7 +194,12 @@ fn row_of(connection: &Connection, name: &str) -> rusqlite::Result<i64> {
 /// The lock is an open write transaction on an empty database beside the file. That excludes threads
 /// and processes alike, on every platform, and ends with the process.
 fn lock(path: &Path, queue: i64, name: &str) -> Result<Connection, QueueError> {
-    let lock_path = beside(path, &format!("-lock-{queue}"))?;
+    // All paths to the file must lead to one lock.
+    let real_path = fs::canonicalize(path).map_err(|e| failure::unreachable_file(path, &e))?;
+    let mut lock_path = real_path.into_os_string();
+    lock_path.push(format!("-lock-{queue}"));
+    let lock_path = PathBuf::from(lock_path);
+
     let explain = |error| {
         if is_busy(&error) {
             let cause = format!("the queue {name:?} is already open, in this process or another");

@@ -107,7 +107,7 @@ impl Sqlite {
                 _ => respond(engine, request)?,
             });
         }
-        let (known, has_written) = tables.finish()?;
+        let (known, logged) = tables.finish()?;
         transaction.commit()?;
         self.known = known;
 
@@ -127,9 +127,7 @@ impl Sqlite {
                 _ => {}
             }
         }
-        if has_written && (room.is_tight() || self.file.has_long_log()) {
-            self.file.checkpoint();
-        }
+        self.file.note_commit(if logged > 0 && room.is_tight() { u64::MAX } else { logged });
         Ok(responses)
     }
 

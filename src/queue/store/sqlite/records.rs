@@ -129,6 +129,7 @@ impl<'a> Records for Tables<'a> {
         self.execute(sql, values)?;
         notes.series.iter().try_for_each(|series| self.write_series(id, series))?;
         self.count(id, life, 1);
+        self.logged += payload.len();
         Ok(id)
     }
 
@@ -146,10 +147,12 @@ impl<'a> Records for Tables<'a> {
         )?;
         self.count(head.id, &head.life, -1);
         self.count(head.id, life, 1);
+        self.logged += head.size;
         Ok(())
     }
 
     fn set_payload(&mut self, head: &Head, payload: Self::New) -> Result<()> {
+        self.logged += payload.len();
         let sql = "UPDATE messages SET payload = ?1 WHERE id = ?2 AND payload IS NOT ?1";
         self.execute(sql, (&*payload, int(head.id.serial))).map(drop)
     }
@@ -190,6 +193,7 @@ impl<'a> Records for Tables<'a> {
         let (number, error) = (int(self.tally.last_death), error.map(|error| &**error));
         let values = (number, reason.name(), int(died), error, int(head.id.serial));
         self.tally.counts.dead += self.execute(sql, values)?;
+        self.logged += head.size;
         self.remove(head)
     }
 

@@ -12,6 +12,10 @@ use crate::queue::store::local::{DueCount, Head};
 use crate::queue::types::time::Millis;
 use crate::queue::types::{MessageId, Series};
 
+/// A commit logs a page of each table and index that it touches, and its rows share further pages.
+const COMMIT_LOG_BYTES: usize = 12 << 10;
+const ROW_LOG_BYTES: usize = 512;
+
 /// What is kept in memory from one commit to the next.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Known {
@@ -32,7 +36,8 @@ pub(super) struct Tables<'a> {
     pub(super) format: Format,
     pub(super) tally: Tally,
     stored_tally: Tally,
-    has_written: bool,
+    /// About how many bytes have gone into the log.
+    pub(super) logged: usize,
     pub(super) is_guest: bool,
     pub(super) due_count: DueCount,
     /// No message has an earlier alarm. `None` until the index has been asked.
@@ -71,23 +76,25 @@ impl<'a> Tables<'a> {
             format,
             tally,
             stored_tally: tally,
-            has_written: false,
+            logged: 0,
             is_guest,
             due_count,
             alarm_floor: None,
         })
     }
 
-    /// Writes the tally. Returns what to keep once the transaction has committed, and whether it wrote.
-    pub(super) fn finish(mut self) -> Result<(Known, bool)> {
-        let has_written = self.has_written || self.tally != self.stored_tally;
+    /// Writes the tally. Returns what to keep once the transaction has committed, and about how many
+    /// bytes it has logged.
+    pub(super) fn finish(mut self) -> Result<(Known, u64)> {
+        let has_written = self.logged > 0 || self.tally != self.stored_tally;
         self.tally.guest_commits += u64::from(has_written && self.is_guest);
         if self.tally != self.stored_tally {
             self.upgrade()?;
             self.tally.write(self.connection, self.queue)?;
         }
+        let logged = if has_written { self.logged + COMMIT_LOG_BYTES } else { 0 };
         let Self { format, due_count, .. } = self;
-        Ok((Known { format, due_count, guest_commits: self.tally.guest_commits }, has_written))
+        Ok((Known { format, due_count, guest_commits: self.tally.guest_commits }, logged as u64))
     }
 
     fn upgrade(&mut self) -> Result<()> {
@@ -100,7 +107,7 @@ impl<'a> Tables<'a> {
 
     pub(super) fn execute(&mut self, sql: &str, values: impl Params) -> Result<u64> {
         self.upgrade()?;
-        self.has_written = true;
+        self.logged += ROW_LOG_BYTES;
         Ok(self.connection.prepare_cached(sql)?.execute(values)? as u64)
     }
 

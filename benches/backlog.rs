@@ -1,0 +1,107 @@
+//! How long an acknowledgement and a send take while a million messages expire, beside how long they
+//! take just before.
+//!
+//! `cargo bench --bench backlog --features sqlite,redis [-- memory sqlite redis]`
+
+#[cfg(feature = "redis")]
+#[allow(dead_code)]
+#[path = "../tests/redis_store/server.rs"]
+mod server;
+
+use std::time::{Duration, Instant, SystemTime};
+use std::{env, thread};
+
+use tickwheel::Wheel;
+use tickwheel::queue::{DelayQueue, Delivery, Message, QueueBuilder};
+
+const BACKLOG: usize = 1_000_000;
+const IDLE_CALLS: usize = 2000;
+const MOST_CALLS: usize = 20_000;
+const PAUSE: Duration = Duration::from_micros(500);
+
+type Queue = DelayQueue<String>;
+
+fn message() -> Message<String> {
+    Message::new("x".repeat(128))
+}
+
+fn fill(queue: &Queue, count: usize, message: impl Fn() -> Message<String>) {
+    assert!(queue.send_batch((0..count).map(|_| message())).iter().all(Result::is_ok));
+}
+
+/// The times of acknowledgements and of sends, made in turn.
+fn call(queue: &Queue, deliveries: impl Iterator<Item = Delivery<String>>) -> [Vec<Duration>; 2] {
+    let timed = |call: Box<dyn FnOnce() + '_>| {
+        thread::sleep(PAUSE);
+        let start = Instant::now();
+        call();
+        start.elapsed()
+    };
+    let times = deliveries.map(|delivery| {
+        let ack = timed(Box::new(|| delivery.ack().unwrap()));
+        (ack, timed(Box::new(|| _ = queue.send(message().after(Duration::MAX)).unwrap())))
+    });
+    <(Vec<_>, Vec<_>)>::into(times.unzip())
+}
+
+fn measure(name: &str, open: impl FnOnce(QueueBuilder<String>) -> Queue) {
+    let chosen = Vec::from_iter(env::args().skip(1).filter(|word| word != "--bench"));
+    if !chosen.is_empty() && !chosen.iter().any(|word| word == name) {
+        return;
+    }
+    let queue = open(DelayQueue::builder(&Wheel::new()).lease(Duration::from_secs(3600)));
+    let start = Instant::now();
+    fill(&queue, IDLE_CALLS + MOST_CALLS, message);
+    let time_to_fill = start.elapsed().mul_f64(2.0 * BACKLOG as f64 / MOST_CALLS as f64);
+    let batches =
+        (0..(IDLE_CALLS + MOST_CALLS) / 1000).flat_map(|_| queue.recv_batch(1000).unwrap());
+    let mut held = Vec::from_iter(batches).into_iter();
+
+    let idle = call(&queue, held.by_ref().take(IDLE_CALLS));
+    let expiry = SystemTime::now() + time_to_fill + Duration::from_secs(1);
+    fill(&queue, BACKLOG, || message().at(expiry).time_to_live(Duration::ZERO));
+    thread::sleep(expiry.duration_since(SystemTime::now()).expect("the queue fills in time"));
+
+    let (busy, took) = thread::scope(|scope| {
+        let monitor = scope.spawn(|| {
+            let (start, stats) = (Instant::now(), queue.stats().unwrap());
+            assert_eq!(stats.dead + stats.dead_dropped, BACKLOG as u64);
+            start.elapsed()
+        });
+        (
+            call(&queue, held.by_ref().take_while(|_| !monitor.is_finished())),
+            monitor.join().unwrap(),
+        )
+    });
+    println!("{name}: {took:.1?} to work off the backlog");
+    for (call, (idle, busy)) in ["ack", "send"].into_iter().zip(idle.into_iter().zip(busy)) {
+        let (count, [idle, busy]) = (
+            busy.len(),
+            [idle, busy].map(|mut times| {
+                times.sort_unstable();
+                [times[times.len() * 99 / 100], times[times.len() - 1]]
+            }),
+        );
+        let ratio = busy[0].as_secs_f64() / idle[0].as_secs_f64();
+        println!(
+            "  {call:5}p99 and longest: idle {idle:.1?}, meanwhile {busy:.1?} of {count}, {ratio:.1}x"
+        );
+    }
+}
+
+fn main() {
+    measure("memory", QueueBuilder::in_memory);
+    #[cfg(feature = "sqlite")]
+    {
+        // The temporary folder may be in memory, where a sync is free.
+        let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+        measure("sqlite", |builder| {
+            builder.open_sqlite(folder.path().join("bench.db"), "bench").unwrap()
+        });
+    }
+    #[cfg(feature = "redis")]
+    {
+        let server = server::Server::start("");
+        measure("redis", |builder| builder.connect_redis(server.tcp_url(""), "bench").unwrap());
+    }
+}
