@@ -28,8 +28,11 @@
 //! # Costs
 //!
 //! To schedule, cancel or reset takes O(1), whatever the delay and however many tasks are pending.
-//! Threads do so without sharing a lock. A task takes about 45 bytes beside what its closure captures.
-//! An idle wheel uses no CPU.
+//! A task takes about 45 bytes beside what its closure captures. An idle wheel uses no CPU.
+//!
+//! A wheel has a lock for each of its shards: at least 16, and two for each core up to 256. Threads are
+//! given shards in turn, so they share a lock only once more threads than that have used a wheel. A
+//! cancel or reset takes the lock of the thread that scheduled the task.
 //!
 //! # Features
 //!
