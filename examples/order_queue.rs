@@ -1,16 +1,20 @@
 //! A shop's delayed work: unpaid orders close by themselves, and paid ones are reported to a merchant
 //! whose server is down for a while. Delays that would be minutes are milliseconds here.
 //!
-//! `cargo run --example order_queue`
+//! ```text
+//! cargo run --example order_queue
+//! cargo run --example order_queue --features sqlite -- shop.db
+//! cargo run --example order_queue --features redis -- redis://localhost
+//! ```
 
 use std::error::Error;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc;
-use std::thread;
 use std::time::Duration;
+use std::{env, thread};
 
 use tickwheel::Wheel;
-use tickwheel::queue::{DelayQueue, Delivery, Message, Outcome, QueueError};
+use tickwheel::queue::{DelayQueue, Delivery, Message, Outcome, Payload, QueueError};
 
 const TIME_TO_PAY: Duration = Duration::from_millis(300);
 
@@ -18,6 +22,24 @@ const TIME_TO_PAY: Duration = Duration::from_millis(300);
 enum Job {
     CloseUnpaid { order: u32 },
     CallMerchant { order: u32 },
+}
+
+/// Only a stored queue needs this. With the feature `serde`, `Json<Job>` would do.
+impl Payload for Job {
+    fn encode(&self) -> Result<Vec<u8>, Box<dyn Error + Send + Sync>> {
+        Ok(match self {
+            Self::CloseUnpaid { order } => format!("close {order}").into(),
+            Self::CallMerchant { order } => format!("call {order}").into(),
+        })
+    }
+
+    fn decode(bytes: &[u8]) -> Result<Self, Box<dyn Error + Send + Sync>> {
+        match std::str::from_utf8(bytes)?.split_once(' ') {
+            Some(("close", order)) => Ok(Self::CloseUnpaid { order: order.parse()? }),
+            Some(("call", order)) => Ok(Self::CallMerchant { order: order.parse()? }),
+            _ => Err("no such job".into()),
+        }
+    }
 }
 
 struct Shop {
@@ -79,7 +101,19 @@ fn a_day_in_the_shop(shop: &Shop, finished: &mpsc::Receiver<Job>) -> Result<(), 
 }
 
 fn main() -> Result<(), Box<dyn Error>> {
-    let queue = DelayQueue::builder(&Wheel::new()).retry("20ms 50ms".parse()?).in_memory();
+    run(env::args().nth(1).as_deref())
+}
+
+pub fn run(store: Option<&str>) -> Result<(), Box<dyn Error>> {
+    let builder = DelayQueue::builder(&Wheel::new()).retry("20ms 50ms".parse()?);
+    let queue = match store {
+        None => builder.in_memory(),
+        #[cfg(feature = "redis")]
+        Some(url) if url.starts_with("redis") => builder.connect_redis(url, "shop")?,
+        #[cfg(feature = "sqlite")]
+        Some(path) if !path.contains("://") => builder.open_sqlite(path, "shop")?,
+        Some(_) => return Err("turn on the feature for that store".into()),
+    };
     let (sender, finished) = mpsc::channel();
     let shop = Shop { queue, merchant_is_up: AtomicBool::new(false), finished: sender };
 

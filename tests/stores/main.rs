@@ -12,6 +12,7 @@ mod site;
 #[cfg(any(feature = "sqlite", feature = "redis"))]
 #[path = "../sqlite/child.rs"]
 mod child;
+mod examples;
 mod leases;
 mod load;
 mod memory;

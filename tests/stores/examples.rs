@@ -1,0 +1,30 @@
+//! The order example, on each store.
+
+#[allow(dead_code)]
+#[path = "../../examples/order_queue.rs"]
+mod order_queue;
+
+/// On a machine so slow that an order expires before it is paid, the example would wait for ever.
+fn run(store: Option<String>) {
+    super::conformance::spawn(move || order_queue::run(store.as_deref()).unwrap())();
+}
+
+#[test]
+fn the_shop_runs_in_memory() {
+    run(None);
+}
+
+#[cfg(feature = "sqlite")]
+#[test]
+fn the_shop_runs_on_sqlite() {
+    let folder = tempfile::tempdir().unwrap();
+    run(Some(folder.path().join("shop.db").display().to_string()));
+}
+
+#[cfg(all(feature = "redis", unix))]
+#[test]
+#[ignore = "needs redis-server"]
+fn the_shop_runs_on_redis() {
+    let server = super::site::redis_server::Server::start("");
+    run(Some(server.url()));
+}
