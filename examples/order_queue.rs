@@ -1,5 +1,5 @@
 //! A shop's delayed work: unpaid orders close by themselves, and paid ones are reported to a merchant
-//! whose server is down for a while. Delays that would be minutes are milliseconds here.
+//! whose server is down for a while. Delays that would be minutes are short here.
 //!
 //! ```text
 //! cargo run --example order_queue
@@ -16,7 +16,7 @@ use std::{env, thread};
 use tickwheel::Wheel;
 use tickwheel::queue::{DelayQueue, Delivery, Message, Outcome, Payload, QueueError};
 
-const TIME_TO_PAY: Duration = Duration::from_millis(300);
+const TIME_TO_PAY: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, Debug)]
 enum Job {
