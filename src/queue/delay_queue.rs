@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::QueueBuilder;
 use super::shared::Shared;
 use super::store::{Lobbies, Store};
+use super::telemetry::Telemetry;
 use crate::Wheel;
 
 /// A queue of messages that are delivered after a delay, at least once.
@@ -45,11 +46,13 @@ impl<T> DelayQueue<T> {
     }
 
     pub(super) fn new(
-        QueueBuilder { wheel, settings, .. }: QueueBuilder<T>,
+        QueueBuilder { wheel, settings, label, .. }: QueueBuilder<T>,
         lobbies: Lobbies,
         store: Box<dyn Store<T>>,
     ) -> Self {
-        Self { owner: Arc::new(Owner(Arc::new(Shared::new(wheel, settings, lobbies, store)))) }
+        let telemetry = Telemetry::new(label.unwrap_or_else(|| "memory".into()));
+        let shared = Shared::new(wheel, settings, lobbies, store, telemetry);
+        Self { owner: Arc::new(Owner(Arc::new(shared))) }
     }
 
     #[inline]

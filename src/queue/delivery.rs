@@ -38,8 +38,8 @@ const DROPPED: &str = "the delivery was dropped";
 /// lease has lapsed or the message was revoked, and with [`QueueError::Closed`] if the queue has been dropped.
 #[must_use = "a delivery that is dropped counts as a failed attempt"]
 pub struct Delivery<T> {
-    shared: Arc<Shared<T>>,
-    record: Record<Arc<T>>,
+    pub(super) shared: Arc<Shared<T>>,
+    pub(super) record: Record<Arc<T>>,
     error: Option<Arc<str>>,
     /// Whether a drop leaves the message alone.
     settled: bool,
@@ -244,8 +244,15 @@ impl<T> Delivery<T> {
     #[inline]
     pub(super) fn settle(mut self, event: Event) -> Verdict<T> {
         self.settled = true;
-        let error = self.error.take();
-        Verdict { reply: self.submit(event, error), event, delivery: self }
+        Verdict { reply: self.submit(event, self.error.clone()), event, delivery: self }
+    }
+
+    #[inline]
+    fn confirmed(&self, acted: Acted, event: Event) -> Result<(), QueueError> {
+        let telemetry = &self.shared.telemetry;
+        held(acted, event)
+            .inspect(|()| telemetry.settled(&self.record, event, self.error.as_deref()))
+            .inspect_err(|_| telemetry.lease_lost(&self.record))
     }
 
     #[inline]
@@ -273,7 +280,7 @@ impl<T> Verdict<T> {
         if let Some(next) = acted.successor {
             pollster::block_on(self.delivery.shared.try_to_plan(next, Caller::Thread));
         }
-        held(acted, self.event)
+        self.delivery.confirmed(acted, self.event)
     }
 
     async fn get(self) -> Result<(), QueueError> {
@@ -281,7 +288,7 @@ impl<T> Verdict<T> {
         if let Some(next) = acted.successor {
             self.delivery.shared.try_to_plan(next, Caller::Future).await;
         }
-        held(acted, self.event)
+        self.delivery.confirmed(acted, self.event)
     }
 }
 
@@ -331,8 +338,10 @@ impl<T> Drop for Delivery<T> {
     fn drop(&mut self) {
         if !self.settled {
             let error = self.error.take().unwrap_or_else(|| DROPPED.into());
+            let event = self.failure(None);
+            self.shared.telemetry.settled(&self.record, event, Some(&error));
             // Nobody waits for the reply. If the step fails, the lease lapses to the same effect.
-            drop(self.submit(self.failure(None), Some(error)));
+            drop(self.submit(event, Some(error)));
         }
     }
 }

@@ -143,6 +143,8 @@ impl<T> Shared<T> {
                     Some(undecoded.error.clone()),
                 ),
             };
+            // A decoder's error can quote the payload, so that stays out of the logs.
+            self.telemetry.settled(&record, event, None);
             drop(self.store.act(Act::on_lease(&record, event, error)));
             next = Next::AT_ONCE;
         }

@@ -5,10 +5,11 @@ use std::mem;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::task::Poll;
 
-use super::QueueError;
 use super::rules::Settings;
 use super::store::{Answer, Lobbies, Look, Reply, Step, Store};
+use super::telemetry::Telemetry;
 use super::types::Contents;
+use super::{QueueError, QueueStats};
 use crate::Wheel;
 
 pub(super) struct Shared<T> {
@@ -16,6 +17,7 @@ pub(super) struct Shared<T> {
     pub(super) settings: Settings,
     pub(super) lobbies: Lobbies,
     pub(super) store: Box<dyn Store<T>>,
+    pub(super) telemetry: Telemetry,
     closed: AtomicBool,
 }
 
@@ -56,8 +58,9 @@ impl<T> Shared<T> {
         settings: Settings,
         lobbies: Lobbies,
         store: Box<dyn Store<T>>,
+        telemetry: Telemetry,
     ) -> Self {
-        Self { wheel, settings, lobbies, store, closed: AtomicBool::new(false) }
+        Self { wheel, settings, lobbies, store, telemetry, closed: AtomicBool::new(false) }
     }
 
     #[inline]
@@ -91,6 +94,16 @@ impl<T> Shared<T> {
                 answer => return Ok(answer),
             }
             caller.take_a_breath().await;
+        }
+    }
+
+    pub(super) async fn count(&self, caller: Caller) -> Result<QueueStats, QueueError> {
+        match self.ask(Step::Stats, caller).await? {
+            Answer::Stats(stats) => {
+                self.telemetry.counted(&stats);
+                Ok(stats)
+            }
+            other => Err(other.unexpected()),
         }
     }
 

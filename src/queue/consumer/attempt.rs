@@ -1,6 +1,7 @@
 //! A handler's turn at one message, and the verdict that it ends in.
 
 use std::mem;
+use std::panic::{self, AssertUnwindSafe};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
@@ -10,6 +11,7 @@ use super::failure::{Failure, Remedy};
 use super::parker::Parker;
 use crate::queue::rules::life::Event;
 use crate::queue::store::{Acted, Reply};
+use crate::queue::telemetry::Handling;
 use crate::queue::{DeadReason, Delivery, QueueError};
 
 /// Where a crew leaves word for its steward.
@@ -61,21 +63,31 @@ pub(super) struct Attempt<T> {
     /// What the steward knows it by.
     number: usize,
     desk: Arc<Desk>,
+    handling: Handling,
 }
 
 impl<T> Attempt<T> {
     pub(super) fn new(delivery: Arc<Delivery<T>>, number: usize, desk: Arc<Desk>) -> Self {
-        Self { delivery: Some(delivery), number, desk }
+        let shared = &delivery.shared;
+        let handling = shared.telemetry.handler_begins(&delivery.record, &shared.wheel);
+        Self { delivery: Some(delivery), number, desk, handling }
     }
 
     pub(super) fn delivery(&self) -> &Arc<Delivery<T>> {
         self.delivery.as_ref().expect("an attempt has its delivery until it ends")
     }
 
+    /// Runs a part of the handler, and makes a failure of its panic.
+    pub(super) fn guard<R>(&self, code: impl FnOnce() -> R) -> Result<R, Failure> {
+        let guarded = || panic::catch_unwind(AssertUnwindSafe(code));
+        self.handling.within(guarded).map_err(Failure::from_panic)
+    }
+
     /// Leaves the verdict on the desk. The crew calls the steward later, once for many.
     pub(super) fn end(mut self, result: Result<(), Failure>) {
-        let Err(Failure { remedy, why }) = result else { return self.submit(Event::Ack, None) };
         let delivery = self.delivery();
+        delivery.shared.telemetry.handler_ended(&self.handling, &delivery.shared.wheel);
+        let Err(Failure { remedy, why }) = result else { return self.submit(Event::Ack, None) };
         match remedy {
             // It fares as an async handler does, which is dropped at that time.
             Remedy::Retry(_) if delivery.watch().is_past_grace(delivery.now()) => {

@@ -153,7 +153,7 @@ impl<T, F: Future<Output = Result<(), Failure>>> Futures<T, F> {
 
     fn start(&mut self, attempt: Attempt<T>, handler: &mut impl FnMut(Arc<Delivery<T>>) -> F) {
         let delivery = attempt.delivery();
-        match panic::catch_unwind(AssertUnwindSafe(|| Box::pin(handler(delivery.clone())))) {
+        match attempt.guard(|| Box::pin(handler(delivery.clone()))) {
             Ok(future) => {
                 let key = self.running.vacant_key();
                 let waker = Waker::from(Arc::new(Button(self.bell.clone(), key)));
@@ -161,20 +161,20 @@ impl<T, F: Future<Output = Result<(), Failure>>> Futures<T, F> {
                 self.running.insert(Running { future, waker, time_limit, attempt });
                 self.poll_handler(key);
             }
-            Err(panic) => attempt.end(Err(Failure::from_panic(panic))),
+            Err(panic) => attempt.end(Err(panic)),
         }
     }
 
     fn poll_handler(&mut self, key: usize) {
-        let Some(Running { future, waker, time_limit, .. }) = self.running.get_mut(key) else {
+        let Some(Running { future, waker, time_limit, attempt }) = self.running.get_mut(key) else {
             return;
         };
         let mut cx = Context::from_waker(waker);
-        let result = match panic::catch_unwind(AssertUnwindSafe(|| future.as_mut().poll(&mut cx))) {
+        let result = match attempt.guard(|| future.as_mut().poll(&mut cx)) {
             Ok(Poll::Ready(result)) => result,
             Ok(Poll::Pending) if has_rung(time_limit, &cx) => Err(Interruption::TimeUp.into()),
             Ok(Poll::Pending) => return,
-            Err(panic) => Err(Failure::from_panic(panic)),
+            Err(panic) => Err(panic),
         };
         self.running.remove(key).drop_handler().end(result);
     }

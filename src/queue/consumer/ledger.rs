@@ -96,7 +96,7 @@ impl<'a, T> Ledger<'a, T> {
             {
                 let purpose = Purpose::Renewal(number);
                 let call = Call { delivery: delivery.clone(), purpose, is_repeat: false };
-                self.calls.push_back(call.submit(self.shared));
+                self.calls.push_back(call.submit());
             }
         }
     }
@@ -105,8 +105,10 @@ impl<'a, T> Ledger<'a, T> {
     pub(super) fn try_again(&mut self, now: Instant, trouble: &Trouble<'_, T>) {
         for call in mem::take(&mut self.failed) {
             let watch = call.delivery.watch();
-            if if call.is_verdict() { watch.may_hold(now) } else { watch.wants_renewal(now) } {
-                self.calls.push_back(Call { is_repeat: true, ..call }.submit(self.shared));
+            let is_of_use =
+                if call.is_verdict() { watch.may_hold(now) } else { watch.wants_renewal(now) };
+            if is_of_use {
+                self.calls.push_back(Call { is_repeat: true, ..call }.submit());
                 continue;
             }
             if call.is_verdict() {
@@ -146,7 +148,7 @@ impl<'a, T> Ledger<'a, T> {
     }
 
     fn answered(&mut self, call: &Call<T>, acted: Acted, now: Instant, trouble: &Trouble<'_, T>) {
-        let (watch, event) = (call.delivery.watch(), call.event(self.shared));
+        let (watch, event) = (call.delivery.watch(), call.event());
         // A message that is gone while the lease must still hold can only have been revoked.
         let is_revoked = acted.standing.is_none() && watch.may_hold(now);
         let loss = if is_revoked { Tenure::Revoked } else { Tenure::Lost };
@@ -158,10 +160,12 @@ impl<'a, T> Ledger<'a, T> {
                 self.running[number].renewed = Some(now);
             }
             Purpose::Renewal(_) => call.lose(loss, trouble),
-            Purpose::Verdict(_) => {
+            Purpose::Verdict(Verdict { ref why, .. }) => {
                 let would_be_gone = matches!(event.rule().effect, Effect::End(_));
                 let got_through = call.is_repeat && (acted.standing.is_none() || !would_be_gone);
-                if !acted.applied(event) && !got_through {
+                if acted.applied(event) || got_through {
+                    self.shared.telemetry.settled(&call.delivery.record, event, why.as_deref());
+                } else {
                     call.lose(loss, trouble);
                 }
             }
@@ -177,19 +181,19 @@ impl<T> Call<T> {
         matches!(self.purpose, Purpose::Verdict(_))
     }
 
-    fn event(&self, shared: &Shared<T>) -> Event {
+    fn event(&self) -> Event {
         match &self.purpose {
-            Purpose::Renewal(_) => Event::Extend(shared.settings.lease),
+            Purpose::Renewal(_) => Event::Extend(self.delivery.shared.settings.lease),
             Purpose::Verdict(verdict) => verdict.event,
         }
     }
 
-    fn submit(self, shared: &Shared<T>) -> (Self, ActReply) {
+    fn submit(self) -> (Self, ActReply) {
         let why = match &self.purpose {
             Purpose::Renewal(_) => None,
             Purpose::Verdict(verdict) => verdict.why.clone(),
         };
-        let reply = self.delivery.submit(self.event(shared), why);
+        let reply = self.delivery.submit(self.event(), why);
         (self, reply)
     }
 
@@ -199,6 +203,7 @@ impl<T> Call<T> {
         if matches!(watch.tenure(), Tenure::Until(_)) {
             watch.learn(loss);
             if loss == Tenure::Lost {
+                self.delivery.shared.telemetry.lease_lost(&self.delivery.record);
                 trouble.tell(&QueueError::LeaseLost);
             }
         }

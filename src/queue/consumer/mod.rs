@@ -10,6 +10,8 @@
 //! stop is on time, whatever the handlers, the executor or the server do.
 
 mod attempt;
+#[cfg(feature = "metrics")]
+mod census;
 mod failure;
 mod futures;
 mod intake;

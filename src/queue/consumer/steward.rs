@@ -49,7 +49,15 @@ pub(super) fn run<T>(
         grace: None,
         last_word: None,
     };
-    options.switch.listen(desk.parker.clone().into(), || desk.parker.run(|cx| steward.round(cx)))
+    #[cfg(feature = "metrics")]
+    let mut census = std::pin::pin!(super::census::run(shared, options));
+    options.switch.listen(desk.parker.clone().into(), || {
+        desk.parker.run(|cx| {
+            #[cfg(feature = "metrics")]
+            let _ = census.as_mut().poll(cx);
+            steward.round(cx)
+        })
+    })
 }
 
 struct Steward<'a, T> {
@@ -135,15 +143,17 @@ impl<T> Steward<'_, T> {
 
     fn keep_leases(&mut self, cx: &Context<'_>) {
         if has_rung(&mut self.next_sweep, cx) {
-            self.ledger.sweep(self.shared.wheel.now());
-            self.plan_sweep(cx);
+            let now = self.shared.wheel.now();
+            self.ledger.sweep(now);
+            self.plan_sweep(now, cx);
         }
     }
 
-    fn plan_sweep(&mut self, cx: &Context<'_>) {
+    fn plan_sweep(&mut self, now: Instant, cx: &Context<'_>) {
         if self.next_sweep.is_none() && self.ledger.running() > 0 && self.options.perseveres {
-            let sleep = self.shared.wheel.sleep(self.shared.settings.lease / SWEEPS_PER_LEASE);
-            if self.next_sweep.insert(sleep).poll_deadline(cx).is_ready() {
+            let time = Deadline::after(now, self.shared.settings.lease / SWEEPS_PER_LEASE);
+            self.next_sweep = time.sleep(&self.shared.wheel);
+            if self.next_sweep.as_mut().is_some_and(|sleep| sleep.poll_deadline(cx).is_ready()) {
                 cx.waker().wake_by_ref();
             }
         }
@@ -158,8 +168,7 @@ impl<T> Steward<'_, T> {
         match claimed {
             Ok(deliveries) => {
                 self.trouble.store_answered();
-                self.hand_out(deliveries);
-                self.plan_sweep(cx);
+                self.hand_out(deliveries, cx);
             }
             // The next round sees that for itself.
             Err(QueueError::Closed) => {}
@@ -173,9 +182,10 @@ impl<T> Steward<'_, T> {
         }
     }
 
-    fn hand_out(&mut self, deliveries: Vec<Delivery<T>>) {
+    fn hand_out(&mut self, deliveries: Vec<Delivery<T>>, cx: &Context<'_>) {
         let now = self.shared.wheel.now();
         let attempts = Vec::from_iter(deliveries.into_iter().map(|it| self.begin(it, now)));
+        self.plan_sweep(now, cx);
         // A claim can be answered after a stop. Dropping the attempts releases their messages.
         if self.options.switch.grace_ends().is_none() {
             self.crew.start(attempts);

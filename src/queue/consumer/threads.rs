@@ -5,7 +5,6 @@
 //! have a thread each, and quick ones are all run by a few.
 
 use std::collections::VecDeque;
-use std::panic::{self, AssertUnwindSafe};
 use std::sync::Arc;
 use std::thread;
 
@@ -54,8 +53,8 @@ struct State<T> {
 impl<T> Threads<T> {
     fn serve(&self, handler: &Handler<'_, T>) {
         while let Some(attempt) = self.next() {
-            let result = panic::catch_unwind(AssertUnwindSafe(|| handler(attempt.delivery())));
-            attempt.end(result.unwrap_or_else(|panic| Err(Failure::from_panic(panic))));
+            let result = attempt.guard(|| handler(attempt.delivery()));
+            attempt.end(result.unwrap_or_else(Err));
         }
     }
 

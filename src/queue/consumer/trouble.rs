@@ -1,5 +1,6 @@
 //! What a steward does when its store fails: it tells the hook, and pauses for longer each time.
 
+use std::mem;
 use std::task::Context;
 use std::time::Duration;
 
@@ -41,13 +42,16 @@ impl<'a, T> Trouble<'a, T> {
             (self.pauses, self.last_told) = (self.pauses.saturating_add(1), None);
         }
         if self.last_told.as_ref() != Some(&error) {
+            self.shared.telemetry.store_failed(&error);
             self.tell(&error);
             self.last_told = Some(error);
         }
     }
 
     pub(super) fn store_answered(&mut self) {
-        self.pauses = 0;
+        if mem::take(&mut self.pauses) > 0 {
+            self.shared.telemetry.store_is_back();
+        }
     }
 
     pub(super) fn is_failing(&self) -> bool {

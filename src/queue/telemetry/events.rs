@@ -1,0 +1,56 @@
+//! Spans and events. The payload's type is opaque here, so none can show a payload.
+
+use tracing::{Level, Span};
+
+use crate::queue::rules::life::Event;
+use crate::queue::types::Record;
+
+pub(super) const TARGET: &str = "tickwheel::queue";
+
+/// An event that names its message.
+macro_rules! about {
+    ($queue:expr, $record:expr, $level:ident, $($rest:tt)*) => {
+        tracing::event!(
+            target: TARGET,
+            Level::$level,
+            queue = $queue,
+            id = %$record.id,
+            key = $record.notes().key.as_deref(),
+            attempt = $record.attempts,
+            $($rest)*
+        )
+    };
+}
+
+/// It has no parent: what happens to be running around a consumer did not cause the message.
+pub(super) fn span<P>(queue: &str, record: &Record<P>) -> Span {
+    tracing::info_span!(
+        target: TARGET,
+        parent: None,
+        "delivery",
+        queue,
+        id = %record.id,
+        key = record.notes().key.as_deref(),
+        attempt = record.attempts,
+        traceparent = record.notes().headers.get("traceparent"),
+    )
+}
+
+pub(super) fn settled<P>(queue: &str, record: &Record<P>, event: Event, error: Option<&str>) {
+    match event {
+        Event::Ack => about!(queue, record, TRACE, "acknowledged"),
+        Event::Retry(wait) => {
+            about!(queue, record, WARN, error, ?wait, "failed, and will be retried")
+        }
+        Event::GiveUp(reason) => {
+            about!(queue, record, ERROR, error, %reason, "became a dead letter")
+        }
+        Event::Postpone(wait) => about!(queue, record, DEBUG, ?wait, "postponed"),
+        Event::Release => about!(queue, record, DEBUG, "released"),
+        _ => {}
+    }
+}
+
+pub(super) fn lease_lost<P>(queue: &str, record: &Record<P>) {
+    about!(queue, record, WARN, "the lease was lost");
+}
