@@ -47,6 +47,8 @@
 //! | `redis` | Its Redis store: one server, Sentinel or Cluster |
 //! | `redis-tls` | The same, with `rediss://` |
 //! | `serde` | `Json<T>` payloads for those two stores |
+//! | `tracing` | A span for each delivery, and events for what goes wrong with one |
+//! | `metrics` | Counts, depths and times of queues and wheels |
 //!
 #![doc = include_str!("../docs/timer.md")]
 #![doc = ""]
@@ -86,6 +88,10 @@ mod manual {
     #[cfg(feature = "queue")]
     #[doc = include_str!("../docs/queue.md")]
     struct Queue;
+
+    #[cfg(feature = "queue")]
+    #[doc = include_str!("../docs/consumer.md")]
+    struct Consumer;
 
     #[cfg(feature = "redis")]
     #[doc = include_str!("../docs/redis.md")]

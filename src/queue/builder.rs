@@ -1,5 +1,6 @@
 use std::fmt;
 use std::marker::PhantomData;
+use std::sync::Arc;
 use std::time::Duration;
 
 #[cfg(feature = "_stored")]
@@ -31,6 +32,7 @@ use crate::{Backoff, Wheel};
 pub struct QueueBuilder<T> {
     pub(super) wheel: Wheel,
     pub(super) settings: Settings,
+    pub(super) label: Option<Arc<str>>,
     #[cfg(feature = "_stored")]
     pub(super) store: StoreSettings,
     payload: PhantomData<fn() -> T>,
@@ -41,6 +43,7 @@ impl<T> QueueBuilder<T> {
         Self {
             wheel: wheel.clone(),
             settings: Settings::default(),
+            label: None,
             #[cfg(feature = "_stored")]
             store: StoreSettings::default(),
             payload: PhantomData,
@@ -107,6 +110,14 @@ impl<T> QueueBuilder<T> {
         self
     }
 
+    /// What the queue is called in spans, events and metrics. The default is its name in its store, or
+    /// `memory`.
+    #[cfg(any(feature = "tracing", feature = "metrics"))]
+    pub fn label(mut self, label: impl AsRef<str>) -> Self {
+        self.label = Some(label.as_ref().into());
+        self
+    }
+
     /// Opens a stored queue as an operator's tool does: only if it exists, and beside its owner.
     ///
     /// Nothing is created, and a SQLite queue may be open in a service, whose receivers notice a change
@@ -132,6 +143,7 @@ impl<T> Clone for QueueBuilder<T> {
         Self {
             wheel: self.wheel.clone(),
             settings: self.settings.clone(),
+            label: self.label.clone(),
             #[cfg(feature = "_stored")]
             store: self.store.clone(),
             payload: PhantomData,

@@ -5,7 +5,7 @@ use pollster::block_on;
 use super::rules::life::Event;
 use super::rules::slots;
 use super::shared::Caller;
-use super::store::{Answer, Pile, Step, Target};
+use super::store::{Pile, Step, Target};
 use super::types::time::Millis;
 use super::types::{Contents, MAX_BATCH, Record, Status};
 use super::{
@@ -87,19 +87,12 @@ impl<T> DelayQueue<T> {
     /// Counts the messages in each state, as of now. After a mass expiry that takes a while, during
     /// which other calls go on.
     pub fn stats(&self) -> Result<QueueStats, QueueError> {
-        block_on(self.count(Caller::Thread))
+        block_on(self.shared().count(Caller::Thread))
     }
 
     /// The async form of [`stats`](Self::stats).
     pub async fn stats_async(&self) -> Result<QueueStats, QueueError> {
-        self.count(Caller::Future).await
-    }
-
-    async fn count(&self, caller: Caller) -> Result<QueueStats, QueueError> {
-        match self.shared().ask(Step::Stats, caller).await? {
-            Answer::Stats(stats) => Ok(stats),
-            other => Err(other.unexpected()),
-        }
+        self.shared().count(Caller::Future).await
     }
 
     async fn find(

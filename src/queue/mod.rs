@@ -43,6 +43,7 @@ mod receive;
 mod recur;
 mod send;
 mod shared;
+mod telemetry;
 mod wait;
 mod watch;
 

@@ -12,6 +12,8 @@ mod hold;
 mod job;
 mod lateness;
 mod limit;
+#[cfg(feature = "metrics")]
+mod meters;
 mod missed;
 #[cfg(all(test, tickwheel_loom))]
 mod models;
@@ -130,7 +132,8 @@ impl Wheel {
         self.engine.shards.iter().map(|shard| shard.pending()).sum()
     }
 
-    /// Counts of tasks by state, and how late they started. They are always kept.
+    /// Counts of tasks by state, and how late they started. They are always kept. With the feature
+    /// `metrics`, each call also publishes them, under the wheel's thread name.
     ///
     /// ```
     /// # use std::time::Duration;
@@ -146,6 +149,8 @@ impl Wheel {
         let mut stats = Stats::default();
         self.engine.shards.iter().for_each(|shard| shard.add_stats_to(&mut stats));
         stats.wakeups = self.engine.shared.alarm.wakeups();
+        #[cfg(feature = "metrics")]
+        meters::publish(&self.engine.pool.name, &stats);
         stats
     }
 

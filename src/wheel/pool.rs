@@ -59,7 +59,7 @@ impl Feed {
 
 pub(super) struct Pool {
     pub(super) feed: Feed,
-    name: String,
+    pub(super) name: String,
     orders: Receiver<Order>,
     threads: Mutex<Vec<JoinHandle<()>>>,
     /// Spares a look at `threads`.

@@ -49,11 +49,12 @@ impl<T: Payload> QueueBuilder<T> {
     /// Checks the queue's name, and makes a queue of the backend that `open` gives. A backend needs
     /// the lobbies only if it hears of changes that others make.
     fn stored<B: Backend>(
-        self,
+        mut self,
         name: &str,
         open: impl FnOnce(&Self, Lobbies) -> Result<B, QueueError>,
     ) -> Result<DelayQueue<T>, QueueError> {
         check_name(name)?;
+        self.label.get_or_insert_with(|| name.into());
         let lobbies = Lobbies::new(&self.wheel);
         let backend = open(&self, lobbies.clone())?;
         let store = Stored::new(backend, self.wheel.clone(), lobbies.clone(), self.store.timeout)?;
