@@ -1,0 +1,86 @@
+//! Where the server is, and how to log in.
+
+use std::error::Error;
+use std::fmt;
+use std::time::Duration;
+
+use tokio_postgres::config::Host;
+use tokio_postgres::tls::MakeTlsConnect;
+use tokio_postgres::{Client, Config, Socket};
+
+use super::tls::{self, TlsSettings};
+use crate::queue::types::QueueError;
+
+/// The silence after which TCP checks that the server is still there.
+const KEEPALIVE: Duration = Duration::from_secs(30);
+
+/// What must be polled for a [`Client`] to work.
+pub(super) type Wire =
+    tokio_postgres::Connection<Socket, <tls::Connector as MakeTlsConnect<Socket>>::Stream>;
+
+#[derive(Clone)]
+pub(crate) struct Address {
+    config: Config,
+    tls: tls::Connector,
+}
+
+/// The message never quotes the URL, nor a part that a stray character has cut from a password.
+pub(super) fn invalid(cause: impl fmt::Display) -> QueueError {
+    QueueError::InvalidArgument(format!("bad PostgreSQL URL: {cause}"))
+}
+
+impl Address {
+    pub(crate) fn parse(url: &str) -> Result<Self, QueueError> {
+        let (scheme, rest) = url.trim().split_once("://").unwrap_or_default();
+        if !["postgres", "postgresql"].iter().any(|known| scheme.eq_ignore_ascii_case(known)) {
+            return Err(invalid(
+                "it must start with `postgres://`, as in `postgres://localhost/shop`",
+            ));
+        }
+        if rest.rsplit_once('@').is_some_and(|(login, _)| login.contains(['@', '/', '?'])) {
+            return Err(invalid(
+                "write `@`, `/` and `?` in a name or a password as `%40`, `%2F` and `%3F`",
+            ));
+        }
+        let (place, query) = rest.split_once('?').unwrap_or((rest, ""));
+        let mut tls = TlsSettings::default();
+        let others = query.split('&').filter(|pair| !pair.is_empty() && !tls.take(pair));
+        let url = format!("postgres://{place}?{}", Vec::from_iter(others).join("&"));
+        let mut config: Config = url.parse().map_err(|error: tokio_postgres::Error| match error
+            .source()
+            .filter(|_| !query.contains("password="))
+        {
+            Some(cause) => invalid(cause),
+            None => invalid("an option is unknown, or has a bad value; write `&` as `%26`"),
+        })?;
+        if config.get_hosts().is_empty() && config.get_hostaddrs().is_empty() {
+            return Err(invalid("it names no host; for a socket, add `?host=/var/run/postgresql`"));
+        }
+        if config.get_application_name().is_none() {
+            config.application_name("tickwheel");
+        }
+        if !query.contains("keepalives_idle=") {
+            config.keepalives_idle(KEEPALIVE);
+        }
+        config.ssl_mode(tls.ssl_mode()?);
+        Ok(Self { config, tls: tls.connector()? })
+    }
+
+    pub(super) async fn connect(&self) -> Result<(Client, Wire), tokio_postgres::Error> {
+        self.config.connect(tls::Connector::clone(&self.tls)).await
+    }
+}
+
+/// The first host and its port.
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (self.config.get_hosts().first(), self.config.get_hostaddrs().first()) {
+            (Some(Host::Tcp(name)), _) => f.write_str(name)?,
+            #[cfg(unix)]
+            (Some(Host::Unix(folder)), _) => folder.display().fmt(f)?,
+            (None, Some(ip)) => ip.fmt(f)?,
+            (None, None) => {}
+        }
+        write!(f, ":{}", self.config.get_ports().first().unwrap_or(&5432))
+    }
+}

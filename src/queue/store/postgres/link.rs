@@ -1,0 +1,197 @@
+//! The connection on which steps run: making it, making it again, and repeating a run.
+//!
+//! It keeps nothing in the server's session, not even a prepared statement, so that a pooler may give
+//! each transaction to another.
+
+use std::time::{Duration, Instant};
+
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
+use tokio_postgres::types::{ToSql, Type};
+use tokio_postgres::{Client, IsolationLevel, Row};
+
+use super::address::Address;
+use super::failure::Failure;
+use super::request::{Attempt, Run};
+use super::schema;
+use crate::queue::store::runs;
+use crate::queue::types::{QueueError, StoreErrorKind};
+
+/// The time that an attempt gets, however little is left of `store_timeout`.
+const SHORTEST_ATTEMPT: Duration = Duration::from_millis(250);
+/// After this, a first attempt gives way to one on a new connection. Each later one gets longer.
+const FIRST_ATTEMPT: Duration = Duration::from_secs(5);
+/// For creating the schema, or waiting while another process does.
+const SETUP_LIMIT: Duration = Duration::from_secs(30);
+/// How long a bookmark is trusted. A row that was edited by hand is found after this at the latest.
+const BOOKMARK_LIFE: Duration = Duration::from_secs(60);
+
+pub(super) struct Link {
+    address: Address,
+    session: Option<Session>,
+}
+
+struct Session {
+    client: Client,
+    /// The task that drives the connection. Dropping it closes that.
+    wire: JoinSet<Result<(), tokio_postgres::Error>>,
+    /// Whether a lone statement has the isolation that a run needs.
+    reads_committed: bool,
+    /// It goes with the connection, because the next may lead to a server that has lost commits.
+    bookmark: Option<String>,
+    bookmark_began: Instant,
+}
+
+impl Link {
+    pub(super) fn new(address: Address) -> Self {
+        Self { address, session: None }
+    }
+
+    /// Connects, in one try so that a wrong address fails at once. Returns whether the schema exists.
+    pub(super) async fn open(
+        &mut self,
+        creates: bool,
+        limit: Duration,
+    ) -> Result<bool, QueueError> {
+        let open = async {
+            let session = timeout(limit.max(SHORTEST_ATTEMPT), self.session()).await??;
+            let prepare = async {
+                let exists = schema::exists(&session.client).await?;
+                if creates && !exists {
+                    schema::create(&mut session.client).await?;
+                }
+                Ok(creates || exists)
+            };
+            timeout(SETUP_LIMIT, prepare).await?
+        };
+        open.await.map_err(|failure: Failure| failure.explain(&self.address))
+    }
+
+    pub(super) async fn queue_names(&mut self, limit: Duration) -> Result<Vec<String>, QueueError> {
+        let ask = async {
+            let query = "SELECT tickwheel.queue_names()";
+            let rows = self.session().await?.client.query_typed(query, &[]).await?;
+            let name = |row: &Row| Ok(String::from_utf8_lossy(row.try_get(0)?).into_owned());
+            rows.iter().map(name).collect()
+        };
+        let names = within(limit.max(SHORTEST_ATTEMPT), ask).await;
+        names.map_err(|failure| failure.explain(&self.address))
+    }
+
+    /// Sends the run, and repeats it until the deadline. `8-run.sql` says why that is safe.
+    pub(super) async fn run(
+        &mut self,
+        run: &Run,
+        deadline: Instant,
+    ) -> Result<Vec<Row>, QueueError> {
+        let (mut careful, mut failures, mut longest) = (false, 0, FIRST_ATTEMPT);
+        loop {
+            let left = deadline.saturating_duration_since(Instant::now());
+            let attempt = Attempt { careful, limit: left.clamp(SHORTEST_ATTEMPT, longest) };
+            let work = async { self.session().await?.run(run, attempt).await };
+            let failure = match within(attempt.limit, work).await {
+                Ok(rows) => return Ok(rows),
+                Err(failure) => failure,
+            };
+            if failure.is_contention() && !careful {
+                careful = true;
+                continue;
+            } else if !failure.may_pass() {
+                return Err(self.diagnose(failure).await.explain(&self.address));
+            } else if matches!(failure, Failure::Timeout) {
+                longest *= 2;
+            }
+            self.session = None;
+            failures += 1;
+            let pause = runs::pause(failures);
+            if Instant::now() + pause >= deadline {
+                return Err(failure.explain(&self.address));
+            }
+            sleep(pause).await;
+        }
+    }
+
+    /// A run that does not fit the schema may have met a newer one.
+    async fn diagnose(&mut self, failure: Failure) -> Failure {
+        match &self.session {
+            Some(session) if failure.kind() == StoreErrorKind::NotAQueue => {
+                match within(FIRST_ATTEMPT, schema::exists(&session.client)).await {
+                    Err(version @ Failure::Version(_)) => version,
+                    _ => failure,
+                }
+            }
+            _ => failure,
+        }
+    }
+
+    async fn session(&mut self) -> Result<&mut Session, Failure> {
+        let session = match self.session.take().filter(|session| !session.client.is_closed()) {
+            Some(session) => session,
+            None => Session::start(&self.address).await?,
+        };
+        Ok(self.session.insert(session))
+    }
+
+    /// Says goodbye, which keeps a complaint out of the server's log.
+    pub(super) async fn close(self) {
+        if let Some(Session { client, mut wire, .. }) = self.session {
+            drop(client);
+            let _ = timeout(SHORTEST_ATTEMPT, wire.join_next()).await;
+        }
+    }
+}
+
+async fn within<R>(
+    limit: Duration,
+    work: impl Future<Output = Result<R, Failure>>,
+) -> Result<R, Failure> {
+    timeout(limit, work).await?
+}
+
+impl Session {
+    async fn start(address: &Address) -> Result<Self, Failure> {
+        let (client, wire) = address.connect().await?;
+        let mut task = JoinSet::new();
+        task.spawn(wire);
+        let ask = client.query_typed_one("SELECT current_setting('transaction_isolation')", &[]);
+        let reads_committed = ask.await?.try_get::<_, &str>(0)? == "read committed";
+        Ok(Self {
+            client,
+            wire: task,
+            reads_committed,
+            bookmark: None,
+            bookmark_began: Instant::now(),
+        })
+    }
+
+    async fn run(&mut self, run: &Run, attempt: Attempt) -> Result<Vec<Row>, Failure> {
+        if self.bookmark_began.elapsed() > BOOKMARK_LIFE {
+            (self.bookmark, self.bookmark_began) = (None, Instant::now());
+        }
+        let (client, drafts) = (run.client(attempt), &run.drafts);
+        let query = "SELECT * FROM tickwheel.run($1, $2, $3, $4, $5, $6, $7, $8, $9)";
+        let arguments: [(&(dyn ToSql + Sync), _); 9] = [
+            (&client, Type::TEXT),
+            (&run.steps, Type::TEXT),
+            (&self.bookmark, Type::TEXT),
+            (&drafts.times, Type::INT8_ARRAY),
+            (&drafts.delays, Type::INT8_ARRAY),
+            (&drafts.times_to_live, Type::INT8_ARRAY),
+            (&drafts.keys, Type::BYTEA_ARRAY),
+            (&drafts.headers, Type::BYTEA_ARRAY),
+            (&drafts.payloads, Type::BYTEA_ARRAY),
+        ];
+        let rows = if self.reads_committed {
+            self.client.query_typed(query, &arguments).await?
+        } else {
+            let builder = self.client.build_transaction();
+            let transaction =
+                builder.isolation_level(IsolationLevel::ReadCommitted).start().await?;
+            let rows = transaction.query_typed(query, &arguments).await?;
+            transaction.commit().await?;
+            rows
+        };
+        self.bookmark = rows.last().and_then(|last| last.try_get("bookmark").ok());
+        Ok(rows)
+    }
+}

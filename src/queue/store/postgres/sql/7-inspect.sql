@@ -1,0 +1,105 @@
+-- Reading, counting and purging. A STABLE function reads all from one snapshot.
+
+-- Live messages, in no order. With a receipt, only those that are leased under it.
+CREATE FUNCTION tickwheel.read(ids bigint[], its_receipt bigint, now bigint, more boolean)
+RETURNS SETOF tickwheel.reply LANGUAGE sql STABLE AS $$
+  SELECT NULL::bigint[], NULL::text, id, due, attempts, lease_end, slot, remaining, ended, start,
+         NULL::bigint, NULL::bigint, NULL::text, key, schedule, headers, error, payload, more
+  FROM tickwheel.messages
+  WHERE id = ANY (ids) AND (its_receipt IS NULL OR receipt = its_receipt AND lease_end > now)
+$$;
+
+-- One page of a pile, in no order.
+CREATE FUNCTION tickwheel.list(c tickwheel.client, b tickwheel.bookmark, s tickwheel.step, bytes bigint)
+RETURNS SETOF tickwheel.reply LANGUAGE plpgsql STABLE AS $$
+DECLARE
+  after bigint[] := greatest(s.place, CASE s.pile WHEN 'waiting' THEN ARRAY[b.waiting[1], b.waiting[2] - 1]
+                                                  WHEN 'leased' THEN ARRAY[b.leased[1], b.leased[2] - 1] END);
+  m record;
+  ids bigint[] := '{}';
+  more boolean := false;
+BEGIN
+  FOR m IN
+    (SELECT id, octet_length(payload) AS size FROM tickwheel.messages
+     WHERE s.pile = 'waiting' AND queue = c.queue AND lease_end IS NULL AND (due, id) > (after[1], after[2]) AND due <= tickwheel.never()
+     ORDER BY due, id LIMIT s.most + 1)
+    UNION ALL
+    (SELECT id, octet_length(payload) FROM tickwheel.messages
+     WHERE s.pile = 'leased' AND queue = c.queue AND (lease_end, id) > (after[1], after[2]) AND lease_end IS NOT NULL
+     ORDER BY lease_end, id LIMIT s.most + 1)
+    UNION ALL
+    (SELECT id, octet_length(payload) FROM tickwheel.messages
+     WHERE s.pile = 'series' AND queue = c.queue AND schedule IS NOT NULL AND after[1] = 0 AND id > after[2]
+     ORDER BY id LIMIT s.most + 1)
+    UNION ALL
+    (SELECT id, octet_length(payload) FROM tickwheel.dead_letters
+     WHERE s.pile = 'dead' AND queue = c.queue AND rank > after[1]
+     ORDER BY rank LIMIT s.most + 1)
+  LOOP
+    more := cardinality(ids) = s.most OR bytes <= 0;
+    EXIT WHEN more;
+    ids := ids || m.id;
+    bytes := bytes - m.size;
+  END LOOP;
+  IF s.pile = 'dead' THEN
+    RETURN QUERY
+    SELECT NULL::bigint[], NULL::text, id, due, attempts, NULL::bigint, slot, NULL::bigint, NULL::bigint, NULL::bigint,
+           rank, died, reason, key, NULL::bytea, headers, error, payload, more
+    FROM tickwheel.dead_letters WHERE id = ANY (ids);
+  ELSE
+    RETURN QUERY SELECT * FROM tickwheel.read(ids, NULL, NULL, more);
+  END IF;
+END $$;
+
+-- Counts up to `s.most` waiting messages after `s.place`. Answers with how many of those are delayed
+-- and ready, the first due time, and the place to go on from if there may be more; then with the leased
+-- messages, the dead and the dropped letters, and whether the queue is paused.
+CREATE FUNCTION tickwheel.count(c tickwheel.client, b tickwheel.bookmark, s tickwheel.step)
+RETURNS bigint[] LANGUAGE plpgsql STABLE AS $$
+DECLARE
+  after bigint[] := greatest(s.place, ARRAY[b.waiting[1], b.waiting[2] - 1]);
+BEGIN
+  RETURN (
+    SELECT ARRAY[count(*) FILTER (WHERE due > c.now), count(*) FILTER (WHERE due <= c.now), min(due)]
+           || CASE WHEN count(*) = s.most THEN max(ARRAY[due, id]) ELSE '{NULL,NULL}' END
+    FROM (SELECT due, id FROM tickwheel.messages
+          WHERE queue = c.queue AND lease_end IS NULL AND (due, id) > (after[1], after[2]) AND due <= tickwheel.never()
+          ORDER BY due, id LIMIT s.most) slice
+  ) || ARRAY[
+    (SELECT count(*) FROM tickwheel.messages WHERE queue = c.queue AND lease_end >= b.leased[1]),
+    (SELECT letters FROM tickwheel.graveyards WHERE queue = c.queue),
+    (SELECT dropped FROM tickwheel.graveyards WHERE queue = c.queue),
+    (SELECT paused::integer FROM tickwheel.queues WHERE queue = c.queue)
+  ];
+END $$;
+
+-- Answers with how many it has removed, and with the `Mark` to go on from if there may be more.
+CREATE FUNCTION tickwheel.purge(c tickwheel.client, s tickwheel.step) RETURNS bigint[] LANGUAGE plpgsql AS $$
+DECLARE
+  removed bigint;
+  place bigint[];
+BEGIN
+  IF s.pile = 'dead' THEN
+    s.newest := coalesce(s.newest, (SELECT last_rank FROM tickwheel.graveyards WHERE queue = c.queue));
+    WITH gone AS (
+      DELETE FROM tickwheel.dead_letters WHERE id = ANY (ARRAY(
+        SELECT id FROM tickwheel.dead_letters WHERE queue = c.queue AND rank > s.place[1] AND rank <= s.newest
+        ORDER BY rank LIMIT c.max_batch FOR UPDATE))
+      RETURNING rank
+    )
+    SELECT count(*), ARRAY[max(rank), 0] INTO removed, place FROM gone;
+    UPDATE tickwheel.graveyards SET letters = letters - removed WHERE queue = c.queue AND removed > 0;
+  ELSE
+    s.newest := coalesce(s.newest, nextval('tickwheel.ids'));
+    WITH gone AS (
+      DELETE FROM tickwheel.messages WHERE id = ANY (ARRAY(
+        SELECT id FROM tickwheel.messages
+        WHERE queue = c.queue AND lease_end IS NULL AND (due, id) > (s.place[1], s.place[2])
+          AND due <= tickwheel.never() AND id <= s.newest
+        ORDER BY due, id LIMIT c.max_batch FOR UPDATE SKIP LOCKED))
+      RETURNING due, id
+    )
+    SELECT count(*), max(ARRAY[due, id]) INTO removed, place FROM gone;
+  END IF;
+  RETURN CASE WHEN removed = c.max_batch THEN ARRAY[removed, s.newest] || place ELSE ARRAY[removed] END;
+END $$;

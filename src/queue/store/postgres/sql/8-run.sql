@@ -1,0 +1,191 @@
+-- The library's one entry.
+
+-- Makes the queue known, unless the client is a guest. Returns whether it exists.
+CREATE FUNCTION tickwheel.open(c tickwheel.client, creates boolean) RETURNS boolean LANGUAGE plpgsql AS $$
+BEGIN
+  IF NOT creates AND c.queue NOT IN (SELECT tickwheel.queue_names()) THEN
+    RETURN false;
+  END IF;
+  IF creates OR c.max_dead IS NOT NULL THEN
+    INSERT INTO tickwheel.queues AS q (queue, max_dead) VALUES (c.queue, c.max_dead)
+    ON CONFLICT (queue) DO UPDATE SET max_dead = coalesce(c.max_dead, q.max_dead);
+    DELETE FROM tickwheel.memos
+    WHERE ctid = ANY (ARRAY(SELECT ctid FROM tickwheel.memos WHERE keep_until < c.now FOR UPDATE SKIP LOCKED));
+  END IF;
+  RETURN true;
+END $$;
+
+-- Makes the changes of one step. No answer means that it is behind, and must be asked again.
+CREATE FUNCTION tickwheel.take_step(
+  c tickwheel.client, INOUT b tickwheel.bookmark, s tickwheel.step, drafts tickwheel.draft[], OUT answer bigint[]
+) LANGUAGE plpgsql AS $$
+DECLARE
+  result record;
+  caught_up boolean := true;
+BEGIN
+  IF s.kind IN ('list', 'count') OR s.kind = 'purge' AND s.newest IS NULL THEN
+    b := tickwheel.raise_floors(c, tickwheel.catch_up(c, b, c.slice));
+    caught_up := tickwheel.trim_dead(c) AND b.overdue < c.slice;
+    IF NOT caught_up AND (s.kind, s.pile) IS DISTINCT FROM ('list', 'dead') THEN
+      RETURN;
+    END IF;
+  END IF;
+
+  IF s.kind IN ('insert', 'claim', 'resend') THEN
+    IF s.kind = 'insert' THEN
+      result := tickwheel.insert(c, b, s, drafts[s.first:s.last]);
+    ELSIF s.kind = 'claim' THEN
+      result := tickwheel.claim(c, b, s.most);
+    ELSE
+      result := tickwheel.resend(c, b, s);
+    END IF;
+    b := result.b;
+    answer := result.answer;
+    RETURN;
+  END IF;
+
+  CASE s.kind
+  WHEN 'ack' THEN
+    answer := tickwheel.ack(c, s);
+  WHEN 'act' THEN
+    answer := tickwheel.act(c, s);
+  WHEN 'get' THEN
+    answer := ARRAY[tickwheel.find(c, s.id, s.key, false)];
+  WHEN 'list' THEN
+    answer := ARRAY[tickwheel.next_look(c.now, least(b.leased[1], b.expiring[1])), caught_up::integer];
+  WHEN 'count' THEN
+    answer := tickwheel.count(c, b, s);
+  WHEN 'purge' THEN
+    answer := tickwheel.purge(c, s);
+  WHEN 'remove_dead' THEN
+    PERFORM tickwheel.find(c, s.id, NULL, false);
+    answer := ARRAY[tickwheel.remove_dead(c, s.id)::integer];
+  WHEN 'pause' THEN
+    INSERT INTO tickwheel.queues (queue, paused) VALUES (c.queue, s.paused)
+    ON CONFLICT (queue) DO UPDATE SET paused = s.paused;
+    PERFORM pg_notify(tickwheel.channel(c.queue), '0 - -') WHERE NOT s.paused;
+    answer := '{}';
+  WHEN 'open' THEN
+    answer := ARRAY[tickwheel.open(c, s.creates)::integer];
+  END CASE;
+END $$;
+
+-- The same, message by message. One whose row or key is locked is answered with -1.
+CREATE FUNCTION tickwheel.take_step_carefully(
+  c tickwheel.client, INOUT b tickwheel.bookmark, s tickwheel.step, drafts tickwheel.draft[], OUT answer bigint[]
+) LANGUAGE plpgsql AS $$
+DECLARE
+  result record;
+BEGIN
+  FOR n IN coalesce(s.first, 1)..coalesce(s.last, 1) LOOP
+    s.first := n;
+    s.last := n;
+    BEGIN
+      result := tickwheel.take_step(c, b, s, drafts);
+      b := result.b;
+      answer := answer || result.answer;
+    EXCEPTION WHEN lock_not_available THEN
+      answer := answer || '{-1,NULL,NULL}'::bigint[];
+    END;
+  END LOOP;
+END $$;
+
+-- Takes a client's steps in one transaction. Returns the messages and the answer of each; and last the
+-- clock, the news, whether there is a memo, and the bookmark.
+--
+-- Repeats. A client numbers its runs, and sends one again if the reply is lost. The memo holds the
+-- answers, so a repeat changes nothing.
+--
+-- Locks. The runs on a queue go side by side, and fail rather than wait long for a row or a key. The
+-- client then sends the run again as `careful`. That one runs alone, so it cannot deadlock, and any lock
+-- that it meets is held by a caller's transaction: it refuses those messages, and serves the others.
+-- A run that must keep to `max_len` is `alone` too.
+CREATE FUNCTION tickwheel.run(
+  client text, steps text, bookmark text,
+  times bigint[], delays bigint[], times_to_live bigint[], keys bytea[], headers bytea[], payloads bytea[]
+) RETURNS SETOF tickwheel.reply LANGUAGE plpgsql
+SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off SET jit = off
+SET max_parallel_workers_per_gather = 0 SET plan_cache_mode = force_generic_plan SET lock_timeout = 0
+AS $$
+DECLARE
+  c tickwheel.client := jsonb_populate_record(NULL::tickwheel.client, client::jsonb);
+  b tickwheel.bookmark := bookmark::tickwheel.bookmark;
+  gate bigint := hashtextextended(tickwheel.channel(c.queue), 0);
+  s tickwheel.step;
+  drafts tickwheel.draft[];
+  memo record;
+  answers text[] := '{}';
+  answer bigint[];
+  result record;
+  reply tickwheel.reply;
+  blank CONSTANT tickwheel.reply := NULL;
+  bytes bigint := c.max_bytes;
+  n integer := 0;
+  writes boolean;
+BEGIN
+  IF c.version <> tickwheel.version() THEN
+    RAISE 'the schema has version %, and the client knows %', tickwheel.version(), c.version USING ERRCODE = 'TW001';
+  END IF;
+  PERFORM set_config('lock_timeout', c.patience::text, true), pg_advisory_xact_lock(c.id),
+          CASE WHEN c.alone OR c.careful THEN pg_advisory_xact_lock(gate) ELSE pg_advisory_xact_lock_shared(gate) END,
+          set_config('lock_timeout', CASE WHEN c.careful THEN '2ms' ELSE '25ms' END, true);
+  c.clock := tickwheel.clock();
+  c.now := c.clock / 1000;
+
+  SELECT m.serial, m.answers INTO memo FROM tickwheel.memos m WHERE m.client = c.id AND m.serial >= c.serial LIMIT 1;
+  IF memo.serial > c.serial THEN
+    RAISE 'a later run has overtaken this one';
+  ELSIF memo.serial IS NULL AND payloads <> '{}' THEN
+    drafts := ARRAY(
+      SELECT (coalesce(d.at, tickwheel.after(c.clock, d.delay)), d.time_to_live, NULL, d.key, d.headers, d.payload)::tickwheel.draft
+      FROM unnest(times, delays, times_to_live, keys, headers, payloads) d(at, delay, time_to_live, key, headers, payload));
+  END IF;
+
+  FOR s IN SELECT * FROM jsonb_populate_recordset(NULL::tickwheel.step, steps::jsonb) LOOP
+    n := n + 1;
+    IF memo.serial IS NOT NULL THEN
+      answer := memo.answers[n];
+    ELSE
+      IF c.careful THEN
+        result := tickwheel.take_step_carefully(c, b, s, drafts);
+      ELSE
+        result := tickwheel.take_step(c, b, s, drafts);
+      END IF;
+      b := result.b;
+      answer := result.answer;
+      answers[n] := answer;
+    END IF;
+
+    IF s.kind = 'claim' AND answer[2] > 0 THEN
+      -- After a lost reply, a lease may have lapsed since, and even be somebody else's.
+      RETURN QUERY SELECT * FROM tickwheel.read(answer[3:2 + answer[2]], c.receipt, c.now, false);
+    ELSIF s.kind IN ('get', 'list') AND answer[1] >= 0 THEN
+      IF bytes <= 0 OR memo.serial IS NOT NULL THEN
+        answer := NULL;
+      ELSE
+        FOR reply IN
+          SELECT * FROM tickwheel.read(answer, NULL, NULL, false) WHERE s.kind = 'get'
+          UNION ALL SELECT * FROM tickwheel.list(c, b, s, bytes) WHERE s.kind = 'list'
+        LOOP
+          bytes := bytes - octet_length(reply.payload);
+          RETURN NEXT reply;
+        END LOOP;
+      END IF;
+    END IF;
+    reply := blank;
+    reply.answer := answer;
+    RETURN NEXT reply;
+  END LOOP;
+
+  PERFORM set_config('lock_timeout', c.patience::text, true);
+  writes := pg_current_xact_id_if_assigned() IS NOT NULL;
+  IF writes THEN
+    WITH earlier AS (DELETE FROM tickwheel.memos m WHERE m.client = c.id AND m.serial >= c.last_memo)
+    INSERT INTO tickwheel.memos VALUES (c.id, c.serial, c.now + c.memo_life, answers);
+  END IF;
+  reply := blank;
+  -- The news of a repeat is lost with its first reply, so it could be anything.
+  reply.answer := c.clock || CASE WHEN memo.serial IS NULL THEN tickwheel.announce(c) ELSE '{0,0}' END || writes::integer::bigint;
+  reply.bookmark := b;
+  RETURN NEXT reply;
+END $$;

@@ -1,0 +1,107 @@
+//! Taking a batch to a server. It goes in runs, each of which is one request and one atomic change.
+
+use std::time::{Duration, Instant};
+
+use super::stored::{Request, Response};
+use super::{Act, Answer, Pile, Step, Target, server};
+use crate::queue::rules::admit::{Clash, Draft};
+use crate::queue::rules::life::Event;
+use crate::queue::types::{MAX_BATCH, MAX_STEP_BYTES, MessageId, QueueError, Receipt, Replaced};
+
+/// The work of one run, in messages. That bounds the time for which it holds up others.
+const MAX_WORK: usize = 2 * MAX_BATCH;
+
+fn work(request: &Request) -> usize {
+    match request {
+        Request::Insert(drafts) => drafts.len() + request.bytes() / (MAX_STEP_BYTES / MAX_BATCH),
+        Request::Step(Step::Claim { max: count } | Step::List { limit: count, .. }) => *count,
+        Request::Step(Step::Purge { .. }) => MAX_WORK,
+        Request::Step(_) => 1,
+    }
+}
+
+/// Hands `send` one run after another. The first has until `deadline`, and each later one `timeout`.
+pub(super) fn each(
+    requests: &[Request],
+    mut deadline: Instant,
+    timeout: Duration,
+    mut send: impl FnMut(&[Request], Instant) -> Result<Vec<Response>, QueueError>,
+) -> Vec<Response> {
+    let mut responses = Vec::with_capacity(requests.len());
+    while let Some(left @ [_, ..]) = requests.get(responses.len()..) {
+        let mut total = 0;
+        let fitting = left.iter().take_while(|request| {
+            total += work(request);
+            total <= MAX_WORK
+        });
+        let run = &left[..fitting.count().max(1)];
+        match send(run, deadline) {
+            Ok(more) => responses.extend(more),
+            Err(error) => {
+                let failed = if error.is_unreachable() { left } else { run };
+                responses.extend(failed.iter().map(|_| Response::Failed(error.clone())));
+            }
+        }
+        deadline = Instant::now() + timeout;
+    }
+    responses
+}
+
+/// The pause before connecting again, after this many failures in a row: none, then up to 1 s.
+pub(super) fn pause(failures: u32) -> Duration {
+    let millis = ((10u64 << failures.saturating_sub(1).min(7)) - 10).min(1000);
+    Duration::from_millis(fastrand::u64(millis / 2..=millis))
+}
+
+pub(super) fn drafts(request: &Request) -> &[Draft<Vec<u8>>] {
+    match request {
+        Request::Insert(drafts) => drafts,
+        Request::Step(_) => &[],
+    }
+}
+
+/// The id and the receipt of an acknowledgement.
+pub(super) fn ack(request: &Request) -> Option<(u64, Receipt)> {
+    match request {
+        Request::Step(Step::Act(Act {
+            target: Target::Id(id),
+            event: Event::Ack,
+            receipt,
+            ..
+        })) => Some((id.serial, (*receipt)?)),
+        _ => None,
+    }
+}
+
+pub(super) fn pile_name(pile: Pile) -> &'static str {
+    match pile {
+        Pile::Waiting => "waiting",
+        Pile::Leased => "leased",
+        Pile::Series => "series",
+        Pile::Dead => "dead",
+    }
+}
+
+/// What became of a message that was to have the id `new`, and met `other` or a full queue.
+pub(super) fn verdict_on(
+    verdict: &str,
+    new: Option<MessageId>,
+    other: Option<MessageId>,
+) -> Result<Replaced, QueueError> {
+    let (Some(clash), Some(new), Some(other)) = (server::clash(verdict), new, other) else {
+        return Err(QueueError::Full);
+    };
+    match clash.refusal(other) {
+        Some(refusal) => Err(refusal),
+        None if clash == Clash::Replace => Ok(Replaced { id: new, previous: Some(other) }),
+        None => Ok(Replaced { id: other, previous: None }),
+    }
+}
+
+/// Whether a caller may now wait for news.
+pub(super) fn may_wait((request, response): (&Request, &Response)) -> bool {
+    let waits =
+        matches!(request, Request::Step(Step::Claim { .. } | Step::List { pile: Pile::Dead, .. }));
+    waits
+        && matches!(response, Response::Answered(Answer::Found(look)) if !look.next.wait.is_zero())
+}

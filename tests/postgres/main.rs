@@ -1,0 +1,91 @@
+//! The PostgreSQL store, against a real server. Run with `--include-ignored`.
+
+#![cfg(all(feature = "postgres", unix))]
+
+mod callers;
+#[allow(dead_code)]
+#[path = "../sqlite/child.rs"]
+mod child;
+#[path = "../conformance/mod.rs"]
+mod conformance;
+mod fault;
+mod outages;
+mod setup;
+mod sharing;
+#[path = "../site/mod.rs"]
+mod site;
+#[cfg(feature = "postgres-tls")]
+mod tls;
+
+use std::fmt::Debug;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use conformance::{Builder, HOUR, LIMIT, MILLI, Queue, Rig};
+use site::postgres_server::{Database, QUICK, Server, Session};
+use site::{Site, postgres_proxy as proxy, postgres_server};
+use tickwheel::queue::{DelayQueue, QueueError, StoreErrorKind};
+use tickwheel::{ManualClock, Wheel};
+
+fn rig() -> Rig {
+    let site = Site::postgres();
+    let (wheel, clock) = (site.wheel.clone(), Some(site.clock.clone()));
+    let mut rig = Rig::manual(move |builder| site.open(builder.store_timeout(LIMIT)));
+    (rig.wheel, rig.clock) = (wheel, clock);
+    rig
+}
+
+conformance::suite!(
+    #[ignore = "needs PostgreSQL"]
+    rig()
+);
+
+fn builder() -> Builder {
+    DelayQueue::builder(&Wheel::new()).lease(HOUR).store_timeout(LIMIT)
+}
+
+/// The queue `q`.
+fn connect(url: &str) -> Queue {
+    builder().connect_postgres(url, "q").unwrap()
+}
+
+/// The same on a wheel that stands still, so that only a notification can wake a receiver.
+fn connect_without_recheck(url: &str) -> Queue {
+    let wheel = Wheel::builder().clock(&ManualClock::new()).workers(1).build().unwrap();
+    DelayQueue::builder(&wheel).lease(HOUR).store_timeout(LIMIT).connect_postgres(url, "q").unwrap()
+}
+
+#[track_caller]
+fn kind<R: Debug>(result: Result<R, impl Into<QueueError>>) -> StoreErrorKind {
+    match result.map_err(Into::into) {
+        Err(QueueError::Store(error)) => error.kind(),
+        other => panic!("not an error of the store: {other:?}"),
+    }
+}
+
+#[track_caller]
+fn wait_until(mut condition: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !condition() {
+        assert!(start.elapsed() < LIMIT, "waited in vain");
+        thread::sleep(5 * MILLI);
+    }
+}
+
+/// The library's connections to this database.
+const OURS: &str =
+    "FROM pg_stat_activity WHERE datname = current_database() AND application_name = 'tickwheel'";
+
+/// Starts a receive that finds nothing, and returns once it sleeps and its process listens.
+fn sleeping_receiver<'a>(
+    queue: &'a Queue,
+    session: &Session,
+) -> conformance::Task<'a, Result<tickwheel::queue::Delivery<String>, QueueError>> {
+    let mut receiver = conformance::Task::waiting(queue, queue.recv_async());
+    let listeners = format!("SELECT count(*) {OURS} AND state = 'idle' AND query LIKE 'LISTEN%'");
+    wait_until(|| session.run(&listeners) != "0");
+    // The listener calls the receiver once when it starts.
+    thread::sleep(Duration::from_millis(50));
+    receiver.assert_waits(queue);
+    receiver
+}
