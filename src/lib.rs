@@ -46,7 +46,9 @@
 //! | `sqlite-bundled` | The same, with SQLite compiled in |
 //! | `redis` | Its Redis store: one server, Sentinel or Cluster |
 //! | `redis-tls` | The same, with `rediss://` |
-//! | `serde` | `Json<T>` payloads for those two stores |
+//! | `postgres` | Its PostgreSQL store, which can send in the caller's own transaction |
+//! | `postgres-tls` | The same, with TLS |
+//! | `serde` | `Json<T>` payloads for those stores |
 //! | `tracing` | A span for each delivery, and events for what goes wrong with one |
 //! | `metrics` | Counts, depths and times of queues and wheels |
 //!
@@ -92,6 +94,10 @@ mod manual {
     #[cfg(feature = "queue")]
     #[doc = include_str!("../docs/consumer.md")]
     struct Consumer;
+
+    #[cfg(feature = "postgres")]
+    #[doc = include_str!("../docs/postgres.md")]
+    struct Postgres;
 
     #[cfg(feature = "redis")]
     #[doc = include_str!("../docs/redis.md")]

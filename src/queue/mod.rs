@@ -53,6 +53,8 @@ pub use self::dead::DeadWatch;
 pub use self::delay_queue::DelayQueue;
 pub use self::delivery::Delivery;
 pub use self::rules::{Overflow, Undecodable};
+#[cfg(feature = "postgres")]
+pub use self::store::postgres::POSTGRES_SCHEMA;
 #[cfg(feature = "sqlite")]
 pub use self::store::sqlite::SqliteSync;
 #[cfg(feature = "serde")]

@@ -7,6 +7,14 @@
 
 #![allow(dead_code, unused_imports, unused_macros)] // Each test file uses a part.
 
+#[cfg(all(feature = "postgres", unix))]
+mod postgres_clock;
+#[cfg(all(feature = "postgres", unix))]
+#[path = "../postgres/proxy.rs"]
+pub mod postgres_proxy;
+#[cfg(all(feature = "postgres", unix))]
+#[path = "../postgres/server.rs"]
+pub mod postgres_server;
 #[cfg(all(feature = "redis", unix))]
 mod redis_clock;
 #[cfg(all(feature = "redis", unix))]
@@ -34,6 +42,11 @@ enum Place {
         url: String,
         _server: redis_server::Server,
     },
+    #[cfg(all(feature = "postgres", unix))]
+    Postgres {
+        url: String,
+        _database: postgres_server::Database,
+    },
 }
 
 impl Site {
@@ -57,6 +70,14 @@ impl Site {
         Self::new(|clock| {
             let server = redis_server::Server::start("");
             Place::Redis { url: redis_clock::start(&server, clock), _server: server }
+        })
+    }
+
+    #[cfg(all(feature = "postgres", unix))]
+    pub fn postgres() -> Self {
+        Self::new(|clock| {
+            let (url, _database) = postgres_clock::start(clock);
+            Place::Postgres { url, _database }
         })
     }
 
@@ -94,6 +115,8 @@ impl Site {
                 .open_sqlite(folder.path().join("queues.db"), name),
             #[cfg(all(feature = "redis", unix))]
             Place::Redis { url, .. } => builder.connect_redis(url, name),
+            #[cfg(all(feature = "postgres", unix))]
+            Place::Postgres { url, .. } => builder.connect_postgres(url, name),
         }
     }
 
@@ -106,6 +129,8 @@ impl Site {
             }
             #[cfg(all(feature = "redis", unix))]
             Place::Redis { url, .. } => self.builder::<String>().redis_queues(url),
+            #[cfg(all(feature = "postgres", unix))]
+            Place::Postgres { url, .. } => self.builder::<String>().postgres_queues(url),
         }
     }
 }
@@ -144,6 +169,13 @@ macro_rules! stored_tests {
         #[ignore = "needs redis-server"]
         fn redis() {
             super::$scenario(&crate::site::Site::redis());
+        }
+
+        #[cfg(all(feature = "postgres", unix))]
+        #[test]
+        #[ignore = "needs PostgreSQL"]
+        fn postgres() {
+            super::$scenario(&crate::site::Site::postgres());
         }
     };
 }

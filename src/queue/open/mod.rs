@@ -1,5 +1,7 @@
 //! The builder's calls that open a stored queue.
 
+#[cfg(feature = "postgres")]
+mod postgres;
 #[cfg(feature = "redis")]
 mod redis;
 #[cfg(feature = "sqlite")]

@@ -19,9 +19,13 @@ pub(crate) mod lobby;
 mod local;
 pub(crate) mod memory;
 mod news;
+#[cfg(feature = "postgres")]
+pub(crate) mod postgres;
 #[cfg(feature = "redis")]
 pub(crate) mod redis;
 mod reply;
+#[cfg(feature = "postgres")]
+mod runs;
 #[cfg(feature = "_server")]
 mod server;
 #[cfg(feature = "sqlite")]
