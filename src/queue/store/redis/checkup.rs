@@ -28,6 +28,14 @@ pub(super) fn run(
     let info: InfoDict = match connection.call(redis::cmd("EVAL").arg((ASK_FOR_INFO, 0)), deadline)
     {
         Ok(info) => info,
+        Err(Fault { cause: Cause::Refused(refusal), .. }) if refusal.is_unknown_command() => {
+            let problem = "is a sentinel, which needs `connect_redis_sentinel`";
+            // A host may have hidden `EVAL` alone.
+            let asked =
+                connection.call::<redis::Value>(redis::cmd("SENTINEL").arg("MYID"), deadline);
+            return asked
+                .map_or(Ok(None), |_| Err(connection.fault(Cause::Unusable(problem.to_owned()))));
+        }
         // Some hosts hide `INFO`. Any other refusal will meet the queue's own script too.
         Err(fault) if fault.code().is_some() => return Ok(None),
         Err(fault) => return Err(fault),

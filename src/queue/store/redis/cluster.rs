@@ -10,7 +10,7 @@ use redis::{FromRedisValue, Value};
 use super::connection::Connection;
 use super::fault::{Cause, Fault, Refusal};
 use super::node::{Address, Node};
-use super::survey::{known, survey};
+use super::survey::{GRACE, known, survey};
 
 /// The most nodes that are asked at once.
 const SAMPLE: usize = 8;
@@ -65,8 +65,9 @@ impl Cluster {
         let (mut nodes, key) = (known(&self.given, &self.others.lock()), key.to_owned());
         fastrand::shuffle(&mut nodes);
         nodes.truncate(SAMPLE);
-        let mut maps =
-            survey(nodes, deadline, move |node, connection| ask(node, connection, &key, deadline))?;
+        let mut maps = survey(nodes, GRACE, deadline, move |node, connection| {
+            ask(node, connection, &key, deadline)
+        })?;
         fastrand::shuffle(&mut maps);
         // A node that has not joined yet, or has left, knows no slots.
         let map = maps.swap_remove(maps.iter().position(|map| !map.shards.is_empty()).unwrap_or(0));

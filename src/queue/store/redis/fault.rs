@@ -20,8 +20,10 @@ pub(super) enum Cause {
     Silent,
     /// The server answered with an error.
     Refused(Refusal),
-    /// Another server is, or is about to be, the primary.
+    /// Another server is the primary.
     Deposed,
+    /// The sentinels are choosing another primary.
+    Electing,
     /// The write was made, and only `have` replicas are known to have it.
     Unconfirmed {
         have: u32,
@@ -69,6 +71,10 @@ impl Refusal {
         })
     }
 
+    pub(super) fn is_unknown_command(&self) -> bool {
+        self.details.starts_with("unknown command")
+    }
+
     pub(super) fn is_from_cluster(&self) -> bool {
         matches!(&*self.code, "MOVED" | "ASK" | "TRYAGAIN" | "CLUSTERDOWN")
     }
@@ -114,7 +120,7 @@ impl Fault {
 
     /// The error for a write that the primary made before this went wrong.
     pub(super) fn after_write(self) -> QueueError {
-        let doubt = "The write was made but not confirmed by replicas, so its outcome is unknown";
+        let doubt = "Replicas have not confirmed the write, so its outcome is unknown";
         QueueError::store(self.kind(), format_args!("{self}. {doubt}"))
     }
 
@@ -142,7 +148,8 @@ impl fmt::Display for Fault {
                 };
                 write!(f, "{problem}: {code} {details}")
             }
-            Cause::Deposed => f.write_str("is being replaced as the primary"),
+            Cause::Deposed => f.write_str("is no longer the primary"),
+            Cause::Electing => f.write_str("is being replaced as the primary"),
             Cause::Unconfirmed { have, want } => {
                 write!(f, "heard from {have} of {want} replicas in time")
             }

@@ -142,8 +142,8 @@ impl Link {
 
     /// Prepares the next try.
     fn recover(&mut self, fault: Fault) -> Fault {
-        let keeps_session =
-            matches!(fault.cause, Cause::Unconfirmed { .. }) || fault.code() == Some("TRYAGAIN");
+        let keeps_session = matches!(fault.cause, Cause::Unconfirmed { .. } | Cause::Electing)
+            || fault.code() == Some("TRYAGAIN");
         if !keeps_session {
             self.session = None;
         }

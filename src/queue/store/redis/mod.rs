@@ -98,15 +98,17 @@ impl Redis {
         self.link.invoke(&command, deadline)
     }
 
+    /// Adds a response for each request, or none if the whole run fails. Returns the error of writes
+    /// that replicas did not confirm.
     fn run(
         &mut self,
         requests: &[Request],
+        responses: &mut Vec<Response>,
         deadline: Instant,
-    ) -> Result<Vec<Response>, QueueError> {
+    ) -> Result<Option<QueueError>, QueueError> {
         let parts = request::parts(requests);
         let Ran { reply, doubt } = self.invoke(&parts, deadline)?;
         let (now, values) = answer::envelope(reply, parts.len())?;
-        let mut responses = Vec::with_capacity(requests.len());
         for (part, value) in parts.into_iter().zip(values) {
             let read = match (value, &doubt) {
                 (Value::ServerError(error), _) => Err(self.link.refusal(error)),
@@ -118,7 +120,7 @@ impl Redis {
                 Part::Step(_) | Part::Open(_) => vec![Response::Failed(error)],
             }));
         }
-        Ok(responses)
+        Ok(doubt)
     }
 }
 
@@ -150,8 +152,12 @@ impl Backend for Redis {
         let (mut responses, mut left) = (Vec::with_capacity(requests.len()), requests);
         while !left.is_empty() {
             let (run, later) = request::next_run(left);
-            match self.run(run, deadline) {
-                Ok(more) => responses.extend(more),
+            match self.run(run, &mut responses, deadline) {
+                Ok(None) => {}
+                Ok(Some(doubt)) => {
+                    responses.extend(fail(later, &doubt));
+                    break;
+                }
                 Err(error) if error.is_unreachable() => {
                     responses.extend(fail(left, &error));
                     break;

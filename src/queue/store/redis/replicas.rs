@@ -12,6 +12,7 @@ use super::fault::{Cause, Fault};
 use super::route::Setup;
 use super::sentinel::{self, Sentinels};
 use super::session::Session;
+use super::survey::GRACE;
 
 /// The longest single `WAIT`.
 const SLICE: Duration = Duration::from_millis(50);
@@ -79,15 +80,20 @@ impl Replicas {
         if have < self.want {
             return Ok(());
         }
-        let is_calm = self.calm.is_some_and(|calm| now < calm + TRUST);
-        if have < self.attached.max(attached) || have < known && !is_calm {
-            // Sentinels that cannot be reached do not stop the queue.
-            if let Ok(view) = sentinels.view(deadline.min(now + TRUST)) {
-                if view.is_electing || view.primary != *connection.address() {
+        let is_one_missing = have < self.attached.max(attached);
+        if is_one_missing || self.calm.is_none_or(|calm| have < known && now >= calm + TRUST) {
+            // Only the sentinel that leads a planned failover knows of it, so when a replica has just
+            // left, a slow sentinel is worth waiting for.
+            let grace = if attached < self.attached { TRUST } else { GRACE };
+            match sentinels.view(grace, deadline.min(now + TRUST)) {
+                Ok(view) if view.primary != *connection.address() => {
                     return Err(connection.fault(Cause::Deposed));
                 }
+                Ok(view) if view.is_electing => return Err(connection.fault(Cause::Electing)),
+                Err(fault) if Instant::now() >= deadline => return Err(fault),
+                // Sentinels that cannot be reached do not stop the queue.
+                _ => self.calm = Some(Instant::now()),
             }
-            self.calm = Some(Instant::now());
         }
         self.attached = attached;
         Ok(())

@@ -12,7 +12,7 @@ use super::fault::{Cause, Fault};
 use super::node::{Address, Node};
 use super::options::Options;
 use super::socket::PATIENCE;
-use super::survey::{known, survey};
+use super::survey::{GRACE, known, survey};
 
 /// How often the watched sentinel is asked, which also shows that it still lives.
 const HEARTBEAT: Duration = Duration::from_secs(1);
@@ -57,7 +57,7 @@ impl Sentinels {
     }
 
     pub(super) fn primary(&self, deadline: Instant) -> Result<Node, Fault> {
-        Ok(self.data.at(self.view(deadline)?.primary))
+        Ok(self.data.at(self.view(GRACE, deadline)?.primary))
     }
 
     /// How many replicas the sentinels last knew of, dead or alive.
@@ -66,9 +66,9 @@ impl Sentinels {
     }
 
     /// Asks all sentinels, and believes the one that knows of the latest failover.
-    pub(super) fn view(&self, deadline: Instant) -> Result<View, Fault> {
+    pub(super) fn view(&self, grace: Duration, deadline: Instant) -> Result<View, Fault> {
         let service = self.service.clone();
-        let answers = survey(self.all(), deadline, move |node, connection| {
+        let answers = survey(self.all(), grace, deadline, move |node, connection| {
             let view = ask(connection, &service, deadline)?;
             Ok((view, others(node, connection, &service, deadline).unwrap_or_default()))
         })?;
@@ -139,7 +139,7 @@ fn ask(connection: &mut Connection, service: &str, deadline: Instant) -> Result<
             Cause::Refused(refusal) if refusal.details.starts_with("No such master") => {
                 format!("is a sentinel that knows no primary called {service:?}")
             }
-            Cause::Refused(refusal) if refusal.details.starts_with("unknown command") => {
+            Cause::Refused(refusal) if refusal.is_unknown_command() => {
                 "is not a sentinel".to_owned()
             }
             _ => return fault,

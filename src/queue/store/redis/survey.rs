@@ -7,12 +7,14 @@ use super::connection::Connection;
 use super::fault::{Cause, Fault};
 use super::node::Node;
 
-/// How long the others have, once one server has answered.
-const GRACE: Duration = Duration::from_millis(200);
+/// The usual `grace`.
+pub(super) const GRACE: Duration = Duration::from_millis(200);
 
 /// Returns at least one answer, or the fault that says most. There must be at least one node.
+/// Once one has answered, the others have `grace`.
 pub(super) fn survey<A: Send + 'static>(
     nodes: Vec<Node>,
+    grace: Duration,
     deadline: Instant,
     ask: impl Fn(&Node, &mut Connection) -> Result<A, Fault> + Clone + Send + 'static,
 ) -> Result<Vec<A>, Fault> {
@@ -34,7 +36,7 @@ pub(super) fn survey<A: Send + 'static>(
         match result {
             Ok(answer) => {
                 answers.push(answer);
-                until = until.min(Instant::now() + GRACE);
+                until = until.min(Instant::now() + grace);
             }
             Err(fault) => faults.push(fault),
         }

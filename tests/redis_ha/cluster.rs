@@ -1,0 +1,161 @@
+//! A cluster of three shards.
+
+use super::*;
+
+/// The spare replica must not wander off to a shard that has none.
+const SETTINGS: &str =
+    "cluster-enabled yes\ncluster-node-timeout 2000\ncluster-allow-replica-migration no";
+
+pub struct Cluster {
+    /// The first has the queue `q`.
+    pub primaries: Vec<Server>,
+    /// Those of the first primary.
+    replicas: Vec<Server>,
+    slot: u16,
+}
+
+fn id(node: &Server) -> String {
+    node.run("CLUSTER MYID")
+}
+
+impl Cluster {
+    pub fn start(replicas: usize, settings: &str) -> Self {
+        let rights = "+asking +cluster|slots +cluster|keyslot +wait +scan";
+        let settings = format!("{SETTINGS}\nuser app on >s3cret {RIGHTS} {rights}\n{settings}");
+        let start = |count| Vec::from_iter((0..count).map(|_| Server::start(&settings)));
+        let (mut primaries, replicas) = (start(3), start(replicas));
+        let slot: u16 = primaries[0].run("CLUSTER KEYSLOT q");
+        for (n, node) in (0..).zip(&primaries) {
+            let slots = (0..16384).filter(|slot| slot / 5462 == n).map(|slot| format!(" {slot}"));
+            node.run::<()>(&format!("CLUSTER ADDSLOTS{}", String::from_iter(slots)));
+            node.run::<()>(&format!("CLUSTER SET-CONFIG-EPOCH {}", n + 1));
+        }
+        primaries.swap(0, usize::from(slot / 5462));
+
+        let all = || primaries.iter().chain(&replicas);
+        for (n, node) in all().enumerate() {
+            all()
+                .take(n)
+                .for_each(|other| node.run(&format!("CLUSTER MEET 127.0.0.1 {}", other.port)));
+        }
+        for replica in &replicas {
+            let replicate = format!("CLUSTER REPLICATE {}", id(&primaries[0]));
+            wait_until(|| replica.try_run::<()>(&replicate).is_ok());
+            wait_until(|| replica.follows(&primaries[0]));
+        }
+        for node in all() {
+            wait_until(|| {
+                let known = node.run::<String>("CLUSTER NODES").matches("slave").count();
+                node.run::<String>("CLUSTER INFO").contains("state:ok") && known == replicas.len()
+            });
+        }
+        Self { primaries, replicas, slot }
+    }
+
+    /// Names only one node, and leaves the others to be found.
+    fn connector(&self, replicas: u32) -> impl Fn(QueueBuilder<String>) -> Queue + use<> {
+        let urls = [self.primaries[2].url_as("app:s3cret@")];
+        move |builder| builder.redis_replicas(replicas).connect_redis_cluster(&urls, "q").unwrap()
+    }
+
+    /// Waits for a failover to end, and returns when the promotion was.
+    fn promotion(&self) -> Instant {
+        wait_until(|| self.replicas.iter().any(Server::is_primary));
+        let promoted = Instant::now();
+        wait_until(|| self.replicas.iter().any(|new| new.is_primary() && new.subscribers() == 1));
+        promoted
+    }
+
+    /// Begins to move the queue's slot from the first primary to the second.
+    fn open_slot(&self) {
+        let (from, to, slot) = (&self.primaries[0], &self.primaries[1], self.slot);
+        to.run::<()>(&format!("CLUSTER SETSLOT {slot} IMPORTING {}", id(from)));
+        from.run::<()>(&format!("CLUSTER SETSLOT {slot} MIGRATING {}", id(to)));
+    }
+
+    /// Moves one key at a time, with room for requests in between.
+    fn move_keys(&self) {
+        let (from, port) = (&self.primaries[0], self.primaries[1].port);
+        let next = format!("CLUSTER GETKEYSINSLOT {} 1", self.slot);
+        while let Some(key) = from.run::<Vec<String>>(&next).pop() {
+            from.run::<()>(&format!("MIGRATE 127.0.0.1 {port} {key} 0 60000"));
+            thread::sleep(30 * MILLI);
+        }
+    }
+
+    fn assign_slot(&self, on: &Server) {
+        on.run::<()>(&format!("CLUSTER SETSLOT {} NODE {}", self.slot, id(&self.primaries[1])));
+    }
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn queues_spread_over_the_shards_and_are_listed() {
+    let cluster = Cluster::start(0, "");
+    let urls = [cluster.primaries[1].url_as("app:s3cret@")];
+    let names = Vec::from_iter((0..8).map(|n| format!("orders-{n}")));
+    for name in &names {
+        round_trip(&builder().connect_redis_cluster(&urls, name).unwrap());
+    }
+    assert!(cluster.primaries.iter().all(|node| node.run::<u32>("DBSIZE") > 0));
+    assert_eq!(builder().redis_cluster_queues(&urls).unwrap(), names);
+    cluster.primaries.iter().for_each(Server::assert_nothing_was_denied);
+
+    let result = builder().connect_redis(&urls[0], "q");
+    assert_fails(result, Other, "connect_redis_cluster");
+    let alone = Server::start("");
+    let result = builder().connect_redis_cluster(&[alone.url()], "q");
+    assert_fails(result, Other, "cluster support disabled");
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn a_moved_slot_loses_nothing() {
+    let cluster = Cluster::start(0, "");
+    let account = traffic::during(cluster.connector(0), || {
+        cluster.open_slot();
+        cluster.move_keys();
+        // Until the slot is assigned, one node says `ASK` and the other `TRYAGAIN`.
+        wait_until(|| !cluster.primaries[1].info("errorstat_TRYAGAIN").is_empty());
+        cluster.assign_slot(&cluster.primaries[1]);
+        let assigned = Instant::now();
+        cluster.assign_slot(&cluster.primaries[0]);
+        assigned
+    });
+    account.assert_lost_nothing();
+    assert_eq!(cluster.primaries[0].run::<u32>("DBSIZE"), 0);
+    cluster.primaries.iter().for_each(Server::assert_nothing_was_denied);
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn a_planned_failover_loses_nothing() {
+    let cluster = Cluster::start(1, "");
+    let account = traffic::during(cluster.connector(0), || {
+        cluster.replicas[0].run::<()>("CLUSTER FAILOVER");
+        cluster.promotion()
+    });
+    account.assert_lost_nothing();
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn a_killed_primary_loses_no_confirmed_send() {
+    let mut cluster = Cluster::start(2, "");
+    let account = traffic::during(cluster.connector(1), || {
+        cluster.primaries[0].kill();
+        cluster.promotion()
+    });
+    account.assert_lost_nothing();
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn a_silent_primary_loses_no_confirmed_send() {
+    let cluster = Cluster::start(2, "");
+    let account = traffic::during(cluster.connector(1), || {
+        cluster.primaries[0].freeze();
+        cluster.promotion()
+    });
+    account.assert_lost_nothing();
+}

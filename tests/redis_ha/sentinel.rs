@@ -1,0 +1,163 @@
+//! A primary with two replicas, under three sentinels.
+
+use std::collections::HashMap;
+
+use super::traffic::{self, Account};
+use super::*;
+
+type Fields = HashMap<String, String>;
+
+/// What docs/redis.md says that a sentinel's user needs, but for the channels.
+const SENTINEL_RIGHTS: &str = "+ping +subscribe +sentinel|master +sentinel|sentinels \
+                               +sentinel|get-master-addr-by-name";
+
+struct Site {
+    primary: Server,
+    replicas: [Server; 2],
+    sentinels: [Server; 3],
+}
+
+pub fn monitor(primary: &Server, quorum: u32, settings: &str) -> Server {
+    Server::sentinel(&format!(
+        "sentinel monitor main 127.0.0.1 {} {quorum}
+         sentinel down-after-milliseconds main 1500
+         sentinel failover-timeout main 5000
+         {settings}",
+        primary.port
+    ))
+}
+
+impl Site {
+    fn start() -> Self {
+        let user = format!("user app on >s3cret {RIGHTS} +role +wait");
+        let watcher = format!(
+            "user watcher on >other resetchannels &+switch-master &+promoted-slave {SENTINEL_RIGHTS}"
+        );
+        let primary = Server::start(&user);
+        let replicas = [(); 2].map(|()| primary.replica(&user));
+        let sentinels = [(); 3].map(|()| monitor(&primary, 2, &watcher));
+        for sentinel in &sentinels {
+            wait_until(|| {
+                let replicas: Vec<Fields> = sentinel.run("SENTINEL REPLICAS main");
+                let ready = replicas.iter().filter(|fields| fields["master-link-status"] == "ok");
+                let others = &sentinel.run::<Fields>("SENTINEL MASTER main")["num-other-sentinels"];
+                ready.count() == 2 && others == "2"
+            });
+        }
+        Self { primary, replicas, sentinels }
+    }
+
+    /// Names only the first sentinel, and leaves the others to be found.
+    fn connector(&self, replicas: u32) -> impl Fn(QueueBuilder<String>) -> Queue + use<> {
+        let urls = [self.sentinels[0].url_as("watcher:other@")];
+        move |builder| {
+            let builder = builder.redis_login("app", "s3cret").redis_replicas(replicas);
+            builder.connect_redis_sentinel(&urls, "main", "q").unwrap()
+        }
+    }
+
+    /// Waits for a failover to end, and returns when the promotion was.
+    fn promotion(&self) -> Instant {
+        wait_until(|| self.replicas.iter().any(Server::is_primary));
+        let (promoted, [a, b]) = (Instant::now(), &self.replicas);
+        wait_until(|| a.follows(b) || b.follows(a));
+        let new = if a.is_primary() { a } else { b };
+        wait_until(|| {
+            let address =
+                self.sentinels[0].run::<(String, u16)>("SENTINEL GET-MASTER-ADDR-BY-NAME main");
+            address.1 == new.port && new.subscribers() == 1
+        });
+        promoted
+    }
+
+    fn planned_failover(&self, replicas: u32) -> Account {
+        traffic::during(self.connector(replicas), || {
+            self.sentinels[2].run::<()>("SENTINEL FAILOVER main");
+            self.promotion()
+        })
+    }
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn a_planned_failover_loses_no_confirmed_send() {
+    let site = Site::start();
+    site.planned_failover(1).assert_lost_nothing();
+    site.replicas.iter().chain(&site.sentinels).for_each(Server::assert_nothing_was_denied);
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn a_planned_failover_is_followed_without_replicas_too() {
+    Site::start().planned_failover(0).assert_went_on();
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn a_killed_primary_loses_no_confirmed_send() {
+    let mut site = Site::start();
+    let account = traffic::during(site.connector(1), || {
+        site.primary.kill();
+        site.promotion()
+    });
+    account.assert_lost_nothing();
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn a_silent_primary_loses_no_confirmed_send() {
+    let site = Site::start();
+    let account = traffic::during(site.connector(1), || {
+        site.primary.freeze();
+        site.promotion()
+    });
+    account.assert_lost_nothing();
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn a_waiting_receiver_follows_a_failover_after_the_only_named_sentinel_has_died() {
+    let mut site = Site::start();
+    let queue = site.connector(0)(builder());
+    let receiver = thread::spawn(move || queue.recv_timeout(LIMIT).unwrap().map(|got| got.id()));
+    wait_until(|| site.primary.subscribers() == 1);
+    site.sentinels[0].kill();
+    site.sentinels[1].run::<()>("SENTINEL FAILOVER main");
+
+    wait_until(|| site.replicas.iter().any(|new| new.is_primary() && new.subscribers() == 1));
+    let new = site.replicas.iter().find(|replica| replica.is_primary()).unwrap();
+    let id = builder().connect_redis(new.url(), "q").unwrap().send(message("x")).unwrap();
+    assert_eq!(receiver.join().unwrap(), Some(id));
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn sentinels_are_asked_past_a_silent_one_and_their_refusals_are_explained() {
+    let primary = Server::start("user app on >s3cret ~* &* +@all");
+    let [silent, sentinel] = [(); 2].map(|()| monitor(&primary, 2, "user app on >s3cret &* +@all"));
+    silent.freeze();
+    let urls = [&silent, &sentinel].map(|server| server.url_as("app:s3cret@") + "/2");
+    round_trip(&builder().connect_redis_sentinel(&urls, " main ", "q").unwrap());
+    assert!(primary.info("db2").starts_with("keys="));
+    assert_eq!(builder().redis_sentinel_queues(&urls, "main").unwrap(), ["q"]);
+
+    let connect = |url, service| builder().connect_redis_sentinel(&[url], service, "q");
+    assert_fails(connect(sentinel.url(), "mian"), Other, "knows no primary called \"mian\"");
+    assert_fails(connect(primary.url(), "main"), Other, "is not a sentinel");
+    assert_fails(connect(sentinel.url_as("app:s3cret2@"), "main"), PermissionDenied, "WRONGPASS");
+    assert_fails(builder().connect_redis(sentinel.url(), "q"), Other, "connect_redis_sentinel");
+    assert_invalid(builder().connect_redis_sentinel(&[""; 0], "main", "q"), "empty");
+    assert_invalid(connect(format!("{0},{0}", sentinel.url()), "main"), "several servers");
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn a_replica_that_the_sentinels_take_for_the_primary_is_not_written_to() {
+    let primary = Server::start("");
+    let replica = primary.replica("replica-read-only no");
+    let sentinel = monitor(&replica, 2, "");
+    let result =
+        builder().store_timeout(SECOND).connect_redis_sentinel(&[sentinel.url()], "main", "q");
+    assert_fails(result, Unreachable, "primary");
+    assert_eq!(replica.run::<u32>("DBSIZE"), 0);
+}
