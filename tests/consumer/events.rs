@@ -113,12 +113,10 @@ fn an_outage_and_its_end_are_events_without_the_password() {
     let run = Run::start(queue.consumer(), Kind::Async);
     run.errors.recv_timeout(LIMIT).unwrap();
     server.restart();
-    queue.send(message("x")).unwrap();
-    run.next().succeeds();
+    wait_until(|| lines_about("away").iter().any(|line| line.contains("the store answers again")));
     run.stop();
 
     let lines = lines_about("away");
     assert_line(&lines, &["WARN", "the store failed", "error="]);
-    assert_line(&lines, &["INFO", "the store answers again"]);
     assert!(lines.iter().all(|line| !line.contains("hunter2")));
 }

@@ -31,6 +31,8 @@ fn journal(socket: &Path) -> PathBuf {
 fn serve(socket: &Path, seed: u64) -> ! {
     let (lease, is_async) = (Duration::from_secs(seed / 2), seed % 2 == 1);
     let consumer = connect(socket, lease).consumer().concurrency(32);
+    // A restart can take longer than a lease.
+    let consumer = consumer.on_error(|_| {});
     let journal = File::options().append(true).open(journal(socket)).unwrap();
     let note = |delivery: &Delivery<String>| {
         let line = format!("{:>6} {:>2}\n", delivery.payload(), delivery.attempt());

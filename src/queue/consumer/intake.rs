@@ -24,6 +24,7 @@ struct State {
     /// Each claim reads this anew, for handlers come free during a wait.
     wanted: Cell<usize>,
     is_claiming: Cell<bool>,
+    was_answered: Cell<bool>,
 }
 
 impl<'a, T> Intake<'a, T> {
@@ -47,6 +48,11 @@ impl<'a, T> Intake<'a, T> {
         claimed
     }
 
+    /// Whether a claim has succeeded since this was last asked, be it with no message.
+    pub(super) fn was_answered(&self) -> bool {
+        self.state.was_answered.take()
+    }
+
     /// Whether the store owes an answer.
     pub(super) fn is_claiming(&self) -> bool {
         self.state.is_claiming.get()
@@ -60,6 +66,7 @@ async fn wait<T>(shared: &Arc<Shared<T>>, state: Rc<State>) -> Claimed<T> {
         state.is_claiming.set(true);
         let claimed = shared.claim(state.wanted.get(), Caller::Future).await;
         state.is_claiming.set(false);
+        state.was_answered.set(claimed.is_ok());
         claimed
     };
     shared.wait_for(&shared.lobbies.receivers, Caller::Future, Duration::MAX, claim).await

@@ -162,14 +162,13 @@ impl<T> Steward<'_, T> {
     fn take_messages(&mut self, is_pausing: bool, cx: &mut Context<'_>) {
         let takes_more = self.phase == Phase::Working && !is_pausing;
         let free = self.options.concurrency.saturating_sub(self.ledger.held());
-        let Poll::Ready(claimed) = self.intake.poll(if takes_more { free } else { 0 }, cx) else {
-            return;
-        };
+        let claimed = self.intake.poll(if takes_more { free } else { 0 }, cx);
+        if self.intake.was_answered() {
+            self.trouble.store_answered();
+        }
+        let Poll::Ready(claimed) = claimed else { return };
         match claimed {
-            Ok(deliveries) => {
-                self.trouble.store_answered();
-                self.hand_out(deliveries, cx);
-            }
+            Ok(deliveries) => self.hand_out(deliveries, cx),
             // The next round sees that for itself.
             Err(QueueError::Closed) => {}
             Err(error) if self.options.perseveres => self.trouble.store_failed(error),
