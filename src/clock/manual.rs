@@ -27,6 +27,11 @@ pub(crate) trait Driven: Send + Sync {
 /// Called after each step of the wall time.
 type WallWatcher = dyn Fn() + Send + Sync;
 
+/// A shard, as its manual clock sees it.
+pub(crate) trait Timers: Send + Sync {
+    fn first_deadline(&self) -> Option<Instant>;
+}
+
 /// What a ticker's sleep looked like. Two equal looks mean that it has not stirred in between.
 #[derive(PartialEq)]
 pub(crate) struct Rest {
@@ -62,6 +67,7 @@ struct Inner {
     start: Instant,
     time: Mutex<Time>,
     wheels: Mutex<Vec<Weak<dyn Driven>>>,
+    timers: Mutex<Vec<Weak<dyn Timers>>>,
     /// Calls of `advance` take turns, so that their durations add up.
     advancing: Mutex<()>,
 }
@@ -83,6 +89,7 @@ impl ManualClock {
             start: Instant::now(),
             time: Mutex::new(Time { elapsed: Duration::ZERO, wall, watchers: Vec::new() }),
             wheels: Mutex::default(),
+            timers: Mutex::default(),
             advancing: Mutex::default(),
         }))
     }
@@ -128,17 +135,18 @@ impl ManualClock {
         self.set(|elapsed| elapsed.saturating_add(duration));
     }
 
-    /// The next instant at which one of the clock's wheels may have a task to run or a future to wake.
+    /// The earliest deadline among the tasks and futures of the clock's wheels.
     ///
-    /// It first waits for what is already due, as `advance` does, and so is `None` inside a task. A
-    /// future counts once it has been polled. It is never after the first deadline, but may be before
-    /// it: after a cancel or a reset, or when a wheel has many timers to cascade.
+    /// It first waits for what is already due, as `advance` does, unless it is called inside a task.
+    /// A future counts once it has been polled.
     #[must_use]
     pub fn next_deadline(&self) -> Option<Instant> {
-        if self.is_in_task() {
-            return None;
+        if !self.is_in_task() {
+            self.settle();
         }
-        self.settle().filter(|&next| next - self.0.start <= END)
+        let timers: Vec<_> = self.0.timers.lock().iter().filter_map(Weak::upgrade).collect();
+        let next = timers.iter().filter_map(|timers| timers.first_deadline()).min();
+        next.filter(|&next| next - self.0.start <= END)
     }
 
     /// Runs `future` on this thread, and moves time to the next deadline whenever it stalls.
@@ -157,7 +165,7 @@ impl ManualClock {
     ///
     /// Tasks run on the way, as in [`advance`](Self::advance). The clock cannot tell that the future
     /// is waiting for another thread or for I/O, so a timeout around such a wait fires at once. With
-    /// no deadline to move to, and inside a task, it waits to be woken.
+    /// no deadline to move to, it waits to be woken.
     pub fn block_on<F: IntoFuture>(&self, future: F) -> F::Output {
         let (signal, woken) = crossbeam_channel::bounded(1);
         let waker = Waker::from(Arc::new(Signal(signal)));
@@ -192,7 +200,11 @@ impl ManualClock {
         }
     }
 
-    pub(crate) fn drive(&self, wheel: Weak<dyn Driven>) {
+    pub(crate) fn drive(&self, wheel: Weak<dyn Driven>, shards: Vec<Weak<dyn Timers>>) {
+        let mut timers = self.0.timers.lock();
+        timers.retain(|timers| timers.strong_count() > 0);
+        timers.extend(shards);
+        drop(timers);
         let mut wheels = self.0.wheels.lock();
         wheels.retain(|wheel| wheel.strong_count() > 0);
         wheels.push(wheel);

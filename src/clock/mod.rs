@@ -10,7 +10,7 @@ mod recent;
 use std::time::{Duration, Instant, SystemTime};
 
 pub use self::manual::ManualClock;
-pub(crate) use self::manual::{Driven, Rest};
+pub(crate) use self::manual::{Driven, Rest, Timers};
 use self::recent::Recent;
 
 /// The tick that no clock reaches: 584,000 years away at the finest tick.
@@ -86,13 +86,6 @@ impl Clock {
     #[inline]
     pub(crate) fn tick(&self) -> u64 {
         self.whole_ticks(self.time().as_nanos())
-    }
-
-    /// Whether `tick` is past, if that can be told without the cost of reading the system's clock.
-    /// Where it cannot, the ticker finds out a moment later.
-    #[inline]
-    pub(crate) fn is_known_past(&self, tick: u64) -> bool {
-        self.manual.is_some() && tick <= self.tick()
     }
 
     /// The first tick that is not before `time`. Rounding up is what keeps a task from being early.

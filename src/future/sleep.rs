@@ -244,7 +244,7 @@ fn is_past(clock: &Clock, time: Duration) -> bool {
 
 #[inline]
 fn has_come(clock: &Clock, tick: u64) -> bool {
-    clock.is_known_past(tick) || (!is_ahead(clock, tick) && tick <= clock.tick())
+    !is_ahead(clock, tick) && tick <= clock.tick()
 }
 
 impl Future for Sleep {

@@ -51,7 +51,8 @@ impl Engine {
             |shard: &Arc<Shard>| Tether { shard: Arc::clone(shard), _ticker: Arc::clone(&ticker) };
         let tethers = shards.iter().map(tether).map(Arc::new).collect();
         if let Some(clock) = shared.clock.manual() {
-            clock.drive(Arc::downgrade(&(Arc::clone(&shared) as Arc<dyn Driven>)));
+            let timers = shards.iter().map(|shard| Arc::downgrade(shard) as _).collect();
+            clock.drive(Arc::downgrade(&(Arc::clone(&shared) as Arc<dyn Driven>)), timers);
         }
         Ok(Self { shared, shards, tethers, pool, ticker })
     }

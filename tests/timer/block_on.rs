@@ -86,3 +86,16 @@ fn the_next_deadline_is_the_first_of_tasks_and_polled_sleeps() {
     rig.clock.jump(HOUR);
     assert_eq!((rig.clock.next_deadline(), rig.log.take_ids()), (None, vec![1]));
 }
+
+#[test]
+fn the_next_deadline_is_exact_after_cancels_and_pushes_and_in_a_crowd() {
+    let rig = Rig::new();
+    let (start, mut sleep) = (rig.clock.now(), rig.wheel.sleep(ms(10)));
+    assert!(rig.schedule(ms(5), 0).cancel());
+    assert_eq!(rig.clock.next_deadline(), None);
+    assert!(Task::new().poll(&mut sleep).is_pending());
+    sleep.reset(HOUR * 2);
+    assert_eq!(rig.clock.next_deadline(), Some(start + HOUR * 2));
+    (0..1_000).rev().for_each(|id| _ = rig.schedule(HOUR + ms(id), id));
+    assert_eq!(rig.clock.next_deadline(), Some(start + HOUR));
+}

@@ -24,6 +24,7 @@ mod tasks;
 use std::iter;
 use std::sync::Arc;
 use std::task::Waker;
+use std::time::Instant;
 
 pub(super) use self::closing::Phase;
 pub(super) use self::tasks::Claim;
@@ -32,7 +33,7 @@ use self::closing::Latch;
 use super::shared::Shared;
 use super::stats::Stats;
 use super::task::Task;
-use crate::clock::NEVER;
+use crate::clock::{NEVER, Timers};
 use crate::raw::RawWheel;
 use crate::sync::{PatientGuard, PatientMutex};
 
@@ -167,6 +168,15 @@ impl Shard {
             (state.tasks.take_spare(), state.sleeps.take_spare())
         };
         while !matches!(take(), (None, None)) {}
+    }
+}
+
+impl Timers for Shard {
+    fn first_deadline(&self) -> Option<Instant> {
+        let state = self.lock();
+        let task = state.tasks.earliest().map(|(_, deadline, _)| deadline);
+        let sleep = state.sleeps.earliest().map(|(_, deadline, _)| deadline);
+        self.shared.clock.instant_of(task.into_iter().chain(sleep).min()?)
     }
 }
 
