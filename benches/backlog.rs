@@ -51,8 +51,8 @@ fn measure(name: &str, open: impl FnOnce(QueueBuilder<String>) -> Queue) {
     }
     let queue = open(DelayQueue::builder(&Wheel::new()).lease(Duration::from_secs(3600)));
     let start = Instant::now();
-    fill(&queue, IDLE_CALLS + MOST_CALLS, message);
-    let time_to_fill = start.elapsed().mul_f64(2.0 * BACKLOG as f64 / MOST_CALLS as f64);
+    fill(&queue, IDLE_CALLS + MOST_CALLS, || message().time_to_live(Duration::from_secs(3600)));
+    let time_to_fill = start.elapsed().mul_f64(1.7 * BACKLOG as f64 / MOST_CALLS as f64);
     let batches =
         (0..(IDLE_CALLS + MOST_CALLS) / 1000).flat_map(|_| queue.recv_batch(1000).unwrap());
     let mut held = Vec::from_iter(batches).into_iter();

@@ -21,7 +21,7 @@ use server::Server;
 use tickwheel::Wheel;
 use tickwheel::queue::{Consumer, DelayQueue, Message};
 
-const RUNS: usize = 5;
+const RUNS: usize = 3;
 const HANDLERS: usize = 64;
 
 type Queue = DelayQueue<String>;

@@ -51,7 +51,7 @@ impl Parker {
     pub(super) fn begin_shift(self: &Arc<Self>, wheel: &Wheel) -> Shift {
         self.state.lock().is_on_shift = true;
         if let Some(clock) = wheel.clock().manual() {
-            clock.drive(Arc::<Self>::downgrade(self));
+            clock.drive(Arc::<Self>::downgrade(self), Vec::new());
         }
         Shift(self.clone())
     }

@@ -27,11 +27,18 @@ pub(super) static CODE: LazyLock<String> = LazyLock::new(|| {
         include_str!("lua/dead.lua"),
         include_str!("lua/effects.lua"),
         include_str!("lua/catch_up.lua"),
+        "if asked.act or asked.ack or asked.remove_dead then\n",
         include_str!("lua/act.lua"),
+        "end if asked.insert or asked.resend then\n",
         include_str!("lua/insert.lua"),
+        "end if asked.claim then\n",
         include_str!("lua/claim.lua"),
+        "end if asked.get or asked.list or asked.stats or asked.purge then\n",
         include_str!("lua/inspect.lua"),
         include_str!("lua/purge.lua"),
+        "end if asked.open or asked.pause then\n",
+        include_str!("lua/manage.lua"),
+        "end\n",
         include_str!("lua/run.lua"),
     );
     constants + code

@@ -111,23 +111,24 @@ impl<'a> Records for Tables<'a> {
     ) -> Result<MessageId> {
         self.tally.last_id += 1;
         let (id, notes) = (MessageId::stored(self.tally.last_id), Notes::or_none(&notes));
-        let sql = "INSERT INTO messages
-                       (id, queue, due, expires, time_to_live, key, payload, planned, slot, headers)
-                   VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)";
-        let values = (
-            int(id.serial),
-            self.queue,
-            int(life.due),
-            unless_never(life.expires),
-            life.time_to_live.map(int),
-            notes.key.as_deref(),
-            &*payload,
-            row::planned_value(life.kind),
-            notes.slot.map(int),
-            notes.headers.encode(),
-        );
-        self.execute(sql, values)?;
-        notes.series.iter().try_for_each(|series| self.write_series(id, series))?;
+        let sql = "INSERT INTO messages (id, queue, due, expires, time_to_live, key, payload)
+                   VALUES (?, ?, ?, ?, ?, ?, ?)";
+        let (row, due, expires) = (int(id.serial), int(life.due), unless_never(life.expires));
+        let (span, key) = (life.time_to_live.map(int), notes.key.as_deref());
+        if notes.slot.is_none() && notes.headers.is_empty() {
+            self.execute(sql, (row, self.queue, due, expires, span, key, &*payload))?;
+        } else {
+            let sql = "INSERT INTO messages
+                           (id, queue, due, expires, time_to_live, key, payload, planned, slot, headers)
+                       VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)";
+            let (planned, slot, headers) =
+                (row::planned_value(life.kind), notes.slot.map(int), notes.headers.encode());
+            self.execute(
+                sql,
+                (row, self.queue, due, expires, span, key, &*payload, planned, slot, headers),
+            )?;
+            notes.series.iter().try_for_each(|series| self.write_series(id, series))?;
+        }
         self.count(id, life, 1);
         self.logged += payload.len();
         Ok(id)

@@ -59,7 +59,7 @@ steps.claim = {
     for _, id in ipairs(not claimed and ids or {}) do
       -- The first reply was lost. The lease may have lapsed since, and even be someone else's.
       local message = find_id(id)
-      if message and standing_of(message, ARGV[at + 1]) == 'H' then
+      if message and message.lease_end and message.details.receipt == ARGV[at + 1] then
         records[#records + 1] = record(id, nil, message.lease_end, message.details)
       end
     end

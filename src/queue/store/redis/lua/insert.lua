@@ -70,11 +70,19 @@ steps.insert = {
 
     -- One command for many messages is several times as fast as one for each.
     local payloads, dues, size, earliest = {}, {}, 0, NEVER
+    local packed, expiries, first_expiry = {}, {}, NEVER
     local function flush()
       if size > 0 then
         call('HSET', PAYLOADS, unpack(payloads, 1, size))
         join(WAITING, earliest, unpack(dues, 1, size))
         size, earliest = 0, NEVER
+      end
+      if #packed > 0 then
+        call('HSET', DETAILS, unpack(packed))
+        if #expiries > 0 then
+          join(EXPIRING, first_expiry, unpack(expiries))
+        end
+        packed, expiries, first_expiry = {}, {}, NEVER
       end
     end
 
@@ -117,9 +125,16 @@ steps.insert = {
             use_layout_3()
           end
           enrol(id, details)
+          packed[#packed + 1] = id
+          packed[#packed + 1] = cmsgpack.pack(details)
+          if details.expires then
+            expiries[#expiries + 1] = digits(details.expires)
+            expiries[#expiries + 1] = id
+            first_expiry = min(first_expiry, details.expires)
+          end
         end
-        if details ~= PLAIN or keeps_ages then
-          index_waiting(id, details)
+        if keeps_ages and not details.schedule then
+          call('ZADD', BY_AGE, 0, id)
         end
       end
     end

@@ -48,24 +48,17 @@ local function expiry(due, ttl)
   return ttl and due + ttl < NEVER and due + ttl or nil
 end
 
--- All that a waiting message needs, but for its payload and its place in WAITING.
-local function index_waiting(id, details)
+local function start_waiting(message, due)
+  local id, details = message.id, message.details
+  message.due, message.lease_end, details.receipt, details.lapse = due, nil, nil, nil
+  join(WAITING, due, digits(due), id)
   if details.expires then
     join(EXPIRING, details.expires, digits(details.expires), id)
   end
   if keeps_ages and not details.schedule then
     call('ZADD', BY_AGE, 0, id)
   end
-  if next(details) then
-    save_details(id, details)
-  end
-end
-
-local function start_waiting(message, due)
-  local details = message.details
-  message.due, message.lease_end, details.receipt, details.lapse = due, nil, nil, nil
-  join(WAITING, due, digits(due), message.id)
-  index_waiting(message.id, details)
+  save_details(id, details)
 end
 
 local function stop_waiting(...)

@@ -68,13 +68,3 @@ local function new_id()
   set_meta('last_id', digits(last_id))
   return digits(last_id)
 end
-
--- Argument: 1 to make the queue known if it is new. Returns whether it was known.
-steps.open = {
-  read = function(at)
-    if not version and ARGV[at] == '1' then
-      set_meta('version', '1')
-    end
-    return version and 1 or 0
-  end,
-}

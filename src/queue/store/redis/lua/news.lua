@@ -39,18 +39,3 @@ local function publish_news()
     redis.pcall('PUBLISH', channel, digits(news_due) .. ' ' .. digits(news_death))
   end
 end
-
--- Argument: 1 to pause, or 0 to resume.
-steps.pause = {
-  change = function(at)
-    call('HDEL', META, 'paused')
-    paused = ARGV[at] == '1'
-    if paused then
-      call('HSET', META, 'paused', 1)
-      use_layout_3()
-    else
-      news_due = 0
-    end
-    return 1
-  end,
-}

@@ -39,6 +39,16 @@ end
 -- What `change` returns is kept, so that it never runs twice; `read` makes the reply from that.
 local steps = {}
 
+-- Each run makes all the functions anew, which is much of its cost. So `script.rs` has it skip the
+-- files whose steps it does not ask for.
+local asked = {}
+do
+  local at = FIRST_STEP
+  while ARGV[at] do
+    asked[ARGV[at]], at = true, at + 2 + ARGV[at + 1]
+  end
+end
+
 -- The reply of a step that must be asked again.
 local BEHIND = 'behind'
 
