@@ -12,7 +12,7 @@ use tickwheel::queue::{DelayQueue, Message};
 use tickwheel::{ManualClock, Wheel};
 
 const COUNT: usize = 1_000_000;
-const RUNS: usize = 11;
+const RUNS: usize = 5;
 
 /// The time for which delays are drawn, and whether it passes on a simulated clock. Either way all are
 /// sent, then all fall due, then all are received; the wait between is not timed.

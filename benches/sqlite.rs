@@ -19,7 +19,7 @@ use tickwheel::queue::{DelayQueue, Message, SqliteSync};
 use tickwheel::{ManualClock, Wheel};
 
 const PAYLOAD: [u8; 128] = [7; 128];
-const ROUNDS: usize = 9;
+const ROUNDS: usize = 5;
 const HOUR: Duration = Duration::from_secs(3600);
 
 type Queue = DelayQueue<Vec<u8>>;

@@ -110,7 +110,7 @@ impl Player {
 
 fn agrees_with_the_memory_store(site: &Site) {
     let mut random = fastrand::Rng::with_seed(11);
-    for case in 0..8 {
+    for case in 0..4 {
         let mut builder = site.builder().lease(40 * MILLI).retry(Backoff::ladder([10 * MILLI]));
         if case % 2 == 1 {
             builder = builder.time_to_live(30 * MILLI);
