@@ -34,6 +34,7 @@ mod consume;
 mod consumer;
 mod dead;
 mod delay_queue;
+mod delayed;
 mod delivery;
 mod inspect;
 mod manage;
