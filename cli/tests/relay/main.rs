@@ -10,6 +10,8 @@ mod client;
 #[path = "../../relay-example/tests/rabbitmq/relay.rs"]
 mod relay;
 
+#[cfg(feature = "tool")]
+mod binary;
 mod messages;
 mod outages;
 mod proxy;

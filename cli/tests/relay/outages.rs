@@ -18,7 +18,7 @@ use crate::site::Site;
 use crate::{receive_once, wait_until};
 
 /// A server that keeps its data in `folder`, and listens only on a socket there.
-fn start_redis(folder: &Path) -> Process {
+pub fn start_redis(folder: &Path) -> Process {
     let mut server = Command::new("redis-server");
     server.args(["--port", "0", "--unixsocket", "socket", "--save", ""]);
     server.args(["--appendonly", "yes", "--appendfsync", "always"]);
@@ -26,7 +26,7 @@ fn start_redis(folder: &Path) -> Process {
     Process(server.expect("install redis-server"))
 }
 
-fn redis_url(folder: &Path) -> String {
+pub fn redis_url(folder: &Path) -> String {
     format!("redis+unix://{}", folder.join("socket").display())
 }
 

@@ -1,0 +1,67 @@
+//! `tickwheel`, the operator's tool: a thin shell over the library's public API. See `docs/cli.md`.
+
+mod act;
+mod args;
+mod dead;
+mod error;
+mod escape;
+mod lines;
+mod look;
+mod output;
+mod pages;
+mod place;
+mod relay;
+mod send;
+mod store;
+mod table;
+mod terminal;
+mod time;
+mod view;
+mod watch;
+
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser};
+
+use self::args::{Cli, Command};
+use self::error::{Error, Result};
+use self::output::Output;
+use self::store::Store;
+
+fn main() -> ExitCode {
+    let result = match Cli::try_parse() {
+        Ok(cli) => run(cli),
+        Err(error) if error.use_stderr() => Err(Error::Arguments(error)),
+        Err(help) => Output::new(false).bytes(help.to_string().as_bytes()),
+    };
+    result.map_or_else(Error::report, |()| ExitCode::SUCCESS)
+}
+
+fn run(Cli { command, store: options, json, yes }: Cli) -> Result<()> {
+    let out = &Output::new(json);
+    let store = || Store::new(&options);
+    let open = |queue: &args::QueueName| store()?.open(&queue.name);
+    match command {
+        Command::Queues => look::queues(&store()?, out),
+        Command::Stats(queue) => look::stats(&open(&queue)?, &queue.name, out),
+        Command::List(list) => look::list(&open(&list.queue)?, &list, out),
+        Command::Show(show) => look::show(&open(&show.queue)?, &show, out),
+        Command::Dead(dead) => dead::list(&open(&dead.queue)?, &dead, out),
+        Command::Watch(watch) => watch::run(&open(&watch.queue)?, &watch, out),
+        Command::Send(send) => send::run(&store()?, &send, out),
+        Command::Cancel(cancel) => act::cancel(&open(&cancel.queue)?, &cancel, out),
+        Command::Reschedule(change) => act::reschedule(&open(&change.queue)?, &change, out),
+        Command::Resend(resend) => dead::resend(&open(&resend.queue)?, &resend.letters, out),
+        Command::Purge(purge) if purge.dead => dead::purge(&open(&purge.queue)?, &purge, yes, out),
+        Command::Purge(purge) => act::purge(&open(&purge.queue)?, &purge.queue.name, yes, out),
+        Command::Pause(queue) => act::pause(&open(&queue)?, &queue.name, out),
+        Command::Resume(queue) => act::resume(&open(&queue)?, &queue.name, out),
+        Command::Relay(flags) => relay::run(&flags, &options),
+        Command::Completions { shell } => {
+            // The generator panics if it cannot write.
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "tickwheel", &mut script);
+            out.bytes(&script)
+        }
+    }
+}

@@ -1,0 +1,63 @@
+//! Prints a listing a page at a time, so that memory does not grow with it.
+
+use tickwheel::queue::{Cursor, Page, QueueError};
+
+use crate::args::Paging;
+use crate::error::Result;
+use crate::output::Output;
+use crate::table::Table;
+use crate::terminal::{Progress, note};
+use crate::view::{Column, Listed};
+
+/// The most that the library puts on a page.
+pub const PAGE: usize = 1000;
+
+/// How many rows a table has unless `--limit` says.
+const ROWS: u64 = 50;
+
+pub fn print<I: Listed>(
+    read: impl Fn(Option<Cursor>, usize) -> std::result::Result<Page<I>, QueueError>,
+    is_wanted: impl Fn(&I) -> bool,
+    columns: &[Column],
+    paging: &Paging,
+    out: &Output,
+) -> Result<()> {
+    let limit = paging.limit.map_or(if out.is_json { u64::MAX } else { ROWS }, u64::from);
+    let mut left = usize::try_from(limit).unwrap_or(usize::MAX);
+    let mut table = Table::new(&Vec::from_iter(columns.iter().map(|column| column.0)));
+    let (mut cursor, mut size) = (paging.cursor, left.min(PAGE));
+    let (mut progress, mut seen) = (Progress::new("read", None), 0);
+    loop {
+        let page = read(cursor, size)?;
+        let wanted = Vec::from_iter(page.items.iter().enumerate().filter(|(_, i)| is_wanted(i)));
+        if let Some(&(excess, _)) = wanted.get(left) {
+            // Only the end of a page has a cursor, so this one is read again, as far as is printed.
+            size = excess;
+            continue;
+        }
+        (cursor, left) = (page.next, left - wanted.len());
+        for (index, (_, item)) in wanted.iter().enumerate() {
+            let mut entry = item.entry();
+            if out.is_json {
+                let next = cursor.filter(|_| left == 0 && index + 1 == wanted.len());
+                entry.next = next.map(|next| next.to_string());
+                out.json(&entry)?;
+            } else {
+                table.push(columns.iter().map(|column| column.1(&entry)));
+            }
+        }
+        let is_last = cursor.is_none() || left == 0;
+        if !out.is_json && (is_last || table.unprinted() >= PAGE) {
+            table.print(out)?;
+        }
+        if is_last {
+            break;
+        }
+        seen += page.items.len() as u64;
+        progress.update(seen);
+    }
+    if let Some(cursor) = cursor.filter(|_| !out.is_json) {
+        note(format_args!("To go on, add --cursor {cursor}"));
+    }
+    Ok(())
+}

@@ -1,0 +1,147 @@
+//! Reads the PLACE of `--store`. No error quotes it, since it may hold a password.
+
+use std::ffi::OsStr;
+use std::path::PathBuf;
+
+use percent_encoding::percent_decode_str;
+
+const FORMS: &str = "the store is a SQLite file's path, or a URL that starts with redis://, \
+    rediss://, redis+sentinel://, redis+cluster:// or postgres://; put ./ before a path with a colon";
+
+const SENTINEL_FORM: &str =
+    "a Sentinel URL is redis+sentinel://[user:password@]host[:port][,host...]/service[/database]";
+
+/// The URLs are as the library takes them.
+#[cfg_attr(test, derive(Debug, PartialEq))]
+pub enum Place {
+    Sqlite(PathBuf),
+    Redis(String),
+    /// The login is that of the servers with the data.
+    Sentinel {
+        sentinels: Vec<String>,
+        service: String,
+        login: [String; 2],
+    },
+    Cluster(Vec<String>),
+    Postgres(String),
+}
+
+impl Place {
+    pub fn parse(place: &OsStr) -> Result<Self, &'static str> {
+        let text = place.to_string_lossy();
+        let text = text.trim();
+        // A colon in second place follows a drive's letter.
+        let has_colon = text.match_indices(':').any(|(at, _)| at != 1);
+        let is_path =
+            text.starts_with(['/', '.', '\\']) || !has_colon && !text.contains("password=");
+        if is_path && !text.contains("://") {
+            return Ok(Self::Sqlite(place.into()));
+        }
+        let (scheme, rest) = text.split_once("://").ok_or(FORMS)?;
+        let scheme = scheme.to_ascii_lowercase();
+        match scheme.split_once(['+', '-']).unwrap_or((&scheme, "")) {
+            ("postgres" | "postgresql", "") => Ok(Self::Postgres(text.to_owned())),
+            ("redis" | "rediss" | "valkey" | "valkeys" | "unix", "")
+            | ("redis" | "valkey", "unix") => Ok(Self::Redis(text.to_owned())),
+            (scheme @ ("redis" | "rediss"), "sentinel") => Servers::split(rest)?.sentinel(scheme),
+            (scheme @ ("redis" | "rediss"), "cluster") => Servers::split(rest)?.cluster(scheme),
+            _ => Err(FORMS),
+        }
+    }
+}
+
+/// The parts of a URL with several hosts, which a URL parser refuses.
+struct Servers<'a> {
+    login: &'a str,
+    hosts: &'a str,
+    path: &'a str,
+    query: &'a str,
+}
+
+impl<'a> Servers<'a> {
+    fn split(text: &'a str) -> Result<Self, &'static str> {
+        let (login, rest) = text.rsplit_once('@').unwrap_or(("", text));
+        if login.contains(['/', '?', '#']) {
+            return Err(
+                "write `/`, `?`, `#` and `@` in a password as `%2F`, `%3F`, `%23` and `%40`",
+            );
+        }
+        let (rest, query) = rest.split_once('?').unwrap_or((rest, ""));
+        let (hosts, path) = rest.split_once('/').unwrap_or((rest, ""));
+        Ok(Self { login, hosts, path: path.trim_end_matches('/'), query })
+    }
+
+    /// A URL for each host.
+    fn urls(&self, scheme: &str, login: &str, usual_port: &str, database: &str) -> Vec<String> {
+        let at = if login.is_empty() { "" } else { "@" };
+        let url = |host: &str| {
+            let has_port = host.contains(':') && !host.ends_with(']');
+            let port = if has_port { "" } else { usual_port };
+            format!("{scheme}://{login}{at}{host}{port}/{database}")
+        };
+        self.hosts.split(',').map(str::trim).filter(|host| !host.is_empty()).map(url).collect()
+    }
+
+    fn cluster(&self, scheme: &str) -> Result<Place, &'static str> {
+        if !self.query.is_empty() {
+            return Err("a Cluster URL takes no options; list its hosts with commas");
+        }
+        Ok(Place::Cluster(self.urls(scheme, self.login, ":6379", self.path)))
+    }
+
+    fn sentinel(&self, scheme: &str) -> Result<Place, &'static str> {
+        let (service, database) = self.path.split_once('/').unwrap_or((self.path, ""));
+        if service.is_empty() || service.contains('#') {
+            return Err(SENTINEL_FORM);
+        }
+        let (mut user, mut password) = ("", "");
+        for option in self.query.split('&').filter(|option| !option.is_empty()) {
+            match option.split_once('=') {
+                Some(("sentinel_username", value)) => user = value,
+                Some(("sentinel_password", value)) => password = value,
+                _ => return Err("Sentinel's options are sentinel_username and sentinel_password"),
+            }
+        }
+        let own_login = format!("{user}:{password}");
+        let sentinels = self.urls(scheme, own_login.trim_end_matches(':'), ":26379", database);
+        let decode = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
+        let (user, password) = self.login.split_once(':').unwrap_or((self.login, ""));
+        Ok(Place::Sentinel {
+            sentinels,
+            service: decode(service),
+            login: [user, password].map(decode),
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Place;
+
+    fn parse(text: &str) -> Place {
+        Place::parse(text.as_ref()).unwrap()
+    }
+
+    #[test]
+    fn paths_are_files() {
+        for path in ["shop.db", "./a:b.db", "/var/12:00/shop.db", r"C:\shop.db", "me@home/shop.db"]
+        {
+            assert_eq!(parse(path), Place::Sqlite(path.into()));
+        }
+    }
+
+    #[test]
+    fn sentinels_get_a_url_each_and_their_own_login() {
+        let url = " REDISS+Sentinel://app:p%40ss@a, b:1,[::1]/main/2?sentinel_password=x%2F\n";
+        let sentinels =
+            ["a:26379", "b:1", "[::1]:26379"].map(|at| format!("rediss://:x%2F@{at}/2"));
+        let (service, login) = ("main".into(), ["app".into(), "p@ss".into()]);
+        assert_eq!(parse(url), Place::Sentinel { sentinels: sentinels.into(), service, login });
+    }
+
+    #[test]
+    fn a_cluster_s_nodes_share_the_login() {
+        let nodes = ["redis://:pw@a:6379/".into(), "redis://:pw@b:7000/".into()];
+        assert_eq!(parse("redis-cluster://:pw@a,b:7000/"), Place::Cluster(nodes.into()));
+    }
+}

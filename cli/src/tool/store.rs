@@ -1,0 +1,144 @@
+//! The store that `--store` names, and the way into its queues.
+
+use std::ffi::OsString;
+use std::fs;
+
+use tickwheel::Wheel;
+use tickwheel::queue::{DelayQueue, Payload, QueueBuilder, QueueError};
+
+use crate::args::{STORE_VARIABLE, StoreOptions};
+use crate::error::{Error, Result};
+use crate::place::Place;
+use crate::terminal::note;
+
+/// The tool knows no payload's type.
+pub type Queue = DelayQueue<Vec<u8>>;
+
+/// How many names an error offers.
+const OFFERS: usize = 5;
+
+pub struct Store<'a> {
+    place: Place,
+    options: &'a StoreOptions,
+    authorities: Option<Vec<u8>>,
+    identity: Option<(Vec<u8>, Vec<u8>)>,
+}
+
+/// An empty variable counts as not set.
+pub fn given(value: &Option<OsString>) -> Option<&OsString> {
+    value.as_ref().filter(|value| !value.is_empty())
+}
+
+impl<'a> Store<'a> {
+    pub fn new(options: &'a StoreOptions) -> Result<Self> {
+        let place = given(&options.store).ok_or_else(|| {
+            Error::Invalid(format!("name a file or a URL with --store, or in {STORE_VARIABLE}"))
+        })?;
+        Self::at(Place::parse(place).map_err(|cause| Error::Invalid(cause.into()))?, options)
+    }
+
+    pub fn at(place: Place, options: &'a StoreOptions) -> Result<Self> {
+        // The value is not quoted: it may be the key itself, in place of its path.
+        let read = |flag, path| {
+            let contents = given(path).map(fs::read).transpose();
+            contents.map_err(|error| Error::Invalid(format!("cannot read {flag}'s file: {error}")))
+        };
+        let chain = read("--redis-cert", &options.redis_cert)?;
+        let key = read("--redis-key", &options.redis_key)?;
+        if chain.is_some() != key.is_some() {
+            return Err(Error::Invalid("--redis-cert and --redis-key go together".into()));
+        }
+        let authorities = read("--redis-ca", &options.redis_ca)?;
+        Ok(Self { place, options, authorities, identity: chain.zip(key) })
+    }
+
+    fn configure<T: Payload>(&self, mut builder: QueueBuilder<T>) -> QueueBuilder<T> {
+        if let Some(limit) = self.options.timeout {
+            builder = builder.store_timeout(limit);
+        }
+        if let Some(replicas) = self.options.redis_replicas {
+            builder = builder.redis_replicas(replicas);
+        }
+        if let Some(pem) = self.authorities.clone() {
+            builder = builder.redis_tls_ca(pem);
+        }
+        if let Some((chain, key)) = self.identity.clone() {
+            builder = builder.redis_tls_identity(chain, key);
+        }
+        if let Place::Sentinel { login: [user, password], .. } = &self.place {
+            builder = builder.redis_login(user, password);
+        }
+        builder.redis_on_warning(|warning| note(format_args!("warning: {warning}")))
+    }
+
+    /// Opens a queue with the builder's settings, so it creates one unless that is a guest's.
+    pub fn connect<T: Payload>(
+        &self,
+        builder: QueueBuilder<T>,
+        name: &str,
+    ) -> std::result::Result<DelayQueue<T>, QueueError> {
+        let builder = self.configure(builder);
+        match &self.place {
+            Place::Sqlite(path) => builder.open_sqlite(path, name),
+            Place::Redis(url) => builder.connect_redis(url, name),
+            Place::Sentinel { sentinels, service, .. } => {
+                builder.connect_redis_sentinel(sentinels, service, name)
+            }
+            Place::Cluster(nodes) => builder.connect_redis_cluster(nodes, name),
+            Place::Postgres(url) => builder.connect_postgres(url, name),
+        }
+    }
+
+    pub fn names(&self) -> Result<Vec<String>> {
+        let builder = self.configure(Queue::builder(Wheel::global()));
+        Ok(match &self.place {
+            Place::Sqlite(path) => builder.sqlite_queues(path),
+            Place::Redis(url) => builder.redis_queues(url),
+            Place::Sentinel { sentinels, service, .. } => {
+                builder.redis_sentinel_queues(sentinels, service)
+            }
+            Place::Cluster(nodes) => builder.redis_cluster_queues(nodes),
+            Place::Postgres(url) => builder.postgres_queues(url),
+        }?)
+    }
+
+    fn visit(&self, name: &str) -> Result<Queue> {
+        Ok(self.connect(Queue::builder(Wheel::global()).guest(), name)?)
+    }
+
+    /// Opens a queue that exists, beside whoever has it open.
+    pub fn open(&self, name: &str) -> Result<Queue> {
+        self.visit(name).map_err(|error| match error {
+            // With no names to offer, as for a missing file, the library's error says more.
+            Error::NotFound(_) => self.names().map_or(error, |names| no_such_queue(name, names)),
+            error => error,
+        })
+    }
+
+    pub fn open_or_create(&self, name: &str) -> Result<Queue> {
+        match self.visit(name) {
+            Err(Error::NotFound(_)) => {
+                // To stay its owner would lock a service out of a SQLite queue.
+                let created = self.connect(Queue::builder(Wheel::global()), name).map(drop);
+                // It does not matter who has created it.
+                self.visit(name).map_err(|error| created.err().map_or(error, Error::from))
+            }
+            result => result,
+        }
+    }
+}
+
+fn no_such_queue(name: &str, mut names: Vec<String>) -> Error {
+    let typed = name.trim().to_lowercase();
+    let likeness = |name: &str| strsim::jaro_winkler(&typed, &name.to_lowercase());
+    names.sort_by(|a, b| likeness(b).total_cmp(&likeness(a)));
+    let near = names.iter().take_while(|name| likeness(name) > 0.8).count();
+    let first = |count: usize| Vec::from_iter(names.iter().take(count).map(|n| format!("\"{n}\"")));
+    let advice = match (near, names.len()) {
+        (_, 0) => "the store has none".to_owned(),
+        (0, ..=OFFERS) => format!("the store has {}", first(OFFERS).join(", ")),
+        (0, all) => format!("`tickwheel queues` lists the store's {all}"),
+        _ => format!("did you mean {}?", first(near.min(OFFERS)).join(" or ")),
+    };
+    Error::NotFound(format!("there is no queue \"{name}\"; {advice}"))
+}

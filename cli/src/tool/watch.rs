@@ -1,0 +1,221 @@
+//! `watch`: a screen that is redrawn on a terminal, and otherwise a line for each look.
+
+use std::io::{self, IsTerminal};
+use std::thread;
+use std::time::{Duration, Instant, SystemTime};
+
+use serde::Serialize;
+use tickwheel::queue::{QueueError, QueueStats, StoreErrorKind};
+
+use crate::args::Watch;
+use crate::error::Result;
+use crate::output::Output;
+use crate::pages::PAGE;
+use crate::store::Queue;
+use crate::table::{Table, or_dash};
+use crate::terminal::note;
+use crate::time;
+use crate::view::Counts;
+
+/// A look reads no further page once it has this many bytes of payloads.
+const MAX_BYTES: usize = 16 << 20;
+
+const HORIZONS: [u64; 4] = [60, 600, 3600, 86_400];
+const BAR_WIDTH: u64 = 30;
+
+const TITLES: [&str; 10] = [
+    "TIME",
+    "READY",
+    "READY/S",
+    "DELAYED",
+    "DELAYED/S",
+    "LEASED",
+    "DEAD",
+    "DEAD/S",
+    "OLDEST READY",
+    "NEXT DUE",
+];
+
+/// The net change in a second. A queue keeps no count of what has passed through it.
+#[derive(Clone, Copy, Serialize)]
+struct Rates {
+    ready: f64,
+    delayed: f64,
+    dead: f64,
+}
+
+/// How many delayed messages fall due in each span after the one before it.
+#[derive(Clone, Copy, Serialize)]
+struct Forecast {
+    within_1m: u64,
+    within_10m: u64,
+    within_1h: u64,
+    within_1d: u64,
+    later: u64,
+    /// Those past `--ahead`, which fall due after all that are counted.
+    unread: u64,
+}
+
+struct Look {
+    taken: Instant,
+    time: SystemTime,
+    stats: QueueStats,
+    rates: Option<Rates>,
+    next_due: Option<SystemTime>,
+    forecast: Forecast,
+}
+
+#[derive(Serialize)]
+struct Json<'a> {
+    time: String,
+    #[serde(flatten)]
+    counts: Counts<'a>,
+    per_second: Option<Rates>,
+    next_due: Option<String>,
+    due: Forecast,
+}
+
+pub fn run(queue: &Queue, watch: &Watch, out: &Output) -> Result<()> {
+    let (mut log, mut last, name) = (Table::new(&TITLES), None, &watch.queue.name);
+    let mut left = watch.count.map_or(u64::MAX, u64::from);
+    loop {
+        let start = Instant::now();
+        left -= 1;
+        match Look::take(queue, watch.ahead, last.as_ref()) {
+            Ok(look) => {
+                if out.is_json {
+                    out.json(&look.json(name))?;
+                } else if io::stdout().is_terminal() {
+                    out.bytes(format!("\x1b[H\x1b[J{}", look.screen(name)).as_bytes())?;
+                } else {
+                    log.push(look.row());
+                    log.print(out)?;
+                }
+                last = Some(look);
+            }
+            // An outage is when an operator most wants to go on watching.
+            Err(QueueError::Store(error))
+                if left > 0 && error.kind() == StoreErrorKind::Unreachable =>
+            {
+                note(format_args!("{error}; trying again"));
+            }
+            Err(error) => return Err(error.into()),
+        }
+        if left == 0 {
+            return Ok(());
+        }
+        thread::sleep(watch.interval.saturating_sub(start.elapsed()));
+    }
+}
+
+impl Rates {
+    fn between(old: &QueueStats, new: &QueueStats, span: Duration) -> Self {
+        let rate = |count: fn(&QueueStats) -> u64| {
+            let rate = (count(new) as f64 - count(old) as f64) / span.as_secs_f64();
+            // Adding zero turns -0.0 into 0.0.
+            (rate * 10.0).round() / 10.0 + 0.0
+        };
+        Self {
+            ready: rate(|stats| stats.ready),
+            delayed: rate(|stats| stats.delayed),
+            dead: rate(|stats| stats.dead + stats.dead_dropped),
+        }
+    }
+}
+
+/// Reads the first `ahead` of the `delayed` messages. Also returns when the first is due.
+fn forecast(
+    queue: &Queue,
+    delayed: u64,
+    ahead: usize,
+    now: SystemTime,
+) -> std::result::Result<(Forecast, Option<SystemTime>), QueueError> {
+    let (mut counts, mut next_due, mut cursor) = ([0; HORIZONS.len() + 1], None, None);
+    let (mut read, mut bytes, mut is_whole) = (0, 0, delayed == 0);
+    while !is_whole && read < ahead && bytes < MAX_BYTES && counts[HORIZONS.len()] == 0 {
+        let page = queue.list_delayed(cursor, PAGE.min(ahead - read))?;
+        for message in &page.items {
+            let wait = message.due().duration_since(now).unwrap_or_default();
+            counts[HORIZONS.partition_point(|&horizon| horizon <= wait.as_secs())] += 1;
+            next_due.get_or_insert(message.due());
+            bytes += message.payload().map_or(0, Vec::len);
+        }
+        (read, cursor, is_whole) = (read + page.items.len(), page.next, page.next.is_none());
+    }
+    let rest = if is_whole { 0 } else { delayed.saturating_sub(read as u64) };
+    let [within_1m, within_10m, within_1h, within_1d, later] = counts;
+    // All that follow a message of the last span are in it too.
+    let (later, unread) = if later > 0 { (later + rest, 0) } else { (0, rest) };
+    Ok((Forecast { within_1m, within_10m, within_1h, within_1d, later, unread }, next_due))
+}
+
+impl Look {
+    fn take(
+        queue: &Queue,
+        ahead: usize,
+        last: Option<&Self>,
+    ) -> std::result::Result<Self, QueueError> {
+        let (stats, taken, time) = (queue.stats()?, Instant::now(), SystemTime::now());
+        let rates = last.map(|last| Rates::between(&last.stats, &stats, taken - last.taken));
+        let (forecast, next_due) = forecast(queue, stats.delayed, ahead, time)?;
+        Ok(Self { taken, time, stats, rates, next_due, forecast })
+    }
+
+    fn json<'a>(&self, name: &'a str) -> Json<'a> {
+        Json {
+            time: time::rfc3339(self.time),
+            counts: Counts::new(name, &self.stats),
+            per_second: self.rates,
+            next_due: self.next_due.map(time::rfc3339),
+            due: self.forecast,
+        }
+    }
+
+    fn row(&self) -> [String; TITLES.len()] {
+        let rate = |of: fn(Rates) -> f64| or_dash(self.rates.map(|it| format!("{:+.1}", of(it))));
+        [
+            time::to_the_second(self.time),
+            self.stats.ready.to_string(),
+            rate(|rates| rates.ready),
+            self.stats.delayed.to_string(),
+            rate(|rates| rates.delayed),
+            self.stats.leased.to_string(),
+            self.stats.dead.to_string(),
+            rate(|rates| rates.dead),
+            or_dash(self.stats.oldest_ready.map(time::rough)),
+            or_dash(self.next_due.map(time::relative)),
+        ]
+    }
+
+    fn screen(&self, name: &str) -> String {
+        let [time, ready, ready_rate, delayed, delayed_rate, leased, dead, dead_rate, oldest, next] =
+            self.row();
+        let mut title = Table::untitled();
+        title.push([name, &time].into_iter().chain(self.stats.paused.then_some("PAUSED")));
+
+        let mut depth = Table::new(&["STATE", "COUNT", "CHANGE/S"]);
+        depth.push(["ready", &ready, &ready_rate, &format!("oldest: {oldest}")]);
+        depth.push(["delayed", &delayed, &delayed_rate, &format!("next: {next}")]);
+        depth.push(["leased", &leased]);
+        depth.push(["dead", &dead, &dead_rate]);
+
+        let Forecast { within_1m, within_10m, within_1h, within_1d, later, unread } = self.forecast;
+        let spans = [
+            ("within 1m", within_1m),
+            ("1m to 10m", within_10m),
+            ("10m to 1h", within_1h),
+            ("1h to 1d", within_1d),
+            ("later", later),
+        ];
+        let most = spans.iter().map(|(_, count)| *count).max().unwrap_or(0).max(1);
+        let mut due = Table::new(&["FALLS DUE", "COUNT"]);
+        for (span, count) in spans {
+            let bar = "#".repeat((count * BAR_WIDTH).div_ceil(most) as usize);
+            due.push([span, &count.to_string(), &bar].into_iter().filter(|cell| !cell.is_empty()));
+        }
+        if unread > 0 {
+            due.push(["unread", &unread.to_string(), "after all of these; see --ahead"]);
+        }
+        [title, depth, due].map(|mut table| table.take_text()).join("\n")
+    }
+}
