@@ -5,6 +5,7 @@
 //! cargo run --example order_queue
 //! cargo run --example order_queue --features sqlite -- shop.db
 //! cargo run --example order_queue --features redis -- redis://localhost
+//! cargo run --example order_queue --features postgres -- postgres://localhost/shop
 //! ```
 
 use std::error::Error;
@@ -110,6 +111,8 @@ pub fn run(store: Option<&str>) -> Result<(), Box<dyn Error>> {
         None => builder.in_memory(),
         #[cfg(feature = "redis")]
         Some(url) if url.starts_with("redis") => builder.connect_redis(url, "shop")?,
+        #[cfg(feature = "postgres")]
+        Some(url) if url.starts_with("postgres") => builder.connect_postgres(url, "shop")?,
         #[cfg(feature = "sqlite")]
         Some(path) if !path.contains("://") => builder.open_sqlite(path, "shop")?,
         Some(_) => return Err("turn on the feature for that store".into()),

@@ -94,8 +94,10 @@ impl<R: Records> Engine<'_, R> {
                 series: Some(new.started()),
                 ..Notes::NONE
             })
+        } else if key.is_some() || !headers.is_empty() {
+            Some(Notes { key, headers, ..Notes::NONE })
         } else {
-            (key.is_some() || !headers.is_empty()).then(|| Notes { key, headers, ..Notes::NONE })
+            None
         };
         let previous = if matches!(way, Way::Clear) { None } else { self.make_way(way)? };
         Ok(Replaced { id: self.add(payload, notes.map(Arc::new), &life)?, previous })
