@@ -103,6 +103,7 @@ DECLARE
   m record;
   until bigint := tickwheel.after(c.clock, c.lease);
   ids bigint[] := '{}';
+  places tid[] := '{}';
   unplanned bigint[] := '{}';
   bytes bigint := 0;
   passed_over integer := 0;
@@ -115,7 +116,7 @@ BEGIN
   END IF;
   IF b.waiting[1] <= c.now THEN
     FOR m IN
-      SELECT id, ended, expires, octet_length(payload) AS size FROM tickwheel.messages
+      SELECT ctid, id, ended, expires, octet_length(payload) AS size FROM tickwheel.messages
       WHERE queue = c.queue AND lease_end IS NULL AND (due, id) >= (b.waiting[1], b.waiting[2]) AND due <= c.now
       ORDER BY due, id LIMIT most FOR UPDATE SKIP LOCKED
     LOOP
@@ -129,6 +130,7 @@ BEGIN
         passed_over := passed_over + 1;
       ELSE
         ids := ids || m.id;
+        places := places || m.ctid;
       END IF;
       EXIT WHEN bytes >= c.max_bytes OR passed_over = c.slice;
     END LOOP;
@@ -138,7 +140,7 @@ BEGIN
     SET attempts = attempts + 1, lease_end = until, receipt = c.receipt, written = DEFAULT,
         lapse = CASE WHEN attempts + 1 < c.attempts
                 THEN ceil(c.waits[least(attempts + 1, cardinality(c.waits))] * (1 - c.jitter * random())) END
-    WHERE id = ANY (ids);
+    WHERE ctid = ANY (places);
     b.leased := least(b.leased, ARRAY[until, 0]);
   END IF;
 

@@ -78,11 +78,16 @@ CREATE FUNCTION tickwheel.insert(
   c tickwheel.client, INOUT b tickwheel.bookmark, s tickwheel.step, drafts tickwheel.draft[], OUT answer bigint[]
 ) LANGUAGE plpgsql AS $$
 DECLARE
-  ids bigint[] := ARRAY(SELECT nextval('tickwheel.ids') FROM generate_series(s.first, s.last));
-  count integer := cardinality(ids);
-  added bigint[] := '{}';
+  count integer := cardinality(drafts);
+  ids bigint[];
+  has_keys boolean := false;
+  added bigint[];
   way record;
 BEGIN
+  FOR n IN 1..count LOOP
+    ids[n] := nextval('tickwheel.ids');
+    has_keys := has_keys OR (drafts[n]).key IS NOT NULL;
+  END LOOP;
   -- A sender looks for overdue messages once a second, and for as long as it finds any.
   IF coalesce(c.now NOT BETWEEN b.lowered_at AND b.lowered_at + 999 OR b.overdue > 0, true) THEN
     b := tickwheel.catch_up(c, b, c.slice_per_insert * count);
@@ -93,26 +98,28 @@ BEGIN
   END IF;
 
   -- One statement adds all plain sends that have nothing in their way.
-  IF s.clashes = 'dddddd' AND NOT c.careful AND tickwheel.has_room(c, b, ids[count]) THEN
+  IF s.clashes <> 'dddddd' OR c.careful OR NOT tickwheel.has_room(c, b, ids[count]) THEN
+    added := '{}';
+  ELSIF has_keys THEN
     WITH new AS (
       INSERT INTO tickwheel.messages (id, due, time_to_live, expires, queue, key, headers, payload)
       SELECT ids[d.ordinality], d.due, d.time_to_live, tickwheel.capped(d.due + d.time_to_live), c.queue, d.key, d.headers, d.payload
-      FROM unnest(drafts) WITH ORDINALITY d WHERE d.key IS NOT NULL
+      FROM unnest(drafts) WITH ORDINALITY d
       ON CONFLICT (queue, key) WHERE key IS NOT NULL AND holds_key DO NOTHING
       RETURNING id
-    ), keyless AS (
-      INSERT INTO tickwheel.messages (id, due, time_to_live, expires, queue, headers, payload)
-      SELECT ids[d.ordinality], d.due, d.time_to_live, tickwheel.capped(d.due + d.time_to_live), c.queue, d.headers, d.payload
-      FROM unnest(drafts) WITH ORDINALITY d WHERE d.key IS NULL
-      RETURNING id
     )
-    SELECT ARRAY(TABLE new UNION ALL TABLE keyless) INTO added;
+    SELECT ARRAY(TABLE new) INTO added;
+  ELSE
+    -- ON CONFLICT would write each row to the log twice.
+    INSERT INTO tickwheel.messages (id, due, time_to_live, expires, queue, headers, payload)
+    SELECT ids[d.ordinality], d.due, d.time_to_live, tickwheel.capped(d.due + d.time_to_live), c.queue, d.headers, d.payload
+    FROM unnest(drafts) WITH ORDINALITY d;
+    added := ids;
   END IF;
 
+  answer := array_fill(NULL::bigint, ARRAY[3 * count]);
   FOR n IN 1..count LOOP
-    answer[3 * n - 2] := NULL;
     answer[3 * n - 1] := ids[n];
-    answer[3 * n] := NULL;
     CONTINUE WHEN cardinality(added) = count OR ids[n] = ANY (added);
     way := tickwheel.admit(c, b, s, drafts[n], ids[n]);
     b := way.b;
