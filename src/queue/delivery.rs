@@ -7,7 +7,7 @@ use std::time::{Duration, Instant, SystemTime};
 use super::rules::life::Event;
 use super::shared::{Caller, Shared};
 use super::store::{Act, Acted, Reply};
-use super::types::{MAX_BATCH, Record, error_text, time};
+use super::types::{Record, error_text, time};
 use super::watch::{Deadline, Interruption, Tenure, Watch};
 use super::{DeadReason, DelayQueue, MessageId, QueueError};
 
@@ -305,11 +305,7 @@ impl<T> DelayQueue<T> {
         &self,
         deliveries: impl IntoIterator<Item = Delivery<T>>,
     ) -> Vec<Result<(), QueueError>> {
-        let (mut deliveries, mut results) = (deliveries.into_iter().fuse(), Vec::new());
-        while let Some(verdicts) = ack_some(&mut deliveries) {
-            results.extend(verdicts.into_iter().map(Verdict::wait));
-        }
-        results
+        ack_all(deliveries).into_iter().map(Verdict::wait).collect()
     }
 
     /// The async form of [`ack_batch`](Self::ack_batch).
@@ -318,20 +314,18 @@ impl<T> DelayQueue<T> {
         &self,
         deliveries: impl IntoIterator<Item = Delivery<T>>,
     ) -> Vec<Result<(), QueueError>> {
-        let (mut deliveries, mut results) = (deliveries.into_iter().fuse(), Vec::new());
-        while let Some(verdicts) = ack_some(&mut deliveries) {
-            for verdict in verdicts {
-                results.push(verdict.get().await);
-            }
+        let verdicts = ack_all(deliveries);
+        let mut results = Vec::with_capacity(verdicts.len());
+        for verdict in verdicts {
+            results.push(verdict.get().await);
         }
         results
     }
 }
 
-/// Starts on the next part of a batch. Other callers get their turn between the parts.
-fn ack_some<T>(deliveries: &mut impl Iterator<Item = Delivery<T>>) -> Option<Vec<Verdict<T>>> {
-    let verdicts = deliveries.take(MAX_BATCH).map(|delivery| delivery.settle(Event::Ack));
-    Some(Vec::from_iter(verdicts)).filter(|verdicts| !verdicts.is_empty())
+/// All are under way before any is waited for, so a future that is dropped fails no attempt.
+fn ack_all<T>(deliveries: impl IntoIterator<Item = Delivery<T>>) -> Vec<Verdict<T>> {
+    deliveries.into_iter().map(|delivery| delivery.settle(Event::Ack)).collect()
 }
 
 impl<T> Drop for Delivery<T> {

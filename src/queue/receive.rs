@@ -55,7 +55,8 @@ impl<T> DelayQueue<T> {
         self.receive(1, Caller::Future, Duration::MAX).await?.pop().ok_or(QueueError::Closed)
     }
 
-    /// Leases the next message if one is due.
+    /// Leases the next message if one is due. To be sure that none is, it works off any backlog of
+    /// lapsed leases and expiries; [`recv_timeout`](Self::recv_timeout) gives up on time.
     ///
     /// # Errors
     ///
@@ -127,8 +128,8 @@ impl<T> Shared<T> {
         let look = self.look(Step::Claim { max: max.min(MAX_BATCH) }, caller).await?;
         // A future that was left unpolled for a whole lease holds what may be another's by now.
         let stale_after = self.settings.lease.max(SHORTEST_STALL);
-        let is_stale = caller == Caller::Future
-            && look.answered.is_some_and(|answered| self.wheel.now() - answered >= stale_after);
+        let has_aged = || look.answered.is_some_and(|at| self.wheel.now() - at >= stale_after);
+        let is_stale = caller == Caller::Future && has_aged();
         let (mut deliveries, mut next) = (Unseen(Vec::with_capacity(look.found.len())), look.next);
         for record in look.found {
             let (event, error) = match &record.payload {
@@ -149,8 +150,13 @@ impl<T> Shared<T> {
             next = Next::AT_ONCE;
         }
         for id in look.unplanned {
-            self.try_to_plan(id, caller).await;
             next = Next::AT_ONCE;
+            let has_failed = self.plan(id, caller).await.is_err();
+            if has_aged() {
+                return Ok((Vec::new(), next));
+            } else if has_failed {
+                break;
+            }
         }
         Ok((std::mem::take(&mut deliveries.0), next))
     }

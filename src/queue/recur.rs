@@ -81,10 +81,15 @@ impl<T> Shared<T> {
     /// Gives an unplanned occurrence its slot. If that fails, the occurrence stays as it is, and the
     /// next receiver who comes across it tries again.
     pub(super) async fn try_to_plan(&self, id: MessageId, caller: Caller) {
-        let look = self.look(Step::Get(Target::Id(id)), caller).await;
-        let plan = look.ok().and_then(|look| slots::plan(look.found.first()?.notes()));
-        if let Some(plan) = plan {
-            let _ = caller.wait(self.store.act(Act::new(Target::Id(id), plan))).await;
-        }
+        let _ = self.plan(id, caller).await;
+    }
+
+    pub(super) async fn plan(&self, id: MessageId, caller: Caller) -> Result<(), QueueError> {
+        let look = self.look(Step::Get(Target::Id(id)), caller).await?;
+        let Some(plan) = look.found.into_iter().find_map(|record| slots::plan(record.notes()))
+        else {
+            return Ok(());
+        };
+        caller.wait(self.store.act(Act::new(Target::Id(id), plan))).await.map(drop)
     }
 }

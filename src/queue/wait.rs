@@ -32,11 +32,12 @@ impl<T> Shared<T> {
             let asked = self.wheel.now();
             let deadline = *deadline.get_or_insert_with(|| asked.checked_add(patience));
             let (found, next) = look().await?;
-            if found.is_empty() && next.wait.is_zero() {
+            let is_over = deadline.is_some_and(|deadline| deadline <= asked);
+            if found.is_empty() && next.wait.is_zero() && (patience.is_zero() || !is_over) {
                 caller.take_a_breath().await;
                 continue;
             }
-            let leaving = !found.is_empty() || deadline.is_some_and(|deadline| deadline <= asked);
+            let leaving = !found.is_empty() || is_over;
             visitor.report(next, asked, leaving);
             if leaving {
                 return Ok(found);

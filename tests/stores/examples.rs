@@ -28,3 +28,11 @@ fn the_shop_runs_on_redis() {
     let server = super::site::redis_server::Server::start("");
     run(Some(server.url()));
 }
+
+#[cfg(all(feature = "postgres", unix))]
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn the_shop_runs_on_postgres() {
+    let database = super::site::postgres_server::Database::create();
+    run(Some(database.url.clone()));
+}

@@ -13,6 +13,7 @@ use super::*;
 site::on_every_store! {
     a_purge_and_a_listing_end_while_threads_send
     a_call_behind_a_backlog_finds_its_own_message_up_to_date
+    a_batch_of_acknowledgements_is_under_way_after_one_poll
     thousands_that_have_moved_are_counted_as_they_fall_due
 }
 
@@ -68,6 +69,14 @@ fn a_call_behind_a_backlog_finds_its_own_message_up_to_date(site: &Site) {
     assert_eq!(queue.remove_dead(ids[996].clone().unwrap()), Ok(true));
     assert!(queue.resend_dead(ids[995].clone().unwrap()).unwrap().is_some());
     assert_eq!(counts(&queue), [0, 2, 0, 998]);
+}
+
+fn a_batch_of_acknowledgements_is_under_way_after_one_poll(site: &Site) {
+    let queue = queue(site);
+    assert!(queue.send_batch((0..2000).map(message)).iter().all(Result::is_ok));
+    let held = Vec::from_iter((0..2).flat_map(|_| queue.recv_batch(1000).unwrap()));
+    let _ = conformance::Task::new(queue.ack_batch_async(held)).poll();
+    assert_eq!(counts(&queue), [0; 4]);
 }
 
 fn thousands_that_have_moved_are_counted_as_they_fall_due(site: &Site) {

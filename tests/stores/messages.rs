@@ -60,8 +60,10 @@ fn oldest_ready_tells_how_far_consumers_are_behind(site: &Site) {
     let oldest = || queue.stats().unwrap().oldest_ready;
     queue.send(message("a").after(SECOND)).and(queue.send(message("b").after(3 * SECOND))).unwrap();
     assert_eq!(oldest(), None);
-    site.clock.advance(10 * SECOND);
-    assert_eq!(oldest(), Some(9 * SECOND));
+    site.clock.advance(3 * SECOND);
+    let earlier = queue.stats();
+    site.clock.advance(7 * SECOND);
+    assert_eq!((oldest(), queue.stats()), (Some(9 * SECOND), earlier));
     let first = take(&queue);
     assert_eq!(oldest(), Some(7 * SECOND));
     first.release().unwrap();

@@ -120,3 +120,54 @@ fn a_lapsed_lease_of_layout_1_is_left_to_a_receiver() {
     let consumer = connect(&server, |builder| builder.retry(Backoff::ladder([SECOND; 15])));
     assert_eq!(take(&consumer).attempt(), 9);
 }
+
+/// `fixtures/redis-layout-1.rdb` was written by tickwheel 0.1, and is never written again.
+#[test]
+#[ignore = "needs redis-server"]
+fn a_dump_of_layout_1_opens_whole() {
+    let mut server = Server::start("");
+    std::fs::write(
+        server.socket().with_file_name("dump.rdb"),
+        include_bytes!("../fixtures/redis-layout-1.rdb"),
+    )
+    .unwrap();
+    server.restart();
+    let queue: Queue =
+        DelayQueue::builder(&Wheel::new()).connect_redis(server.url(), "orders").unwrap();
+    assert_eq!((counts(&queue), queue.stats().unwrap().dead_dropped), ([3, 2, 1, 4], 1));
+
+    let (waiting, leased) =
+        (queue.list(None, 9).unwrap().items, queue.list_leased(None, 9).unwrap().items);
+    let live = waiting
+        .iter()
+        .chain(&leased)
+        .map(|it| (it.payload().unwrap().as_str(), it.key(), it.attempts(), it.last_error()));
+    let expected = [
+        ("ready", None, 0, None),
+        ("expiring", None, 0, None),
+        ("订单", Some("order-3"), 0, None),
+        ("retried", Some("order-2"), 1, Some("timed out")),
+        ("", None, 0, None),
+        ("leased", Some("order-1"), 1, None),
+    ];
+    assert_eq!(Vec::from_iter(live), expected);
+    let letters = conformance::dead(&queue);
+    let stories = letters.iter().map(|it| format!("{}: {}", it.payload().unwrap(), it.reason()));
+    assert!(stories.eq([
+        "rejected: rejected",
+        "failed: out of attempts",
+        "expired: expired",
+        "evicted: over length"
+    ]));
+    assert_eq!(
+        (letters[0].key(), letters[0].last_error()),
+        (Some("order-0"), Some("no such shop"))
+    );
+
+    assert_eq!(
+        (queue.cancel_key("order-1"), queue.cancel_key("order-3")),
+        (Ok(Outcome::InFlight), Ok(Outcome::Done))
+    );
+    queue.resend_dead(letters[0].id()).unwrap();
+    assert_eq!(conformance::drain(&queue), ["ready", "expiring", "rejected"]);
+}

@@ -139,6 +139,20 @@ fn a_lapsed_lease_of_format_1_is_left_to_a_receiver() {
     assert!(drain(&queue).contains(&"leased".to_owned()));
 }
 
+#[test]
+fn the_default_bound_leaves_the_dead_letters_that_format_1_kept_above_it() {
+    let file = File::new();
+    drop(file.open("q", |builder| builder));
+    let fill = "WITH RECURSIVE n(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM n WHERE n < 100500)
+                INSERT INTO dead_letters SELECT n, 1, n, 'rejected', 0, 0, 1, NULL, NULL, NULL, '' FROM n;
+                UPDATE queues SET dead = 100500, last_id = 100500, last_death = 100500";
+    file.sql().execute_batch(fill).unwrap();
+    let queue = file.open("q", |builder| builder);
+    queue.send(message("x")).unwrap();
+    take(&queue).reject().unwrap();
+    assert_eq!((counts(&queue), queue.stats().unwrap().dead_dropped), ([0, 0, 0, 100_500], 1));
+}
+
 /// A process without the feature `cron`, or without that zone, is in the same position.
 #[test]
 fn a_process_that_cannot_read_a_calendar_neither_loses_nor_ends_its_series() {

@@ -159,9 +159,14 @@ impl<T> Steward<'_, T> {
         }
     }
 
+    /// `consume` learns of an outage from its next claim, so a failed verdict must not hold that up.
+    fn held(&self) -> usize {
+        if self.options.perseveres { self.ledger.held() } else { self.ledger.running() }
+    }
+
     fn take_messages(&mut self, is_pausing: bool, cx: &mut Context<'_>) {
         let takes_more = self.phase == Phase::Working && !is_pausing;
-        let free = self.options.concurrency.saturating_sub(self.ledger.held());
+        let free = self.options.concurrency.saturating_sub(self.held());
         let claimed = self.intake.poll(if takes_more { free } else { 0 }, cx);
         if self.intake.was_answered() {
             self.trouble.store_answered();
@@ -176,7 +181,7 @@ impl<T> Steward<'_, T> {
                 (self.phase, self.result) = (Phase::Draining(Deadline::Never), Err(error))
             }
         }
-        if self.ledger.held() < self.options.concurrency {
+        if self.held() < self.options.concurrency {
             cx.waker().wake_by_ref();
         }
     }

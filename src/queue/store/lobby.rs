@@ -129,10 +129,10 @@ impl Lobby {
         state.calls += 1;
         let next = || Some(state.asleep.pop_first()?.1);
         let called: Vec<_> = iter::from_fn(next).take(count).collect();
-        if called.is_empty() || count == usize::MAX {
+        let doubtful = called.iter().any(|sleeper| sleeper.is_future);
+        if called.is_empty() || count == usize::MAX || doubtful && state.asleep.is_empty() {
             state.unheard = state.calls;
         }
-        let doubtful = called.iter().any(|sleeper| sleeper.is_future);
         let watch = doubtful && !state.asleep.is_empty() && state.watchdog.turn.is_none();
         let watchdog = watch.then(|| state.next_turn());
         state.watchdog.turn = state.watchdog.turn.or(watchdog);

@@ -5,7 +5,9 @@ use std::time::{Duration, SystemTime};
 use super::{Contents, Cursor, MessageId, Record, Recurrence, Status, time};
 
 /// How many messages a queue holds, by state.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+///
+/// Comparing two leaves out `oldest_ready`, which moves with the clock though nothing has changed.
+#[derive(Clone, Copy, Debug, Default, Eq)]
 #[non_exhaustive]
 pub struct QueueStats {
     /// Messages that are not yet due, those waiting for a retry included.
@@ -22,6 +24,14 @@ pub struct QueueStats {
     pub oldest_ready: Option<Duration>,
     /// Whether the queue is [paused](crate::queue::DelayQueue::pause).
     pub paused: bool,
+}
+
+impl PartialEq for QueueStats {
+    fn eq(&self, other: &Self) -> bool {
+        let state =
+            |it: &Self| (it.delayed, it.ready, it.leased, it.dead, it.dead_dropped, it.paused);
+        state(self) == state(other)
+    }
 }
 
 /// Where a live message stands.

@@ -63,20 +63,14 @@ impl<'a, R: Records> Engine<'a, R> {
     /// Does up to `slice` of what has come to pass. Returns whether that was all.
     #[inline(always)]
     pub(super) fn catch_up(&mut self, slice: usize) -> Result<bool, R::Error> {
-        let behind = self.records.alarm_floor() <= self.now.millis() || self.has_surplus_dead();
+        let behind = self.records.alarm_floor() <= self.now.millis() || self.is_over_given_bound();
         if behind && self.catches_up { self.work_off(slice) } else { Ok(true) }
     }
 
     fn work_off(&mut self, slice: usize) -> Result<bool, R::Error> {
         let (now, mut bytes) = (self.now.millis(), 0);
         for _ in 0..slice {
-            if self.has_surplus_dead() {
-                self.records.drop_dead()?;
-                continue;
-            }
-            let Some(head) = self.records.first_alarm(now)? else {
-                return Ok(self.records.alarm_floor() > now);
-            };
+            let Some(head) = self.records.first_alarm(now)? else { break };
             if !self.ring(head)? {
                 return Ok(true);
             }
@@ -85,7 +79,12 @@ impl<'a, R: Records> Engine<'a, R> {
                 break;
             }
         }
-        Ok(false)
+        for _ in 0..slice {
+            if self.is_over_given_bound() {
+                self.records.drop_dead()?;
+            }
+        }
+        Ok(self.records.alarm_floor() > now && !self.is_over_given_bound())
     }
 
     /// Writes what a message's alarm did. Returns `false` if that is not for this process to say.
@@ -148,7 +147,9 @@ impl<'a, R: Records> Engine<'a, R> {
         if let Some(reason) = reason {
             self.records.bury(head, reason, time, error)?;
             self.news.may_die_at(time);
-            if self.has_surplus_dead() {
+            if self.records.counts().dead
+                > self.given_bound().unwrap_or(self.settings.usual_max_dead())
+            {
                 self.records.drop_dead()?;
             }
         } else {
@@ -195,10 +196,15 @@ impl<'a, R: Records> Engine<'a, R> {
     }
 
     #[inline]
-    fn has_surplus_dead(&self) -> bool {
-        let counts = self.records.counts();
-        let max = self.settings.max_dead.or(counts.max_dead);
-        counts.dead > max.unwrap_or(self.settings.usual_max_dead())
+    fn given_bound(&self) -> Option<u64> {
+        self.settings.max_dead.or(self.records.counts().max_dead)
+    }
+
+    /// The usual bound only keeps the dead letters from growing: those above it were kept by a
+    /// release that did not store its own.
+    #[inline]
+    fn is_over_given_bound(&self) -> bool {
+        self.given_bound().is_some_and(|max| self.records.counts().dead > max)
     }
 }
 

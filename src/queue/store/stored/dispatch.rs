@@ -187,10 +187,17 @@ impl Dispatcher {
         let outage = responses.last().map(|last| outage(last).cloned());
 
         let mut line = self.line.lock();
-        for (mailbox, response) in mailboxes.iter().zip(responses) {
+        for (mailbox, mut response) in mailboxes.iter().zip(responses) {
             let mut post = mailbox.lock();
             if let Post::Awaited(waker) = &mut *post {
                 wakers.extend(waker.take());
+                // Once the store is shut, its caller could neither settle nor release what it claimed.
+                if is_claimed(&response) && !matches!(line.phase, Phase::Open) {
+                    line.take_back(Some(mem::replace(
+                        &mut response,
+                        Response::Failed(QueueError::Closed),
+                    )));
+                }
                 *post = Post::Arrived(response);
             } else {
                 line.take_back(Some(response));
@@ -218,6 +225,10 @@ fn wake(wakers: Vec<Waker>) {
     for waker in wakers {
         drop(panic::catch_unwind(AssertUnwindSafe(|| waker.wake())));
     }
+}
+
+fn is_claimed(response: &Response) -> bool {
+    matches!(response, Response::Answered(Answer::Found(look)) if look.answered.is_some())
 }
 
 fn outage(response: &Response) -> Option<&QueueError> {
@@ -254,8 +265,10 @@ impl Line {
 
     /// Releases the messages of a claim whose caller has gone.
     fn take_back(&mut self, unread: Option<Response>) {
-        let Some(Response::Answered(Answer::Found(look))) = unread else { return };
-        for record in look.found.iter().filter(|_| look.answered.is_some()) {
+        let Some(Response::Answered(Answer::Found(look))) = unread.filter(is_claimed) else {
+            return;
+        };
+        for record in &look.found {
             self.waiting.push_front(Waiting {
                 request: Request::Step(Step::Act(Act::on_lease(record, Event::Release, None))),
                 mailbox: Arc::new(Mutex::new(Post::Unwanted)),

@@ -10,9 +10,11 @@ local function count_dead()
 end
 
 -- Drops letters that are over the bound: one for each death, and up to `more`. Returns whether that
--- was all.
+-- was all. The usual bound only keeps them from growing: those above it were kept by a client of
+-- layout 1, which did not store its own.
 local function trim_dead(more)
-  local count = min(count_dead() - max_dead, buried + more)
+  local max_dead = known_max_dead or tonumber(usual_max_dead)
+  local count = min(count_dead() - max_dead, buried + (known_max_dead and more or 0))
   buried = 0
   if count > 0 then
     local ids = call('ZRANGE', DEAD, 0, count - 1)
@@ -21,7 +23,7 @@ local function trim_dead(more)
     dead_count, dead_dropped = dead_count - count, digits((tonumber(dead_dropped) or 0) + count)
     set_meta('dead_dropped', dead_dropped)
   end
-  return dead_count <= max_dead
+  return dead_count <= max_dead or not known_max_dead
 end
 
 local function bury(id, details, reason, time)

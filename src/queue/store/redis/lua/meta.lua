@@ -34,7 +34,7 @@ end
 if evicts and not stored_evicts then
   set_meta('evicts', 1)
 end
-local max_dead = tonumber(given_max_dead) or tonumber(stored_max_dead) or tonumber(usual_max_dead)
+local known_max_dead = tonumber(given_max_dead) or tonumber(stored_max_dead)
 local keeps_ages = evicts or stored_evicts
 
 -- Ids start from the clock, so that none comes twice even if the server loses data. All have 16
