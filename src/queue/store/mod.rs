@@ -24,7 +24,7 @@ pub(crate) mod postgres;
 #[cfg(feature = "redis")]
 pub(crate) mod redis;
 mod reply;
-#[cfg(feature = "postgres")]
+#[cfg(feature = "_server")]
 mod runs;
 #[cfg(feature = "_server")]
 mod server;

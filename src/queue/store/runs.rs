@@ -1,5 +1,6 @@
 //! Taking a batch to a server. It goes in runs, each of which is one request and one atomic change.
 
+#[cfg(feature = "postgres")]
 use std::time::{Duration, Instant};
 
 use super::stored::{Request, Response};
@@ -20,7 +21,18 @@ fn work(request: &Request) -> usize {
     }
 }
 
+/// Splits off the requests that the next run takes: at least one.
+pub(super) fn next_run(requests: &[Request]) -> (&[Request], &[Request]) {
+    let mut total = 0;
+    let fitting = requests.iter().take_while(|request| {
+        total += work(request);
+        total <= MAX_WORK
+    });
+    requests.split_at(fitting.count().max(1))
+}
+
 /// Hands `send` one run after another. The first has until `deadline`, and each later one `timeout`.
+#[cfg(feature = "postgres")]
 pub(super) fn each(
     requests: &[Request],
     mut deadline: Instant,
@@ -29,12 +41,7 @@ pub(super) fn each(
 ) -> Vec<Response> {
     let mut responses = Vec::with_capacity(requests.len());
     while let Some(left @ [_, ..]) = requests.get(responses.len()..) {
-        let mut total = 0;
-        let fitting = left.iter().take_while(|request| {
-            total += work(request);
-            total <= MAX_WORK
-        });
-        let run = &left[..fitting.count().max(1)];
+        let (run, _) = next_run(left);
         match send(run, deadline) {
             Ok(more) => responses.extend(more),
             Err(error) => {
@@ -48,6 +55,7 @@ pub(super) fn each(
 }
 
 /// The pause before connecting again, after this many failures in a row: none, then up to 1 s.
+#[cfg(feature = "postgres")]
 pub(super) fn pause(failures: u32) -> Duration {
     let millis = ((10u64 << failures.saturating_sub(1).min(7)) - 10).min(1000);
     Duration::from_millis(fastrand::u64(millis / 2..=millis))

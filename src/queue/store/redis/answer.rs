@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use redis::{FromRedisValue, Value};
 
-use super::request::{self, Part};
-use crate::queue::rules::admit::Clash;
+use super::request::Part;
 use crate::queue::rules::life::Standing;
+use crate::queue::store::runs::{self, verdict_on};
 use crate::queue::store::stored::{Request, Response};
 use crate::queue::store::{Acted, Answer, Look, Mark, Pile, Step, server};
 use crate::queue::types::time::{Millis, NEVER, Next, Now};
@@ -133,7 +133,7 @@ fn acted(value: Value) -> Read<Acted> {
 
 fn inserted(value: Value, requests: &[Request]) -> Read<Vec<Response>> {
     let [before, remarks] = fields(value)?;
-    let counts = requests.iter().map(|request| request::drafts(request).len());
+    let counts = requests.iter().map(|request| runs::drafts(request).len());
     let ids = (parse::<u64>(before)? + 1..).map(MessageId::stored).take(counts.clone().sum());
     let mut results: Vec<_> = ids.map(|id| Ok(Replaced { id, previous: None })).collect();
     for remark in items(remarks)? {
@@ -144,18 +144,6 @@ fn inserted(value: Value, requests: &[Request]) -> Read<Vec<Response>> {
     }
     let mut results = results.into_iter();
     Ok(counts.map(|count| Response::Inserted(results.by_ref().take(count).collect())).collect())
-}
-
-/// What became of a message that was to have the id `new`, and met `other` or a full queue.
-fn verdict_on(verdict: &str, new: Option<MessageId>, other: Option<MessageId>) -> Read<Replaced> {
-    let (Some(clash), Some(new), Some(other)) = (server::clash(verdict), new, other) else {
-        return Err(QueueError::Full);
-    };
-    match clash.refusal(other) {
-        Some(refusal) => Err(refusal),
-        None if clash == Clash::Replace => Ok(Replaced { id: new, previous: Some(other) }),
-        None => Ok(Replaced { id: other, previous: None }),
-    }
 }
 
 fn record(value: Value, receipt: Receipt) -> Read<Record<Vec<u8>>> {

@@ -39,7 +39,7 @@ use self::request::{Part, Preamble};
 pub(crate) use self::route::Route;
 use self::script::Names;
 use super::stored::{Backend, Request, Response};
-use super::{Answer, Lobbies, News, Pile, Step, server};
+use super::{Lobbies, News, Step, runs, server};
 use crate::queue::rules::Settings;
 use crate::queue::types::{QueueError, Receipt, StoreErrorKind};
 
@@ -134,14 +134,6 @@ fn needs_replicas(part: Part<'_>) -> bool {
     !matches!(part, Part::Step(Step::Claim { .. } | Step::Get(_) | Step::List { .. } | Step::Stats))
 }
 
-/// Whether a caller may now wait for news.
-fn may_wait((request, response): (&Request, &Response)) -> bool {
-    let waits =
-        matches!(request, Request::Step(Step::Claim { .. } | Step::List { pile: Pile::Dead, .. }));
-    waits
-        && matches!(response, Response::Answered(Answer::Found(look)) if !look.next.wait.is_zero())
-}
-
 impl Backend for Redis {
     fn apply(
         &mut self,
@@ -151,7 +143,7 @@ impl Backend for Redis {
     ) -> Vec<Response> {
         let (mut responses, mut left) = (Vec::with_capacity(requests.len()), requests);
         while !left.is_empty() {
-            let (run, later) = request::next_run(left);
+            let (run, later) = runs::next_run(left);
             match self.run(run, &mut responses, deadline) {
                 Ok(None) => {}
                 Ok(Some(doubt)) => {
@@ -166,7 +158,7 @@ impl Backend for Redis {
             }
             (left, deadline) = (later, Instant::now() + self.timeout);
         }
-        if self.subscriber.is_none() && requests.iter().zip(&responses).any(may_wait) {
+        if self.subscriber.is_none() && requests.iter().zip(&responses).any(runs::may_wait) {
             // Without one, the re-check finds the messages, and tries this again.
             let (route, channel) = (self.link.route().clone(), self.channel.clone());
             self.subscriber = subscriber::start(route, channel, self.lobbies.clone()).ok();

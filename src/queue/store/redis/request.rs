@@ -7,14 +7,11 @@ use redis::{Cmd, ToRedisArgs};
 use super::script::{Names, SCRIPT};
 use crate::queue::rules::Settings;
 use crate::queue::rules::admit::{Draft, Intent};
-use crate::queue::rules::life::Event;
+use crate::queue::store::runs::{ack, drafts, pile_name};
 use crate::queue::store::server::{self, Ladder, Order, When};
 use crate::queue::store::stored::Request;
 use crate::queue::store::{Act, Mark, Pile, Step, Target};
-use crate::queue::types::{MAX_BATCH, MAX_STEP_BYTES, Receipt};
-
-/// The work of one run, in messages. That bounds the time for which it holds up the server.
-const MAX_WORK: usize = 2 * MAX_BATCH;
+use crate::queue::types::Receipt;
 
 /// The least time for which the server remembers a client's latest request.
 const MEMO_LIFE: Duration = Duration::from_secs(60);
@@ -27,45 +24,6 @@ pub(super) enum Part<'a> {
     Step(&'a Step),
     /// Makes the queue known, if it says so, and asks whether it was.
     Open(bool),
-}
-
-pub(super) fn drafts(request: &Request) -> &[Draft<Vec<u8>>] {
-    match request {
-        Request::Insert(drafts) => drafts,
-        Request::Step(_) => &[],
-    }
-}
-
-/// The id and the receipt of an acknowledgement.
-fn ack(request: &Request) -> Option<(u64, Receipt)> {
-    match request {
-        Request::Step(Step::Act(Act {
-            target: Target::Id(id),
-            event: Event::Ack,
-            receipt,
-            ..
-        })) => Some((id.serial, (*receipt)?)),
-        _ => None,
-    }
-}
-
-fn work(request: &Request) -> usize {
-    match request {
-        Request::Insert(drafts) => drafts.len() + request.bytes() / (MAX_STEP_BYTES / MAX_BATCH),
-        Request::Step(Step::Claim { max: count } | Step::List { limit: count, .. }) => *count,
-        Request::Step(Step::Purge { .. }) => MAX_WORK,
-        Request::Step(_) => 1,
-    }
-}
-
-/// Splits off the requests that the next run takes: at least one.
-pub(super) fn next_run(requests: &[Request]) -> (&[Request], &[Request]) {
-    let mut total = 0;
-    let fitting = requests.iter().take_while(|request| {
-        total += work(request);
-        total <= MAX_WORK
-    });
-    requests.split_at(fitting.count().max(1))
 }
 
 pub(super) fn parts(run: &[Request]) -> Vec<Part<'_>> {
@@ -138,13 +96,13 @@ fn add_part(command: &mut Cmd, part: Part<'_>, receipt: Receipt) {
         Part::Step(&Step::List { pile, after, limit }) => {
             let (rank, id) = after.map_or((0, 0), |cursor| (cursor.rank, cursor.id.serial));
             let score = if pile == Pile::Series { id } else { rank };
-            command.arg(("list", 4, name(pile), limit, score, id))
+            command.arg(("list", 4, pile_name(pile), limit, score, id))
         }
         Part::Step(Step::Resend(id)) => command.arg(("resend", 1, id.serial)),
         Part::Step(Step::RemoveDead(id)) => command.arg(("remove_dead", 1, id.serial)),
-        Part::Step(&Step::Purge { pile, mark: None }) => command.arg(("purge", 1, name(pile))),
+        Part::Step(&Step::Purge { pile, mark: None }) => command.arg(("purge", 1, pile_name(pile))),
         Part::Step(&Step::Purge { pile, mark: Some(Mark { newest, place }) }) => {
-            command.arg(("purge", 4, name(pile), newest, place))
+            command.arg(("purge", 4, pile_name(pile), newest, place))
         }
         Part::Step(Step::Pause(paused)) => command.arg(("pause", 1, paused)),
         Part::Step(Step::Stats) => command.arg(("stats", 0)),
@@ -194,14 +152,5 @@ fn by(target: &Target) -> (&str, String) {
     match target {
         Target::Id(id) => ("id", id.serial.to_string()),
         Target::Key(key) => ("key", key.to_string()),
-    }
-}
-
-fn name(pile: Pile) -> &'static str {
-    match pile {
-        Pile::Waiting => "waiting",
-        Pile::Leased => "leased",
-        Pile::Series => "series",
-        Pile::Dead => "dead",
     }
 }
