@@ -103,7 +103,7 @@ async fn measure(mut map: impl Map) -> [f64; 3] {
     for _ in 0..ENTRIES {
         sum += poll_fn(|cx| map.poll_expired(cx)).await;
     }
-    assert_eq!(sum, (0..ENTRIES).sum());
+    assert_eq!(sum, (0..ENTRIES).sum::<u64>());
     [insert, reset, each(start)]
 }
 

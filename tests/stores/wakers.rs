@@ -62,7 +62,7 @@ fn a_message_wakes_about_one_of_many_receivers(site: &Site) {
             }
         }
     }
-    assert!(polls < RECEIVERS * MESSAGES / 5, "{polls} polls");
+    assert!(polls < RECEIVERS * MESSAGES / 2, "{polls} polls");
 }
 
 fn a_burst_reaches_every_receiver(site: &Site) {

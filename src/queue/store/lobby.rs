@@ -136,10 +136,12 @@ impl Lobby {
         let watch = doubtful && !state.asleep.is_empty() && state.watchdog.turn.is_none();
         let watchdog = watch.then(|| state.next_turn());
         state.watchdog.turn = state.watchdog.turn.or(watchdog);
+        // It waits longer each time, for the store may just be slow.
+        let patience = WATCHDOG * (1 << state.silences.min(6));
         drop(state);
 
         if let Some(turn) = watchdog {
-            self.start(Wheel::global().sleep(WATCHDOG), turn);
+            self.start(Wheel::global().sleep(patience), turn);
         }
         // A waker that panics is one more future that does not answer.
         for sleeper in called {

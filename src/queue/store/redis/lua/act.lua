@@ -39,10 +39,13 @@ steps.ack = {
     local last = at + count - 1
     local lease_ends = call('ZMSCORE', LEASED, unpack(ARGV, at, last))
     local packed = call('HMGET', DETAILS, unpack(ARGV, at, last))
-    local ids, keys, remarks = {}, {}, {}
+    local ids, keys, remarks, details, lease_end = {}, {}, {}
     for n = 1, count do
-      local id, receipt, details = ARGV[at + n - 1], ARGV[last + n], unpack_table(packed[n])
-      if details.receipt == receipt and (tonumber(lease_ends[n]) or 0) > now and not details.schedule then
+      local id, receipt = ARGV[at + n - 1], ARGV[last + n]
+      -- Messages of one claim mostly have the same details and lease.
+      details = packed[n] == packed[n - 1] and details or unpack_table(packed[n])
+      lease_end = lease_ends[n] == lease_ends[n - 1] and lease_end or tonumber(lease_ends[n]) or 0
+      if details.receipt == receipt and lease_end > now and not details.schedule then
         ids[#ids + 1] = id
         keys[#keys + 1] = type(details.key) == 'string' and details.key or nil
       else

@@ -20,21 +20,32 @@ steps.claim = {
 
     local receipt, lease_end = ARGV[at + 1], after(lease)
     local score, ids, leases, packed, unplanned, passed_over = digits(lease_end), {}, {}, {}, {}, 0
+    -- Messages of one batch mostly end up with the same details, which are then made only once.
+    local last, last_packed, last_due, last_result
     claimed = {}
     for i, id in ipairs(candidates) do
       if bytes_left <= 0 or passed_over == SLICE then
         break
       end
-      local details, due = unpack_details(all_packed[i]), tonumber(ready[2 * i])
+      local is_alike = last and all_packed[i] == last_packed and ready[2 * i] == last_due
+      local details = is_alike and last or unpack_details(all_packed[i])
+      local due = is_alike and last.due or tonumber(ready[2 * i])
       local has_expired = details.expires and details.expires <= now
       local payload = not has_expired and not details.ended and call('HGET', PAYLOADS, id)
       if payload then
-        local n, attempt = #ids + 1, (details.attempts or 0) + 1
-        details.attempts, details.due, details.receipt, details.lapse = attempt, due, receipt, lapse_for(attempt)
+        if not is_alike then
+          local attempt = (details.attempts or 0) + 1
+          details.attempts, details.due, details.receipt, details.lapse = attempt, due, receipt, lapse_for(attempt)
+          last_packed, last_due, last_result = all_packed[i], ready[2 * i], cmsgpack.pack(details)
+          -- With jitter, each has a lapse of its own.
+          last = ladder[2] == 0 and details
+        end
+        local n = #ids + 1
         ids[n], claimed[n] = id, record(id, due, lease_end, details, payload)
         leases[2 * n - 1], leases[2 * n] = score, id
-        packed[2 * n - 1], packed[2 * n] = id, cmsgpack.pack(details)
+        packed[2 * n - 1], packed[2 * n] = id, last_result
       else
+        details = unpack_details(all_packed[i])
         local message = { id = id, details = details, due = due }
         passed_over = passed_over + 1
         if details.ended then

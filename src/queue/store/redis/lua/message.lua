@@ -63,7 +63,9 @@ end
 
 local function stop_waiting(...)
   leave(WAITING, ...)
-  leave(EXPIRING, ...)
+  if first_times[EXPIRING] ~= NEVER then
+    leave(EXPIRING, ...)
+  end
   call('ZREM', BY_AGE, ...)
 end
 

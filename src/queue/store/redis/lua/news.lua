@@ -3,6 +3,7 @@
 -- those is news.
 
 local news_due, news_death = NEVER, NEVER
+-- Of an empty set it is NEVER, which no expiry is.
 local first_times = {}
 
 local function first_time(set)
