@@ -42,8 +42,14 @@ pub(super) fn explain(path: &Path, cause: &rusqlite::Error) -> QueueError {
     error(path, kind, format_args!("{meaning} ({cause})"))
 }
 
+#[allow(
+    clippy::useless_conversion,
+    reason = "the code is a `NonZero` in later versions of rusqlite"
+)]
 fn is_shared_memory_refused(cause: &rusqlite::Error) -> bool {
-    cause.sqlite_error().is_some_and(|e| e.extended_code == rusqlite::ffi::SQLITE_IOERR_SHMSIZE)
+    cause
+        .sqlite_error()
+        .is_some_and(|e| i32::from(e.extended_code) == rusqlite::ffi::SQLITE_IOERR_SHMSIZE)
 }
 
 /// SQLite does not say why, so this asks the folder. It must not open the file itself: closing it

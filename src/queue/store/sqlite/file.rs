@@ -118,7 +118,8 @@ fn connect(path: &Path, flags: OpenFlags) -> Result<(Connection, bool), QueueErr
     if fs::metadata(path).is_ok_and(|file| file.is_file() && file.len() == 1) {
         return Err(failure::not_a_queue(path, "another kind of file"));
     }
-    let connection = Connection::open_with_flags(path, flags).map_err(explain)?;
+    #[allow(unused_mut, reason = "later versions of rusqlite need it for `busy_handler`")]
+    let mut connection = Connection::open_with_flags(path, flags).map_err(explain)?;
     if connection.is_readonly(rusqlite::MAIN_DB).map_err(explain)? {
         return Err(failure::read_only(path));
     }
