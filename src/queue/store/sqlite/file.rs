@@ -4,7 +4,9 @@ use std::path::{self, Path, PathBuf};
 use std::time::Duration;
 use std::{fs, thread};
 
-use rusqlite::{Connection, ErrorCode, OpenFlags, OptionalExtension, TransactionBehavior};
+use rusqlite::{
+    Connection, ErrorCode, OpenFlags, OptionalExtension, Transaction, TransactionBehavior,
+};
 
 use super::format::{self, Contents};
 use super::{SqliteSync, failure};
@@ -37,11 +39,9 @@ impl QueueFile {
     pub(super) fn open(path: &Path, name: &str, sync: SqliteSync) -> Result<Self, QueueError> {
         let path = file_path(path)?;
         let explain = |error| failure::explain(&path, &error);
-        let (mut connection, _) = connect(&path, OpenFlags::default())?;
+        let (connection, _) = connect(&path, OpenFlags::default())?;
         configure(&connection, sync).map_err(explain)?;
-        let transaction = connection
-            .transaction_with_behavior(TransactionBehavior::Immediate)
-            .map_err(explain)?;
+        let transaction = begin(&connection).map_err(explain)?;
         // Another process may have got there first.
         if Contents::of(&transaction).map_err(explain)?.check(&path)?.is_none() {
             format::lay_out(&transaction).map_err(explain)?;
@@ -80,7 +80,12 @@ impl QueueFile {
     pub(super) fn index_by_age(&self) -> Result<(), QueueError> {
         let sql = "CREATE INDEX IF NOT EXISTS messages_by_age ON messages (queue)
                    WHERE leased_until IS NULL";
-        self.connection.execute_batch(sql).map_err(|error| failure::explain(&self.path, &error))
+        let create = |transaction: Transaction<'_>| {
+            transaction.execute_batch(sql).and_then(|()| transaction.commit())
+        };
+        begin(&self.connection)
+            .and_then(create)
+            .map_err(|error| failure::explain(&self.path, &error))
     }
 
     /// Notes a commit that added about this many bytes to the log, and checkpoints if it is time.
@@ -99,10 +104,11 @@ impl QueueFile {
     pub(super) fn checkpoint(&mut self) {
         self.logged = 0;
         if self.guard.is_none() {
-            self.guard = connect(&self.path, EXISTING).ok().map(|(guard, _)| guard);
+            let guard = connect(&self.path, EXISTING).ok().map(|(guard, _)| guard);
+            self.guard = guard.filter(|guard| guard.execute_batch(NO_WAITING).is_ok());
         }
-        let Some(guard) = &mut self.guard else { return };
-        if let Ok(_locked) = guard.transaction_with_behavior(TransactionBehavior::Immediate) {
+        let Some(guard) = &self.guard else { return };
+        if let Ok(_locked) = begin(guard) {
             let _ = self.connection.execute_batch("PRAGMA wal_checkpoint(PASSIVE)");
         }
     }
@@ -118,12 +124,10 @@ fn connect(path: &Path, flags: OpenFlags) -> Result<(Connection, bool), QueueErr
     if fs::metadata(path).is_ok_and(|file| file.is_file() && file.len() == 1) {
         return Err(failure::not_a_queue(path, "another kind of file"));
     }
-    #[allow(unused_mut, reason = "later versions of rusqlite need it for `busy_handler`")]
-    let mut connection = Connection::open_with_flags(path, flags).map_err(explain)?;
+    let connection = Connection::open_with_flags(path, flags).map_err(explain)?;
     if connection.is_readonly(rusqlite::MAIN_DB).map_err(explain)? {
         return Err(failure::read_only(path));
     }
-    connection.busy_handler(Some(pause)).map_err(explain)?;
     let format = Contents::of(&connection).map_err(explain)?.check(path)?;
     Ok((connection, format.is_some()))
 }
@@ -149,10 +153,23 @@ fn file_path(path: &Path) -> Result<PathBuf, QueueError> {
     path::absolute(path).map_err(|error| invalid(&error))
 }
 
-/// Returns whether to try again.
-fn pause(so_far: i32) -> bool {
-    thread::sleep(PAUSE);
-    so_far < MAX_PAUSES
+/// Turns SQLite's own pauses off. In later versions of `rusqlite`, its calls for that do not link with
+/// a system's SQLite before 3.44.
+const NO_WAITING: &str = "PRAGMA busy_timeout = 0";
+
+/// Takes the write lock.
+pub(super) fn begin(connection: &Connection) -> rusqlite::Result<Transaction<'_>> {
+    patiently(|| Transaction::new_unchecked(connection, TransactionBehavior::Immediate))
+}
+
+fn patiently<R>(mut attempt: impl FnMut() -> rusqlite::Result<R>) -> rusqlite::Result<R> {
+    for _ in 0..MAX_PAUSES {
+        match attempt() {
+            Err(error) if is_busy(&error) => thread::sleep(PAUSE),
+            result => return result,
+        }
+    }
+    attempt()
 }
 
 fn is_busy(error: &rusqlite::Error) -> bool {
@@ -173,14 +190,8 @@ fn configure(connection: &Connection, sync: SqliteSync) -> rusqlite::Result<()> 
          PRAGMA wal_autocheckpoint = 0;        -- See `checkpoint`.
          PRAGMA secure_delete = FAST;          -- Some builds would write zeros over freed pages.",
     )?;
-    // When two connections change the mode at once, one is turned away without a pause.
-    let mut pauses = 0;
-    loop {
-        match connection.pragma_update(None, "journal_mode", "WAL") {
-            Err(error) if is_busy(&error) && pause(pauses) => pauses += 1,
-            result => return result,
-        }
-    }
+    connection.execute_batch(NO_WAITING)?;
+    patiently(|| connection.pragma_update(None, "journal_mode", "WAL"))
 }
 
 fn register(connection: &Connection, name: &str) -> rusqlite::Result<i64> {
@@ -214,7 +225,7 @@ fn lock(path: &Path, queue: i64, name: &str) -> Result<Connection, QueueError> {
     if lock.is_readonly(rusqlite::MAIN_DB).map_err(explain)? {
         return Err(failure::read_only(&lock_path));
     }
-    lock.busy_timeout(Duration::ZERO).map_err(explain)?;
+    lock.execute_batch(NO_WAITING).map_err(explain)?;
     lock.execute_batch("PRAGMA journal_mode = MEMORY; BEGIN IMMEDIATE").map_err(explain)?;
     Ok(lock)
 }

@@ -17,7 +17,7 @@ use std::path::Path;
 use std::slice;
 use std::time::{Duration, Instant};
 
-use rusqlite::{ErrorCode, TransactionBehavior};
+use rusqlite::ErrorCode;
 
 use self::disk::Room;
 use self::file::QueueFile;
@@ -84,8 +84,8 @@ impl Sqlite {
     }
 
     fn commit(&mut self, requests: &[Request], news: &mut News) -> Result<Vec<Response>, Undone> {
-        let QueueFile { path, connection, queue, .. } = &mut self.file;
-        let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+        let QueueFile { path, connection, queue, .. } = &self.file;
+        let transaction = file::begin(connection)?;
         if self.known.format == Format::First {
             // Whoever has another queue of the file open may have upgraded it.
             let format = Contents::of(&transaction)?.check(path).map_err(Undone::Format)?;
