@@ -61,6 +61,8 @@ fn measure(name: &str, open: impl FnOnce(QueueBuilder<String>) -> Queue) {
     let expiry = SystemTime::now() + time_to_fill + Duration::from_secs(1);
     fill(&queue, BACKLOG, || message().at(expiry).time_to_live(Duration::ZERO));
     thread::sleep(expiry.duration_since(SystemTime::now()).expect("the queue fills in time"));
+    // The store rounds the time up.
+    thread::sleep(Duration::from_millis(2));
 
     let (busy, took) = thread::scope(|scope| {
         let monitor = scope.spawn(|| {

@@ -43,7 +43,7 @@ use crate::queue::rules::admit::Terms;
 use crate::queue::types::{Contents, Message, QueueError, Record, Replaced, SendError};
 
 /// The most messages that one step catches up on.
-pub(crate) const SLICE: usize = 64;
+pub(crate) const SLICE: usize = 32;
 pub(crate) const SLICE_PER_INSERT: usize = 2;
 
 /// A queue's messages. A step is under way once its method returns, whether or not anyone waits for
