@@ -209,14 +209,6 @@ impl Wheel {
         self.engine.shutdown_with_grace(grace)
     }
 
-    /// A cheaper [`now`](Self::now) to count a delay from: never before the true time, and some tens
-    /// of microseconds after it at most. It is exact on a manual clock.
-    #[allow(dead_code, reason = "not every build has a caller")]
-    #[inline]
-    pub(crate) fn now_or_later(&self) -> Instant {
-        self.clock().instant_at(self.clock().time_or_later())
-    }
-
     #[inline]
     pub(crate) fn clock(&self) -> &Clock {
         &self.engine.shared.clock
