@@ -8,7 +8,7 @@ pub const PANELS: [&str; 8] = [
     "churn-2",
     "burst",
     "lateness",
-    "task-memory",
+    "resident",
     "timeout-2",
     "raw-lifecycle",
     "raw-sparse-10",

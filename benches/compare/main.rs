@@ -19,7 +19,7 @@ use netty::Netty;
 use report::{Figure, Row};
 use suite::schedulers::{HashWheelThread, Kestrel, Scheduler, ThreadPool, Tickwheel, Tokio};
 use suite::structures::{HashWheel, Nexus, Raw, Structure, TokioUtil, Tree};
-use suite::{Entrant, Unit, Workload};
+use suite::{Entrant, OURS, Unit, Workload};
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
@@ -77,7 +77,7 @@ fn commands(workload: &Workload, netty: Option<&Netty>) -> Result<Vec<(&'static 
     let mut commands = Vec::new();
     for entrant in &workload.entrants {
         let mut command = Command::new(env::current_exe()?);
-        if workload.unit == Unit::Bytes {
+        if memory_workloads().iter().any(|counted| counted.id == workload.id) {
             command = Command::new(env!("CARGO"));
             command.args(["bench", "--quiet", "--bench", "heap", "--"]);
         }
@@ -90,19 +90,23 @@ fn commands(workload: &Workload, netty: Option<&Netty>) -> Result<Vec<(&'static 
 }
 
 /// These are measured by the `heap` program.
-fn memory_workloads() -> [Workload; 2] {
-    let workload = |id, title, names: [&'static str; 5]| Workload {
+fn memory_workloads() -> [Workload; 5] {
+    let workload = |id, title, unit, names: &[&'static str]| Workload {
         id,
         title,
-        unit: Unit::Bytes,
+        unit,
         runs: 1,
-        entrants: names.map(|name| Entrant { name, measure: || unreachable!() }).into(),
+        entrants: names.iter().map(|name| Entrant { name, measure: || unreachable!() }).collect(),
     };
     let structures = [Raw::NAME, Nexus::NAME, TokioUtil::NAME, HashWheel::NAME, Tree::NAME];
     let schedulers =
         [Tickwheel::NAME, ThreadPool::NAME, Tokio::NAME, HashWheelThread::NAME, Kestrel::NAME];
+    let left = |id, title| workload(id, title, Unit::Megabytes, &[OURS]);
     [
-        workload("raw-memory", "RawWheel: memory per timer", structures),
-        workload("task-memory", "Memory per pending task", schedulers),
+        workload("raw-memory", "RawWheel: memory per timer", Unit::Bytes, &structures),
+        workload("task-memory", "Heap per pending task", Unit::Bytes, &schedulers),
+        left("survivors-tasks", "Heap left by 0.1% of 10M tasks"),
+        left("survivors-raw", "RawWheel: heap left by 0.1% of 10M, once shrunk"),
+        left("survivors-map", "DelayMap: heap left by 0.1% of 10M, once shrunk"),
     ]
 }

@@ -8,7 +8,8 @@ use std::process::Command;
 use crate::Result;
 
 pub const NAME: &str = "Netty (Java)";
-pub const WORKLOADS: [&str; 4] = ["churn-1", "churn-2", "cross-cancel", "burst"];
+pub const WORKLOADS: [&str; 6] =
+    ["churn-1", "churn-uniform", "churn-2", "cross-cancel", "burst", "scale-1m"];
 
 const SOURCE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/netty/Netty.java");
 const CLASSES: &str = env!("CARGO_TARGET_TMPDIR");

@@ -45,6 +45,7 @@ impl Row<'_> {
             Unit::Micros => "µs",
             Unit::Millis => "ms",
             Unit::Bytes => "bytes",
+            Unit::Megabytes => "MB",
             Unit::MillionsPerSec => "M/s",
         }
     }

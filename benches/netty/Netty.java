@@ -29,9 +29,11 @@ public class Netty {
 
     public static void main(String[] args) throws Exception {
         Workload workload = switch (args[0]) {
-            case "churn-1" -> (timer, isWarmUp) -> churn(timer, 1);
-            case "churn-2" -> (timer, isWarmUp) -> churn(timer, 2);
+            case "churn-1" -> (timer, isWarmUp) -> churn(timer, 1, false);
+            case "churn-uniform" -> (timer, isWarmUp) -> churn(timer, 1, true);
+            case "churn-2" -> (timer, isWarmUp) -> churn(timer, 2, false);
             case "cross-cancel" -> (timer, isWarmUp) -> crossCancel(timer);
+            case "scale-1m" -> (timer, isWarmUp) -> replace(timer, MILLION);
             case "burst" -> (timer, isWarmUp) -> isWarmUp ? burst(timer, MILLION / 10, 100) : burst(timer, MILLION, 1_000);
             default -> throw new IllegalArgumentException("no such workload: " + args[0]);
         };
@@ -53,7 +55,11 @@ public class Netty {
     }
 
     static Timeout schedule(HashedWheelTimer timer, SplittableRandom random, long word) {
-        return timer.newTimeout(timeout -> sink = word, random.nextLong(30_000, 60_000), TimeUnit.MILLISECONDS);
+        return schedule(timer, random.nextLong(30_000, 60_000), word);
+    }
+
+    static Timeout schedule(HashedWheelTimer timer, long millis, long word) {
+        return timer.newTimeout(timeout -> sink = word, millis, TimeUnit.MILLISECONDS);
     }
 
     /** Netty only queues its calls. This waits until its thread has carried them out. */
@@ -69,7 +75,7 @@ public class Netty {
         return task;
     }
 
-    static double churn(HashedWheelTimer timer, int threads) throws Exception {
+    static double churn(HashedWheelTimer timer, int threads, boolean isUniform) throws Exception {
         var ready = new CyclicBarrier(threads + 1);
         var workers = new ArrayList<FutureTask<Void>>();
         for (int thread = 0; thread < threads; thread++) {
@@ -77,13 +83,13 @@ public class Netty {
                 var random = new SplittableRandom(1);
                 var live = new ArrayDeque<Timeout>();
                 for (int word = 0; word < LIVE; word++) {
-                    live.add(schedule(timer, random, word));
+                    live.add(isUniform ? schedule(timer, 30_000, word) : schedule(timer, random, word));
                 }
                 ready.await();
                 ready.await();
                 for (int word = 0; word < MILLION / threads; word++) {
                     live.remove().cancel();
-                    live.add(schedule(timer, random, word));
+                    live.add(isUniform ? schedule(timer, 30_000, word) : schedule(timer, random, word));
                 }
                 return null;
             }));
@@ -119,6 +125,23 @@ public class Netty {
             lots.put(lot);
         }
         canceller.get();
+        catchUp(timer);
+        return (System.nanoTime() - start) / (double) MILLION;
+    }
+
+    static double replace(HashedWheelTimer timer, int pending) throws Exception {
+        var random = new SplittableRandom(1);
+        var live = new Timeout[pending];
+        for (int word = 0; word < pending; word++) {
+            live[word] = schedule(timer, random, word);
+        }
+        catchUp(timer);
+        long start = System.nanoTime();
+        for (int word = 0; word < MILLION; word++) {
+            int victim = random.nextInt(pending);
+            live[victim].cancel();
+            live[victim] = schedule(timer, random, word);
+        }
         catchUp(timer);
         return (System.nanoTime() - start) / (double) MILLION;
     }

@@ -37,6 +37,7 @@ pub enum Unit {
     Micros,
     Millis,
     Bytes,
+    Megabytes,
     MillionsPerSec,
 }
 
@@ -58,7 +59,8 @@ pub fn workloads() -> Vec<Workload> {
     use self::purgatory::purgatory;
     use self::raw::{cancel, insert, lifecycle, pause, sparse};
     use self::resets::{push, push_and_poll};
-    use self::tasks::{burst, churn, cross_cancel, fine_lateness, lateness, replace, worst_schedule};
+    use self::tasks::{burst, busy_lateness, churn, churn_mixed, churn_uniform, cross_cancel};
+    use self::tasks::{fine_lateness, lateness, replace, resident, worst_schedule};
 
     vec![
         workload!("raw-lifecycle", "RawWheel: insert, cascade and expire 1M", Nanos, lifecycle() by Raw, Nexus, TokioUtil, HashWheel, Tree, Heap),
@@ -68,6 +70,8 @@ pub fn workloads() -> Vec<Workload> {
         workload!("raw-sparse-10", "RawWheel: 10 timers, sparse", Nanos, sparse(10) by Raw, Nexus, TokioUtil, HashWheel, Tree, Heap),
         workload!("raw-sparse-10k", "RawWheel: 10,000 timers, sparse", Nanos, sparse(10_000) by Raw, Nexus, TokioUtil, HashWheel, Tree, Heap),
         workload!("churn-1", "Schedule + cancel, one thread", Nanos, churn(1) by Tickwheel, ThreadPool, Tokio, HashWheelThread, Kestrel),
+        workload!("churn-uniform", "Schedule + cancel, one timeout for all", Nanos, churn_uniform() by Tickwheel, ThreadPool, Tokio, HashWheelThread, Kestrel),
+        workload!("churn-mixed", "Schedule + cancel, three types of closure", Nanos, churn_mixed() by Tickwheel, ThreadPool, Tokio, HashWheelThread, Kestrel),
         workload!("churn-2", "Schedule + cancel, two threads", Nanos, churn(2) by Tickwheel, ThreadPool, Tokio, HashWheelThread, Kestrel),
         workload!("churn-8", "Schedule + cancel, 8 threads", Nanos, churn(8) by Tickwheel, ThreadPool, Tokio, HashWheelThread, Kestrel),
         workload!("churn-32", "Schedule + cancel, 32 threads", Nanos, churn(32) by Tickwheel, ThreadPool, Tokio, HashWheelThread, Kestrel),
@@ -75,6 +79,9 @@ pub fn workloads() -> Vec<Workload> {
         workload!("worst-schedule", "Longest schedule while growing to 1M", Micros, worst_schedule() by Tickwheel, ThreadPool, Tokio, HashWheelThread, Kestrel),
         workload!("burst", "Run 1M tasks due at once", Millis, burst() by Tickwheel, ThreadPool, Tokio, HashWheelThread, Kestrel),
         workload!("lateness", "p99.9 timing error while 1M cascade", Millis, lateness() by Tickwheel, ThreadPool, Tokio, HashWheelThread, Kestrel),
+        workload!("busy", "Worst timing error on busy cores", Millis, busy_lateness(false) by Tickwheel),
+        workload!("busy-starved", "Worst timing error on busy cores, beside a starved thread", Millis, busy_lateness(true) by Tickwheel),
+        workload!("resident", "Resident memory per pending task", Bytes, resident() by Tickwheel, ThreadPool, Tokio, HashWheelThread, Kestrel),
         workload!("fine-10us", "Median lateness at a 10 µs tick", Micros, fine_lateness(10) by Tickwheel, ThreadPool, Tokio),
         workload!("fine-1us", "Median lateness at a 1 µs tick", Micros, fine_lateness(1) by Tickwheel, ThreadPool, Tokio),
         workload!("timeout-1", "timeout, pending once, one thread", Nanos, timeout(1) by TickwheelTimeout, TokioTimeout, AsyncIo),
@@ -88,7 +95,7 @@ pub fn workloads() -> Vec<Workload> {
         workload!("scale-1k", "Replace a random task of 1,000", Nanos, replace(1_000) by Tickwheel),
         workload!("scale-10k", "Replace a random task of 10,000", Nanos, replace(10_000) by Tickwheel),
         workload!("scale-100k", "Replace a random task of 100,000", Nanos, replace(100_000) by Tickwheel),
-        workload!("scale-1m", "Replace a random task of 1M", Nanos, replace(MILLION) by Tickwheel),
+        workload!("scale-1m", "Replace a random task of 1M", Nanos, replace(MILLION) by Tickwheel, ThreadPool, Tokio, HashWheelThread, Kestrel),
         workload!("scale-10m", "Replace a random task of 10M", Nanos, replace(10 * MILLION) by Tickwheel),
     ]
 }

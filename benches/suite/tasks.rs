@@ -2,10 +2,10 @@
 
 use std::collections::VecDeque;
 use std::hint::black_box;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Barrier, mpsc};
-use std::thread;
 use std::time::{Duration, Instant};
+use std::{fs, thread};
 
 use super::schedulers::{Scheduler, Task};
 use super::{MILLION, millis, nanos_each, rng};
@@ -27,19 +27,46 @@ fn fill<S: Scheduler, C: FromIterator<S::Handle>>(timer: &mut S, count: usize) -
     (0..count).map(|word| timer.schedule(long_delay(&mut rng), task(word))).collect()
 }
 
-/// Each thread keeps 10,000 tasks, and replaces its oldest. Wall time over the pairs of all threads.
+/// One type of closure, and random delays.
 pub fn churn<S: Scheduler>(threads: usize) -> f64 {
+    churn_with(threads, |timer: &mut S, rng, word| timer.schedule(long_delay(rng), task(word)))
+}
+
+/// One type of closure, and the same timeout for every request.
+pub fn churn_uniform<S: Scheduler>() -> f64 {
+    churn_with(1, |timer: &mut S, _, word| timer.schedule(black_box(millis(30_000)), task(word)))
+}
+
+/// Three types of closure in random order, of which one has a destructor, and random delays.
+pub fn churn_mixed<S: Scheduler>() -> f64 {
+    churn_with(1, |timer: &mut S, rng, word| {
+        let (delay, words, text) = (long_delay(rng), [word; 4], String::new());
+        match rng.u8(..3) {
+            0 => timer.schedule(delay, task(word)),
+            1 => timer.schedule(delay, move || _ = black_box(words)),
+            _ => timer.schedule(delay, move || _ = black_box(text.len())),
+        }
+    })
+}
+
+/// Each thread keeps 10,000 tasks, and replaces its oldest. Wall time over the pairs of all threads.
+fn churn_with<S: Scheduler>(
+    threads: usize,
+    schedule: impl Fn(&mut S, &mut fastrand::Rng, usize) -> S::Handle + Copy + Send,
+) -> f64 {
     let (mut timer, ready) = (S::start(TICK), Barrier::new(threads + 1));
     thread::scope(|scope| {
         let spawn = |_| {
             let (mut timer, ready) = (timer.clone(), &ready);
             scope.spawn(move || {
-                let (mut live, mut rng) = (fill::<S, VecDeque<_>>(&mut timer, LIVE), rng());
+                let mut rng = rng();
+                let mut live: VecDeque<_> =
+                    (0..LIVE).map(|word| schedule(&mut timer, &mut rng, word)).collect();
                 ready.wait();
                 ready.wait();
                 for word in 0..MILLION / threads {
                     timer.cancel(live.pop_front().unwrap());
-                    live.push_back(timer.schedule(long_delay(&mut rng), task(word)));
+                    live.push_back(schedule(&mut timer, &mut rng, word));
                 }
                 live
             })
@@ -75,12 +102,29 @@ pub fn cross_cancel<S: Scheduler>() -> f64 {
 pub fn replace<S: Scheduler>(pending: usize) -> f64 {
     let mut timer = S::start(TICK);
     let (mut live, mut rng) = (fill::<S, Vec<_>>(&mut timer, pending), rng());
+    timer.catch_up(pending);
     nanos_each(MILLION, || {
         for word in 0..MILLION {
             timer.cancel(live.swap_remove(rng.usize(..pending)));
             live.push(timer.schedule(long_delay(&mut rng), task(word)));
         }
+        timer.catch_up(pending);
     })
+}
+
+/// By how much a million tasks raise the memory that Linux counts for the process. Unlike a count of
+/// the heap, it includes what the allocator wastes.
+pub fn resident<S: Scheduler>() -> f64 {
+    let kilobytes = || {
+        let status = fs::read_to_string("/proc/self/status").unwrap();
+        let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:")).unwrap();
+        line.trim_end_matches("kB").trim().parse::<f64>().unwrap()
+    };
+    let (mut timer, mut rng) = (S::start(TICK), rng());
+    let before = kilobytes();
+    (0..MILLION).for_each(|word| _ = timer.schedule(long_delay(&mut rng), task(word)));
+    timer.catch_up(MILLION);
+    (kilobytes() - before) * 1_024.0 / MILLION as f64
 }
 
 pub fn worst_schedule<S: Scheduler>() -> f64 {
@@ -177,4 +221,28 @@ pub fn fine_lateness<S: Scheduler>(tick_micros: u64) -> f64 {
     let mut timer = S::start(Duration::from_micros(tick_micros));
     let lateness = probe(&mut timer, millis(1), Instant::now() + millis(500));
     lateness[lateness.len() / 2].as_secs_f64() * 1e6
+}
+
+/// The worst error of short timers, while four threads keep the cores busy. If there is a `starved`
+/// thread, it schedules and cancels at the lowest priority, and so is often preempted in a call.
+pub fn busy_lateness<S: Scheduler>(starved: bool) -> f64 {
+    let (mut timer, is_over) = (S::start(TICK), &AtomicBool::new(false));
+    thread::scope(|scope| {
+        for _ in 0..4 {
+            scope.spawn(|| while !is_over.load(Relaxed) {});
+        }
+        let mut other = timer.clone();
+        scope.spawn(move || {
+            let (mut live, mut rng) = (fill::<S, VecDeque<_>>(&mut other, LIVE), rng());
+            #[cfg(target_os = "linux")] // Elsewhere the whole process would change.
+            rustix::process::nice(19).unwrap();
+            while starved && !is_over.load(Relaxed) {
+                other.cancel(live.pop_front().unwrap());
+                live.push_back(other.schedule(long_delay(&mut rng), task(0)));
+            }
+        });
+        let lateness = probe(&mut timer, millis(2), Instant::now() + millis(4_000));
+        is_over.store(true, Relaxed);
+        lateness.last().unwrap().as_secs_f64() * 1e3
+    })
 }
