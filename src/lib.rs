@@ -63,6 +63,7 @@ mod clock;
 #[cfg(feature = "cron")]
 mod cron;
 mod future;
+mod mixed;
 #[cfg(feature = "queue")]
 pub mod queue;
 mod raw;

@@ -233,15 +233,14 @@ pub fn busy_lateness<S: Scheduler>(starved: bool) -> f64 {
         }
         let mut other = timer.clone();
         scope.spawn(move || {
-            let (mut live, mut rng) = (fill::<S, VecDeque<_>>(&mut other, LIVE), rng());
             #[cfg(target_os = "linux")] // Elsewhere the whole process would change.
             rustix::process::nice(19).unwrap();
             while starved && !is_over.load(Relaxed) {
-                other.cancel(live.pop_front().unwrap());
-                live.push_back(other.schedule(long_delay(&mut rng), task(0)));
+                let timeout = other.schedule(millis(1_000), task(0));
+                other.cancel(timeout);
             }
         });
-        let lateness = probe(&mut timer, millis(2), Instant::now() + millis(4_000));
+        let lateness = probe(&mut timer, millis(2), Instant::now() + millis(6_000));
         is_over.store(true, Relaxed);
         lateness.last().unwrap().as_secs_f64() * 1e3
     })

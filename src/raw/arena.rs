@@ -1,82 +1,94 @@
-//! A slab cut into pages, so that growing copies nothing and an emptied page can be given back.
+//! A slab cut into pages, so that growing copies nothing and memory follows the values that are left.
+//!
+//! An index is a page's number and a position in it, and lasts as long as its value. A page that grows
+//! thin is packed, which frees most of it; one that is needed again is spread out.
 
-use std::mem;
+use std::collections::VecDeque;
 use std::ops::{Index, IndexMut};
 
-use slab::Slab;
+use super::page::{Page, THIN};
 
 /// The most values that an arena holds. Indices are `u32`, and `u32::MAX` is kept for "none".
-pub(super) const MAX_LEN: usize = (u32::MAX - u16::MAX as u32) as usize;
+pub(crate) const MAX_LEN: usize = (u32::MAX - u16::MAX as u32) as usize;
+/// The most values on a page.
+pub(crate) const LONGEST_PAGE: usize = 1_024;
+const NO_PAGE: usize = usize::MAX;
 
 #[derive(Clone)]
-pub(super) struct Arena<T, const PAGE: usize> {
+pub(crate) struct Arena<T> {
     pages: Vec<Page<T>>,
     /// The page that takes inserts until it is full. Values of one age so share pages, which then
     /// empty together.
     filling: usize,
     /// Every other page that has room.
     roomy: Vec<usize>,
-    /// Pages that were seen to empty. Some may have been put to use again since.
-    emptied: Vec<usize>,
+    /// Pages that were seen to grow thin, oldest first. Some may have filled up again since.
+    thin: VecDeque<usize>,
     len: usize,
 }
 
-#[derive(Clone)]
-struct Page<T> {
-    slots: Slab<T>,
-    in_emptied: bool,
-}
+impl<T> Arena<T> {
+    /// The values on a page: about 32 kB of them, unless they are very small or very large.
+    pub(crate) const PAGE: usize = Self::fitting(32 << 10, 64, LONGEST_PAGE);
+    /// The thin pages that are left as they are, so that a steady flow of values does not allocate.
+    const KEPT: usize = Self::fitting(8 << 20, 2 * Self::PAGE, 2 * LONGEST_PAGE) / Self::PAGE;
 
-impl<T> Page<T> {
-    fn with_capacity(capacity: usize) -> Self {
-        Self { slots: Slab::with_capacity(capacity), in_emptied: false }
+    /// A power of two of values, from `least` to `most`, that take about this many bytes.
+    const fn fitting(bytes: usize, least: usize, most: usize) -> usize {
+        let count = (bytes / size_of::<T>()).next_power_of_two();
+        if count < least {
+            least
+        } else if count > most {
+            most
+        } else {
+            count
+        }
     }
-}
 
-impl<T, const PAGE: usize> Arena<T, PAGE> {
-    pub(super) fn with_capacity(capacity: usize) -> Self {
-        let pages: Vec<_> =
-            (0..capacity.div_ceil(PAGE)).map(|_| Page::with_capacity(PAGE)).collect();
+    pub(crate) fn with_capacity(capacity: usize) -> Self {
+        let count = capacity.div_ceil(Self::PAGE);
         Self {
-            roomy: (1..pages.len()).rev().collect(),
-            pages,
-            filling: 0,
-            emptied: Vec::new(),
+            pages: (0..count).map(|_| Page::with_capacity(Self::PAGE)).collect(),
+            filling: NO_PAGE,
+            roomy: (0..count).rev().collect(),
+            thin: VecDeque::new(),
             len: 0,
         }
     }
 
+    #[inline]
     pub(super) fn len(&self) -> usize {
         self.len
     }
 
     pub(super) fn capacity(&self) -> usize {
-        let capacities = self.pages.iter().map(|page| page.slots.capacity());
-        capacities.map(|capacity| capacity.min(PAGE)).sum()
+        self.pages.iter().map(|page| page.capacity().min(Self::PAGE)).sum()
     }
 
-    #[inline]
-    pub(super) fn get(&self, index: u32) -> Option<&T> {
+    #[inline(always)]
+    pub(crate) fn get(&self, index: u32) -> Option<&T> {
         let index = index as usize;
-        self.pages.get(index / PAGE)?.slots.get(index % PAGE)
+        self.pages.get(index / Self::PAGE)?.get(index % Self::PAGE)
     }
 
-    #[inline]
-    pub(super) fn get_mut(&mut self, index: u32) -> Option<&mut T> {
+    #[inline(always)]
+    pub(crate) fn get_mut(&mut self, index: u32) -> Option<&mut T> {
         let index = index as usize;
-        let page = self.pages.get_mut(index / PAGE)?;
-        page.slots.get_mut(index % PAGE)
+        self.pages.get_mut(index / Self::PAGE)?.get_mut(index % Self::PAGE)
     }
 
     /// `make` is given the index that its value will have.
     #[inline(always)]
-    pub(super) fn insert_with(&mut self, make: impl FnOnce(u32) -> T) -> u32 {
-        if self.pages.get(self.filling).is_none_or(|page| page.slots.len() == PAGE) {
-            self.fill_another_page();
-        }
-        let slots = &mut self.pages[self.filling].slots;
-        let index = (self.filling * PAGE + slots.vacant_key()) as u32;
-        slots.insert(make(index));
+    pub(crate) fn insert_with(&mut self, make: impl FnOnce(u32) -> T) -> u32 {
+        let page = match self.pages.get_mut(self.filling) {
+            Some(page) if page.len() < Self::PAGE => page,
+            _ => {
+                self.fill_another_page();
+                &mut self.pages[self.filling]
+            }
+        };
+        let index = (self.filling * Self::PAGE + page.vacant()) as u32;
+        page.insert(make(index));
         self.len += 1;
         index
     }
@@ -88,69 +100,81 @@ impl<T, const PAGE: usize> Arena<T, PAGE> {
             self.pages.push(Page::with_capacity(0));
             self.pages.len() - 1
         });
-        // The first page grows by doubling, so that a small wheel stays small.
-        let presize = self.pages.len() > 1;
-        let slots = &mut self.pages[self.filling].slots;
-        if presize && slots.is_empty() {
-            // Clearing forgets the scattered free list: the page then fills front to back.
-            slots.clear();
-            slots.reserve_exact(PAGE);
-        }
+        // A lone page grows by doubling, so that a small wheel stays small.
+        let capacity = if self.pages.len() == 1 { 0 } else { Self::PAGE };
+        self.pages[self.filling].spread(capacity);
     }
 
     #[inline(always)]
-    pub(super) fn remove(&mut self, index: u32) -> T {
-        let number = index as usize / PAGE;
-        let slots = &mut self.pages[number].slots;
-        let value = slots.remove(index as usize % PAGE);
+    pub(crate) fn remove(&mut self, index: u32) -> T {
+        self.remove_if(index, |_| true).expect("a linked index is occupied")
+    }
+
+    #[inline(always)]
+    pub(crate) fn remove_if(&mut self, index: u32, wanted: impl FnOnce(&T) -> bool) -> Option<T> {
+        let number = index as usize / Self::PAGE;
+        let page = self.pages.get_mut(number)?;
+        let value = page.remove_if(index as usize % Self::PAGE, wanted)?;
         self.len -= 1;
-        if (slots.len() == PAGE - 1 || slots.is_empty()) && number != self.filling {
+        // Each length at which the page gains room, grows thin, or may be thin again after packing.
+        let len = page.len();
+        if number != self.filling && (len == Self::PAGE - 1 || Self::is_threshold(len)) {
             self.list(number);
         }
-        value
+        Some(value)
     }
 
-    /// Notes a page that has just gained room, or has just emptied.
+    #[inline(always)]
+    fn is_threshold(len: usize) -> bool {
+        len <= Self::PAGE / THIN && len & len.wrapping_sub(1) == 0
+    }
+
     #[cold]
     fn list(&mut self, number: usize) {
-        let page = &mut self.pages[number];
-        if !page.slots.is_empty() {
+        let page = &self.pages[number];
+        if page.len() == Self::PAGE - 1 {
             self.roomy.push(number);
-        } else if !mem::replace(&mut page.in_emptied, true) {
-            self.emptied.push(number);
+        } else if page.is_thin() {
+            let is_other =
+                |&it: &usize| it != number && it != self.filling && self.pages[it].is_thin();
+            if self.thin.len() <= Self::KEPT {
+                self.thin.retain(is_other);
+            } else if self.thin.len() > 2 * self.pages.len() {
+                // The owner takes no spares.
+                self.thin.clear();
+                self.thin.extend((0..self.pages.len()).filter(is_other));
+            }
+            self.thin.push_back(number);
         }
     }
 
-    /// One emptied page is kept, so that a steady flow of values does not allocate.
     #[inline]
-    pub(super) fn has_spare(&self) -> bool {
-        self.emptied.len() > 1
+    pub(crate) fn has_spare(&self) -> bool {
+        self.thin.len() > Self::KEPT
     }
 
-    /// Gives up the memory of an empty page. The page's indices stay available.
-    pub(super) fn take_spare(&mut self) -> Option<Slab<T>> {
+    /// Packs a thin page, and gives up the memory that it had.
+    pub(crate) fn take_spare(&mut self) -> Option<Page<T>> {
         while self.has_spare() {
-            let number = self.emptied.swap_remove(0);
-            let page = &mut self.pages[number];
-            page.in_emptied = false;
-            if page.slots.is_empty() && number != self.filling {
-                return Some(mem::take(&mut page.slots));
+            let number = self.thin.pop_front()?;
+            if number != self.filling && self.pages[number].is_thin() {
+                return Some(self.pages[number].pack());
             }
         }
         None
     }
 
     pub(super) fn clear(&mut self) {
-        self.pages.iter_mut().for_each(|page| page.slots.clear());
+        self.pages.iter_mut().for_each(Page::clear);
         self.len = 0;
         self.relist();
     }
 
     pub(super) fn shrink_to_fit(&mut self) {
-        for page in self.pages.iter_mut().filter(|page| page.slots.is_empty()) {
-            page.slots = Slab::new();
+        for page in self.pages.iter_mut().filter(|page| page.is_thin()) {
+            page.pack();
         }
-        while self.pages.last().is_some_and(|page| page.slots.is_empty()) {
+        while self.pages.last().is_some_and(|page| page.len() == 0) {
             self.pages.pop();
         }
         self.pages.shrink_to_fit();
@@ -158,39 +182,38 @@ impl<T, const PAGE: usize> Arena<T, PAGE> {
     }
 
     fn relist(&mut self) {
-        self.filling = 0;
-        let others = (1..self.pages.len()).rev();
-        self.roomy = others.filter(|&n| self.pages[n].slots.len() < PAGE).collect();
-        self.emptied = Vec::new();
-        for (number, page) in self.pages.iter_mut().enumerate() {
-            page.in_emptied = page.slots.is_empty() && page.slots.capacity() > 0;
-            if page.in_emptied {
-                self.emptied.push(number);
-            }
-        }
+        let numbers = (0..self.pages.len()).rev();
+        self.roomy = numbers.filter(|&number| self.pages[number].len() < Self::PAGE).collect();
+        (self.filling, self.thin) = (NO_PAGE, VecDeque::new());
+    }
+
+    /// The indices that it has used.
+    #[inline]
+    pub(super) fn span(&self) -> usize {
+        self.pages.len() * Self::PAGE
     }
 
     pub(super) fn page_count(&self) -> usize {
         self.pages.len()
     }
 
-    pub(super) fn iter_page(&self, number: usize) -> impl Iterator<Item = (u32, &T)> {
-        let slots = self.pages.get(number).into_iter().flat_map(|page| &page.slots);
-        slots.map(move |(slot, value)| ((number * PAGE + slot) as u32, value))
+    pub(crate) fn iter_page(&self, number: usize) -> impl Iterator<Item = (u32, &T)> {
+        let values = self.pages.get(number).into_iter().flat_map(Page::iter);
+        values.map(move |(position, value)| ((number * Self::PAGE + position) as u32, value))
     }
 }
 
-impl<T, const PAGE: usize> Index<u32> for Arena<T, PAGE> {
+impl<T> Index<u32> for Arena<T> {
     type Output = T;
 
-    #[inline]
+    #[inline(always)]
     fn index(&self, index: u32) -> &T {
         self.get(index).expect("a linked index is occupied")
     }
 }
 
-impl<T, const PAGE: usize> IndexMut<u32> for Arena<T, PAGE> {
-    #[inline]
+impl<T> IndexMut<u32> for Arena<T> {
+    #[inline(always)]
     fn index_mut(&mut self, index: u32) -> &mut T {
         self.get_mut(index).expect("a linked index is occupied")
     }
@@ -202,37 +225,40 @@ mod tests {
 
     use super::*;
 
+    /// So large that a page has only 64, and that only two thin pages are kept.
+    #[derive(Clone, Copy)]
+    struct Large([u32; 1 << 14]);
+
     #[test]
-    fn pages_are_reused_and_only_empty_ones_are_given_up() {
+    fn values_keep_their_indices_while_pages_are_packed_and_spread() {
+        const PAGE: usize = Arena::<Large>::PAGE;
         let mut rng = fastrand::Rng::with_seed(1);
-        let (mut arena, mut model) = (Arena::<u32, 4>::with_capacity(6), BTreeMap::new());
-        let mut peak = 8;
-        for value in 0..20_000 {
-            let is_growing = value / 100 % 2 == 0;
-            if rng.u8(..10) < if is_growing { 7 } else { 2 } {
-                assert_eq!(model.insert(arena.insert_with(|_| value), value), None);
+        let (mut arena, mut model) = (Arena::<Large>::with_capacity(70), BTreeMap::new());
+        let (mut peak, mut packed) = (2 * PAGE, 0);
+        for value in 0..12_000 {
+            let is_growing = value / 1_000 % 2 == 0;
+            if rng.u8(..10) < if is_growing { 8 } else { 2 } {
+                let index = arena.insert_with(|_| Large([value; 1 << 14]));
+                assert_eq!(model.insert(index, value), None);
             } else if let Some(&index) = rng.choice(model.keys()) {
-                assert_eq!(Some(arena.remove(index)), model.remove(&index));
+                assert!(arena.remove_if(index, |_| false).is_none());
+                assert_eq!(Some(arena.remove(index).0[0]), model.remove(&index));
+                assert!(arena.get(index).is_none());
             }
-            match rng.u8(..60) {
-                0 => arena.shrink_to_fit(),
-                1..6 => {
-                    while let Some(spare) = arena.take_spare() {
-                        assert!(spare.is_empty());
-                    }
-                    let is_idle =
-                        |page: &&Page<u32>| page.slots.is_empty() && page.slots.capacity() > 0;
-                    assert!(arena.pages.iter().filter(is_idle).count() <= 2);
-                }
-                _ => {}
+            while let Some(spare) = arena.take_spare() {
+                packed += spare.len();
+                assert_eq!(spare.iter().count(), 0);
+            }
+            if rng.u16(..1_500) == 0 {
+                arena.shrink_to_fit();
             }
             peak = peak.max(model.len());
-            assert!(
-                arena.page_count() <= peak.div_ceil(4),
-                "a page was added while another had room"
-            );
+            assert!(arena.page_count() <= peak.div_ceil(PAGE), "a page was added despite room");
+            assert!(arena.capacity() <= 2 * THIN * model.len() + 3 * PAGE);
             let found = (0..arena.page_count()).flat_map(|page| arena.iter_page(page));
-            assert!(found.eq(model.iter().map(|(&index, value)| (index, value))));
+            assert!(found.map(|(index, value)| (index, value.0[0])).eq(model.clone()));
+            assert!(model.iter().all(|(&index, &value)| arena[index].0[0] == value));
         }
+        assert!(packed > 0);
     }
 }

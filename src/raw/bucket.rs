@@ -13,11 +13,11 @@ pub(super) const CHUNK_LEN: usize = 29;
 const NONE: u32 = u32::MAX;
 const UNSORTED: u64 = u64::MAX;
 
-pub(super) type Chunks = Arena<Chunk, 256>;
+pub(super) type Chunks = Arena<Chunk>;
 
 #[derive(Clone)]
 #[repr(C)] // The header first: a removal then touches one cache line.
-pub(super) struct Chunk {
+pub(crate) struct Chunk {
     /// A bit for each position in use. A chunk that empties is freed.
     live: NonZeroU32,
     prev: u32,
@@ -45,7 +45,7 @@ impl Chunk {
 /// Where in its bucket a timer stands.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[repr(Rust, packed)] // Five bytes, so that a `Place` fits in eight.
-pub(super) struct Spot {
+pub(crate) struct Spot {
     pub(super) chunk: u32,
     pub(super) position: u8,
 }

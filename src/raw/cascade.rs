@@ -7,9 +7,9 @@
 
 use std::hint::black_box;
 
-use super::RawWheel;
-use super::layout::{CROWDED, Place};
+use super::layout::{CROWDED, Layout, Place};
 use super::levels::{Front, Level};
+use super::timer::Headers;
 
 /// The timers that one turn moves, give or take the rest of a chunk.
 pub(super) const SLICE: usize = 512;
@@ -17,109 +17,123 @@ pub(super) const SLICE: usize = 512;
 /// latecomers and for other levels.
 const PACE: usize = SLICE / 2;
 
-impl<T> RawWheel<T> {
+impl Layout {
+    #[inline]
+    pub(super) fn needs_turn(&self) -> bool {
+        self.wake <= self.now || self.is_behind()
+    }
+
     /// Moves the cursor towards `now` until it is there or `budget` is spent, and sets `wake`.
     #[inline]
-    pub(super) fn turn(&mut self, budget: usize) {
-        self.layout.flush_vacated();
-        if !self.layout.uses_buckets() {
-            (self.layout.cursor, self.layout.wake, self.backlog) = (self.now, u64::MAX, 0);
-        } else if self.now > self.layout.near.horizon && !self.layout.near.is_empty() {
-            let moved = self.spill();
-            self.turn_all(budget - moved);
-        } else if self.now < self.layout.calm && !self.is_behind() {
+    pub(super) fn turn(&mut self, budget: usize, timers: &mut impl Headers) {
+        self.flush_vacated();
+        if !self.uses_buckets() {
+            (self.cursor, self.wake, self.backlog) = (self.now, u64::MAX, 0);
+        } else if self.now > self.near.horizon && !self.near.is_empty() {
+            let moved = self.spill(timers);
+            self.turn_all(budget - moved, timers);
+        } else if self.now < self.calm && !self.is_behind() {
             self.turn_lowest();
         } else {
-            self.turn_all(budget);
+            self.turn_all(budget, timers);
         }
-        self.layout.reach_near();
+        self.reach_near();
     }
 
     #[inline]
     fn turn_lowest(&mut self) {
-        let layout = &mut self.layout;
-        layout.wake = layout.calm;
-        while let Some(start) = layout.levels.first_of_lowest() {
+        self.wake = self.calm;
+        while let Some(start) = self.levels.first_of_lowest() {
             if start > self.now {
-                layout.wake = layout.wake.min(start);
+                self.wake = self.wake.min(start);
                 break;
             }
-            layout.reach(start);
+            self.reach(start);
         }
-        layout.cursor = self.now;
+        self.cursor = self.now;
     }
 
-    fn turn_all(&mut self, mut budget: usize) {
-        while let Some(front) = self.layout.levels.front().filter(|front| front.start <= self.now) {
+    fn turn_all(&mut self, mut budget: usize, timers: &mut impl Headers) {
+        while let Some(front) = self.levels.front().filter(|front| front.start <= self.now) {
             if budget == 0 {
-                (self.layout.wake, self.layout.calm, self.backlog) = (front.start, front.start, 0);
+                (self.wake, self.calm, self.backlog) = (front.start, front.start, 0);
                 return;
             }
-            budget = budget.saturating_sub(self.open(&front, budget));
+            budget = budget.saturating_sub(self.open(&front, budget, timers));
         }
-        self.layout.cursor = self.now;
+        self.cursor = self.now;
         // Lowest first: the bucket that opens soonest has first call on the budget.
         while let Some((level, start)) = self.plan().filter(|_| budget > 0) {
-            budget = budget.saturating_sub(self.cascade(level, start, budget));
+            budget = budget.saturating_sub(self.cascade(level, start, budget, timers));
         }
     }
 
     /// Brings the cursor to the front bucket and works on that. Returns the work done.
     #[inline]
-    fn open(&mut self, &Front { level, start, clear_until }: &Front, budget: usize) -> usize {
+    fn open(
+        &mut self,
+        &Front { level, start, clear_until }: &Front,
+        budget: usize,
+        timers: &mut impl Headers,
+    ) -> usize {
         if level == Level::LOWEST {
-            self.layout.reach(start);
+            self.reach(start);
             return 1;
         }
-        let (bucket, end) = (self.layout.levels.bucket(level, start), start + (level.span() - 1));
+        let (bucket, end) = (self.levels.bucket(level, start), start + (level.span() - 1));
         // The near list must have every timer up to its horizon.
-        let is_alone = self.layout.due_len == 0 && end <= clear_until;
+        let is_alone = self.due_len == 0 && end <= clear_until;
         if is_alone && self.now <= end && bucket.len() <= CROWDED.min(budget) {
-            return self.gather(level, start, end);
+            return self.gather(level, start, end, timers);
         }
-        self.layout.cursor = if bucket.len() <= budget {
+        self.cursor = if bucket.len() <= budget {
             // It empties in one go, so the cursor can leap to its first timer, which skips levels.
             bucket.earliest().min(self.now).min(clear_until)
         } else {
             start - 1
         };
-        self.cascade(level, start, budget)
+        self.cascade(level, start, budget, timers)
     }
 
     /// Makes a whole bucket the near list. Returns the number of timers moved.
-    fn gather(&mut self, level: Level, start: u64, end: u64) -> usize {
-        let layout = &mut self.layout;
-        let mut bucket = layout.levels.take(level, start);
+    fn gather(&mut self, level: Level, start: u64, end: u64, timers: &mut impl Headers) -> usize {
+        let mut bucket = self.levels.take(level, start);
         let moved = bucket.len();
         while !bucket.is_empty() {
-            for index in bucket.pop_chunk(&mut layout.chunks).timers() {
-                let timer = &mut self.timers[index];
+            for index in bucket.pop_chunk(&mut self.chunks).timers() {
+                let timer = timers.header_mut(index);
                 timer.place = Place::Near;
-                layout.near.push(index, timer.deadline);
+                self.near.push(index, timer.deadline);
             }
         }
-        layout.near.start(end);
+        self.near.start(end);
         self.count_moved(moved)
     }
 
     /// Moves whole chunks down from the head of a bucket. Returns the number of timers moved.
-    fn cascade(&mut self, level: Level, start: u64, budget: usize) -> usize {
-        let (layout, mut moved) = (&mut self.layout, 0);
+    fn cascade(
+        &mut self,
+        level: Level,
+        start: u64,
+        budget: usize,
+        timers: &mut impl Headers,
+    ) -> usize {
+        let mut moved = 0;
         while moved < budget {
-            let bucket = layout.levels.bucket_mut(level, start);
-            let chunk = bucket.pop_chunk(&mut layout.chunks);
+            let bucket = self.levels.bucket_mut(level, start);
+            let chunk = bucket.pop_chunk(&mut self.chunks);
             let emptied = bucket.is_empty();
             if !emptied {
                 // Touched in a tight loop first, the timers' cache misses overlap.
-                black_box(chunk.timers().fold(0, |sum, index| sum ^ self.timers[index].deadline));
+                black_box(chunk.timers().fold(0, |sum, index| sum ^ timers.header(index).deadline));
             }
             for index in chunk.timers() {
-                let timer = &mut self.timers[index];
-                timer.place = layout.link_to_bucket(index, timer.deadline, Some(level));
+                let timer = timers.header_mut(index);
+                timer.place = self.link_to_bucket(index, timer.deadline, Some(level));
                 moved += 1;
             }
             if emptied {
-                layout.levels.take(level, start);
+                self.levels.take(level, start);
                 break;
             }
         }
@@ -130,7 +144,7 @@ impl<T> RawWheel<T> {
     /// that is ready for its early cascade.
     #[inline]
     fn plan(&mut self) -> Option<(Level, u64)> {
-        let (levels, now) = (&self.layout.levels, self.now);
+        let (levels, now) = (&self.levels, self.now);
         let mut wake = levels.first_of_lowest().unwrap_or(u64::MAX);
         let (mut calm, mut backlog, mut ready) = (u64::MAX, 0, None);
         for level in levels.active().filter(|&level| level > Level::LOWEST) {
@@ -148,23 +162,20 @@ impl<T> RawWheel<T> {
             };
             (wake, calm) = (wake.min(needed), calm.min(needed).min(start));
         }
-        (self.layout.wake, self.layout.calm, self.backlog) = (wake, calm, backlog as usize);
+        (self.wake, self.calm, self.backlog) = (wake, calm, backlog as usize);
         ready
     }
 
     /// Moves the near list into the levels. Returns the number of timers moved.
     #[cold]
-    pub(super) fn spill(&mut self) -> usize {
-        let (layout, mut moved) = (&mut self.layout, 0);
-        layout.levels.allocate();
-        while let Some((deadline, index)) = layout.near.pop_if(|_| true) {
-            self.timers[index].place = if deadline <= layout.cursor {
-                Place::Level(
-                    Level::LOWEST,
-                    layout.reached.push(&mut layout.chunks, index, deadline),
-                )
+    pub(super) fn spill(&mut self, timers: &mut impl Headers) -> usize {
+        let mut moved = 0;
+        self.levels.allocate();
+        while let Some((deadline, index)) = self.near.pop_if(|_| true) {
+            timers.header_mut(index).place = if deadline <= self.cursor {
+                Place::Level(Level::LOWEST, self.reached.push(&mut self.chunks, index, deadline))
             } else {
-                layout.link_to_bucket(index, deadline, None)
+                self.link_to_bucket(index, deadline, None)
             };
             moved += 1;
         }

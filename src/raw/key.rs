@@ -8,9 +8,9 @@ use std::num::NonZeroU64;
 /// something only to the wheel that issued it, and to clones of that wheel made since.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Key {
-    pub(super) index: u32,
+    pub(crate) index: u32,
     /// Rises with each insert. At a billion inserts a second, it lasts 584 years.
-    pub(super) stamp: NonZeroU64,
+    pub(crate) stamp: NonZeroU64,
 }
 
 impl Hash for Key {

@@ -4,6 +4,7 @@ use super::bucket::{Bucket, Chunks, Spot};
 use super::levels::{Level, Levels};
 use super::near::Near;
 use super::overdue::Overdue;
+use super::timer::{Header, Headers};
 use super::vacated::Vacated;
 
 /// A bucket with more timers than this is cascaded early. A smaller one is not worth a wake-up.
@@ -12,7 +13,7 @@ pub(super) const CROWDED: usize = 256;
 /// Eight bytes, kept with each timer.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[repr(align(8))] // So that it is copied as one word.
-pub(super) enum Place {
+pub(crate) enum Place {
     /// In this level, or among the reached once the cursor is at its deadline. A bucket can so fall
     /// due without its timers being touched.
     Level(Level, Spot),
@@ -22,13 +23,17 @@ pub(super) enum Place {
 }
 
 #[derive(Clone)]
-pub(super) struct Layout {
+pub(crate) struct Layout {
+    /// The caller's time. The cursor trails it while there is nothing to do.
+    pub(super) now: u64,
     /// The tick that the levels are laid out from. Timers up to it are due.
     pub(super) cursor: u64,
     /// Before this tick, a turn would find nothing to do.
     pub(super) wake: u64,
     /// Before this tick, a turn need not look above the lowest level.
     pub(super) calm: u64,
+    /// The timers per tick that the early cascade must move to finish in time.
+    pub(super) backlog: usize,
     pub(super) due_len: usize,
     /// How many timers have fallen due since this was last cleared.
     pub(super) arrivals: usize,
@@ -39,15 +44,19 @@ pub(super) struct Layout {
     pub(super) overdue: Overdue,
     /// While it has a timer, `reached` and `overdue` have none.
     pub(super) near: Near,
-    vacated: Vacated,
+    pub(super) vacated: Vacated,
+    #[cfg(test)]
+    pub(super) moved: usize,
 }
 
 impl Layout {
-    pub(super) fn new(cursor: u64, chunks: Chunks) -> Self {
+    pub(super) fn new(now: u64, chunks: Chunks) -> Self {
         Self {
-            cursor,
+            now,
+            cursor: now,
             wake: u64::MAX,
             calm: u64::MAX,
+            backlog: 0,
             due_len: 0,
             arrivals: 0,
             chunks,
@@ -56,6 +65,8 @@ impl Layout {
             overdue: Overdue::default(),
             near: Near::default(),
             vacated: Vacated::default(),
+            #[cfg(test)]
+            moved: 0,
         }
     }
 
@@ -65,15 +76,17 @@ impl Layout {
         self.chunks.len() > 0
     }
 
-    /// Whether the near list must be spilled before a timer with this deadline is linked.
-    #[inline]
-    pub(super) fn overflows_with(&self, deadline: u64) -> bool {
-        self.near.is_full() && (deadline <= self.near.horizon || !self.uses_buckets())
+    /// Comes before a timer with this deadline is linked. It spills the near list if that is full.
+    #[inline(always)]
+    pub(crate) fn make_room(&mut self, deadline: u64, timers: &mut impl Headers) {
+        if self.near.is_full() && (deadline <= self.near.horizon || !self.uses_buckets()) {
+            self.spill(timers);
+        }
     }
 
-    /// Gives a timer a place. It does not make the near list overflow.
+    /// Gives a timer a place, once [room is made](Self::make_room).
     #[inline(always)]
-    pub(super) fn link(&mut self, timer: u32, deadline: u64) -> Place {
+    pub(crate) fn link(&mut self, timer: u32, deadline: u64) -> Place {
         self.wake = self.wake.min(deadline);
         if !self.uses_buckets() {
             self.near.horizon = u64::MAX;
@@ -132,7 +145,7 @@ impl Layout {
     }
 
     #[inline(always)]
-    pub(super) fn unlink(&mut self, timer: u32, deadline: u64, place: Place) {
+    pub(crate) fn unlink(&mut self, timer: u32, Header { deadline, place, .. }: Header) {
         match place {
             Place::Level(level, spot) if deadline > self.cursor => {
                 self.vacated.remove(&mut self.levels, &mut self.chunks, (spot, level, deadline));
@@ -165,7 +178,7 @@ impl Layout {
     }
 
     #[inline]
-    pub(super) fn first_due(&self, deadline_of: impl Fn(u32) -> u64) -> Option<u32> {
+    pub(crate) fn first_due(&self, timers: &impl Headers) -> Option<u32> {
         if self.due_len == 0 {
             return None;
         }
@@ -178,14 +191,14 @@ impl Layout {
         }
         // On a tie the reached timer wins: it was there before the cursor passed.
         let (deadline, overdue) = self.overdue.first(&self.chunks)?;
-        reached.filter(|&timer| deadline_of(timer) <= deadline).or(Some(overdue))
+        reached.filter(|&timer| timers.header(timer).deadline <= deadline).or(Some(overdue))
     }
 
     /// Unlinks the timer of [`first_due`](Self::first_due), if it is `wanted`.
     #[inline(always)]
-    pub(super) fn pop_due_if(
+    pub(crate) fn pop_due_if(
         &mut self,
-        deadline_of: impl Fn(u32) -> u64,
+        timers: &impl Headers,
         wanted: impl FnOnce(u32) -> bool,
     ) -> Option<u32> {
         let timer = if self.due_len == 0 {
@@ -193,7 +206,7 @@ impl Layout {
         } else if !self.near.is_empty() {
             self.near.pop_if(wanted).map(|(_, timer)| timer)
         } else if self.overdue.is_empty()
-            || self.first_due(deadline_of) == self.reached.first(&self.chunks)
+            || self.first_due(timers) == self.reached.first(&self.chunks)
         {
             self.reached.pop_if(&mut self.chunks, wanted)
         } else {
@@ -204,12 +217,12 @@ impl Layout {
     }
 
     /// The timer that is first in line, due or not.
-    pub(super) fn earliest(&self, deadline_of: impl Fn(u32) -> u64) -> Option<u32> {
+    pub(crate) fn earliest(&self, timers: &impl Headers) -> Option<u32> {
         if let Some((_, timer)) = self.near.get(0) {
             return Some(timer);
         }
         if self.due_len > 0 {
-            return self.first_due(deadline_of);
+            return self.first_due(timers);
         }
         // On a tie the lower level wins: its timers were inserted first.
         let mut best: Option<(u64, u32)> = None;
@@ -219,7 +232,9 @@ impl Layout {
             {
                 let vacated_in = |chunk| self.vacated.positions(chunk);
                 let found = buckets.find_map(|bucket| {
-                    bucket.find_earliest(&self.chunks, vacated_in, &deadline_of)
+                    bucket.find_earliest(&self.chunks, vacated_in, |timer| {
+                        timers.header(timer).deadline
+                    })
                 });
                 best = best.into_iter().chain(found).min_by_key(|&(deadline, _)| deadline);
             }

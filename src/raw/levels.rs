@@ -16,7 +16,7 @@ const RING: usize = 2 * LAP;
 const LEVELS: usize = u64::BITS.div_ceil(LEVEL_BITS) as usize;
 
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
-pub(super) struct Level(u8);
+pub(crate) struct Level(u8);
 
 impl Level {
     pub(super) const LOWEST: Self = Self(0);

@@ -1,4 +1,22 @@
 //! The data structure: no threads, locks or clock.
+//!
+//! A [`RawWheel`] is two halves that meet at a timer's index. One stores the timers, and the other
+//! keeps their indices in order of deadline. Start at `layout`, and then read `cascade`.
+//!
+//! | Half | Module | Job |
+//! |---|---|---|
+//! | Storage | `arena` | Values by index, in pages; memory follows the values that are left |
+//! | | `page` | One page, spread out or packed |
+//! | | `timer` | A value with its header: stamp, deadline and place |
+//! | | `key` | An index and a stamp, so that a stale key matches nothing |
+//! | Order | `layout` | The places where a timer can stand; linking and unlinking |
+//! | | `cascade` | Moving the cursor forward, and timers down the levels |
+//! | | `levels` | The rings of buckets, and which level a deadline belongs to |
+//! | | `bucket` | Timers in insertion order, as chunks of indices |
+//! | | `near` | A short sorted list, which spares a sparse wheel the levels |
+//! | | `overdue` | Timers whose deadline had passed when they came |
+//! | | `vacated` | Removals that are finished in batches |
+//! | Both | `driver` | Calls of bounded work, for the layers that hold a lock |
 
 mod arena;
 mod bucket;
@@ -9,8 +27,10 @@ mod layout;
 mod levels;
 mod near;
 mod overdue;
+mod page;
 #[cfg(all(test, not(tickwheel_loom)))]
 mod tests;
+mod timer;
 mod vacated;
 
 use std::num::NonZeroU64;
@@ -18,10 +38,13 @@ use std::{fmt, mem};
 
 pub use self::key::Key;
 
-use self::arena::Arena;
+pub(crate) use self::arena::{Arena, LONGEST_PAGE, MAX_LEN};
+pub(crate) use self::driver::SPIKE;
+pub(crate) use self::layout::{Layout, Place};
+pub(crate) use self::timer::{Header, Headers, Timer};
+
 use self::bucket::CHUNK_LEN;
 use self::cascade::SLICE;
-use self::layout::{Layout, Place};
 
 /// The most that [`RawWheel::with_capacity`] reserves.
 const MAX_RESERVED: usize = 1 << 24;
@@ -52,29 +75,9 @@ const MAX_RESERVED: usize = 1 << 24;
 /// ```
 #[derive(Clone)]
 pub struct RawWheel<T> {
-    /// The caller's time. The layout's cursor trails it while there is nothing to do.
-    now: u64,
-    /// The timers per tick that the early cascade must move to finish in time.
-    backlog: usize,
     next_stamp: NonZeroU64,
-    timers: Arena<Timer<T>, 1024>,
+    timers: Arena<Timer<T>>,
     layout: Layout,
-    #[cfg(test)]
-    moved: usize,
-}
-
-#[derive(Clone)]
-struct Timer<T> {
-    stamp: NonZeroU64,
-    deadline: u64,
-    place: Place,
-    value: T,
-}
-
-impl<T> Timer<T> {
-    fn key(&self, index: u32) -> Key {
-        Key { index, stamp: self.stamp }
-    }
 }
 
 impl<T> RawWheel<T> {
@@ -91,13 +94,9 @@ impl<T> RawWheel<T> {
     pub fn with_capacity(capacity: usize) -> Self {
         let capacity = capacity.min(MAX_RESERVED);
         Self {
-            now: 0,
-            backlog: 0,
             next_stamp: NonZeroU64::MIN,
             timers: Arena::with_capacity(capacity),
             layout: Layout::new(0, Arena::with_capacity(capacity / CHUNK_LEN)),
-            #[cfg(test)]
-            moved: 0,
         }
     }
 
@@ -108,14 +107,12 @@ impl<T> RawWheel<T> {
     /// If the wheel already holds about 2<sup>32</sup> timers.
     #[inline]
     pub fn insert(&mut self, deadline: u64, value: T) -> Key {
-        if self.layout.overflows_with(deadline) {
-            self.spill();
-        }
+        self.layout.make_room(deadline, &mut self.timers);
         let stamp = self.next_stamp;
         self.next_stamp = stamp.saturating_add(1);
         let index = self.timers.insert_with(|index| {
             let place = self.layout.link(index, deadline);
-            Timer { stamp, deadline, place, value }
+            Timer { header: Header { stamp, deadline, place }, value }
         });
         Key { index, stamp }
     }
@@ -123,9 +120,8 @@ impl<T> RawWheel<T> {
     /// Removes a timer, due or not, and returns its value. Returns `None` for a stale key.
     #[inline]
     pub fn remove(&mut self, key: Key) -> Option<T> {
-        self.timer(key)?;
-        let timer = self.timers.remove(key.index);
-        self.layout.unlink(key.index, timer.deadline, timer.place);
+        let timer = self.timers.remove_if(key.index, |timer| timer.header.stamp == key.stamp)?;
+        self.layout.unlink(key.index, timer.header);
         Some(timer.value)
     }
 
@@ -144,11 +140,9 @@ impl<T> RawWheel<T> {
         let Some(timer) = self.timer(key) else {
             return false;
         };
-        self.layout.unlink(key.index, timer.deadline, timer.place);
-        if self.layout.overflows_with(deadline) {
-            self.spill();
-        }
-        let timer = &mut self.timers[key.index];
+        self.layout.unlink(key.index, timer.header);
+        self.layout.make_room(deadline, &mut self.timers);
+        let timer = self.timers.header_mut(key.index);
         (timer.deadline, timer.place) = (deadline, self.layout.link(key.index, deadline));
         true
     }
@@ -160,10 +154,11 @@ impl<T> RawWheel<T> {
     /// is made up by later calls and by [`pop`](Self::pop); the results are the same.
     #[inline]
     pub fn advance(&mut self, now: u64) {
-        let missed_a_call = self.is_behind() && now > self.now;
-        self.now = self.now.max(now);
-        if self.needs_turn() {
-            self.turn(SLICE + if missed_a_call { self.backlog } else { 0 });
+        let missed_a_call = self.layout.is_behind() && now > self.layout.now;
+        self.layout.now = self.layout.now.max(now);
+        if self.layout.needs_turn() {
+            let missed = if missed_a_call { self.layout.backlog } else { 0 };
+            self.layout.turn(SLICE + missed, &mut self.timers);
         }
     }
 
@@ -185,16 +180,15 @@ impl<T> RawWheel<T> {
     #[inline]
     pub fn pop_entry(&mut self) -> Option<(Key, u64, T)> {
         self.turn_until_due();
-        self.pop_due_if(|_, _| true)
+        self.pop_due()
     }
 
     /// The key, deadline and value of the timer that [`pop`](Self::pop) would remove.
     #[inline]
     pub fn peek(&mut self) -> Option<(Key, u64, &T)> {
         self.turn_until_due();
-        let index = self.first_due_index()?;
-        let timer = &self.timers[index];
-        Some((timer.key(index), timer.deadline, &timer.value))
+        let index = self.layout.first_due(&self.timers)?;
+        Some(self.timers[index].entry(index))
     }
 
     /// The key, deadline and value of the timer that is first in line, due or not.
@@ -215,9 +209,8 @@ impl<T> RawWheel<T> {
     /// ```
     #[must_use]
     pub fn earliest(&self) -> Option<(Key, u64, &T)> {
-        let index = self.layout.earliest(|index| self.timers[index].deadline)?;
-        let timer = &self.timers[index];
-        Some((timer.key(index), timer.deadline, &timer.value))
+        let index = self.layout.earliest(&self.timers)?;
+        Some(self.timers[index].entry(index))
     }
 
     /// The tick by which to call [`advance`](Self::advance) again, or `None` if the wheel is empty.
@@ -227,14 +220,15 @@ impl<T> RawWheel<T> {
     #[inline]
     #[must_use]
     pub fn next_wake(&self) -> Option<u64> {
-        let at_once = self.layout.due_len > 0 || self.is_behind();
-        (!self.is_empty()).then(|| if at_once { self.now } else { self.layout.wake.max(self.now) })
+        let Layout { now, wake, due_len, .. } = self.layout;
+        let at_once = due_len > 0 || self.layout.is_behind();
+        (!self.is_empty()).then(|| if at_once { now } else { wake.max(now) })
     }
 
     /// The latest tick given to [`advance`](Self::advance).
     #[must_use]
     pub fn now(&self) -> u64 {
-        self.now
+        self.layout.now
     }
 
     /// A timer's value, or `None` for a stale key.
@@ -248,14 +242,14 @@ impl<T> RawWheel<T> {
     #[inline]
     pub fn get_mut(&mut self, key: Key) -> Option<&mut T> {
         let timer = self.timers.get_mut(key.index)?;
-        (timer.stamp == key.stamp).then_some(&mut timer.value)
+        (timer.header.stamp == key.stamp).then_some(&mut timer.value)
     }
 
     /// A timer's deadline, or `None` for a stale key.
     #[inline]
     #[must_use]
     pub fn deadline(&self, key: Key) -> Option<u64> {
-        self.timer(key).map(|timer| timer.deadline)
+        self.timer(key).map(|timer| timer.header.deadline)
     }
 
     /// The key, deadline and value of every timer, in no particular order.
@@ -285,11 +279,12 @@ impl<T> RawWheel<T> {
     pub fn clear(&mut self) {
         let mut chunks = mem::replace(&mut self.layout.chunks, Arena::with_capacity(0));
         chunks.clear();
-        (self.layout, self.backlog) = (Layout::new(self.now, chunks), 0);
+        self.layout = Layout::new(self.layout.now, chunks);
         self.timers.clear();
     }
 
-    /// Frees every page of memory that holds no timer. Keys stay valid.
+    /// Frees memory, so that what is left is in proportion to the timers, however they are scattered.
+    /// Keys stay valid.
     pub fn shrink_to_fit(&mut self) {
         self.layout.flush_vacated();
         self.timers.shrink_to_fit();
@@ -302,27 +297,15 @@ impl<T> RawWheel<T> {
     #[inline]
     fn timer(&self, key: Key) -> Option<&Timer<T>> {
         let timer = self.timers.get(key.index)?;
-        (timer.stamp == key.stamp).then_some(timer)
-    }
-
-    #[inline]
-    fn needs_turn(&self) -> bool {
-        self.layout.wake <= self.now || self.is_behind()
+        (timer.header.stamp == key.stamp).then_some(timer)
     }
 
     #[inline]
     fn turn_until_due(&mut self) {
-        while self.layout.wake <= self.now
-            && self.layout.cursor < self.now
-            && self.layout.reached.is_empty()
-        {
-            self.turn(SLICE);
+        let layout = &mut self.layout;
+        while layout.wake <= layout.now && layout.cursor < layout.now && layout.reached.is_empty() {
+            layout.turn(SLICE, &mut self.timers);
         }
-    }
-
-    #[inline]
-    fn first_due_index(&self) -> Option<u32> {
-        self.layout.first_due(|index| self.timers[index].deadline)
     }
 }
 
@@ -335,7 +318,7 @@ impl<T> Default for RawWheel<T> {
 impl<T> fmt::Debug for RawWheel<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("RawWheel")
-            .field("now", &self.now)
+            .field("now", &self.now())
             .field("len", &self.len())
             .finish_non_exhaustive()
     }

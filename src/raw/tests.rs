@@ -1,5 +1,6 @@
 //! `RawWheel` against a sorted map, with every invariant checked after every step.
 
+use std::cell::Cell;
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use proptest::prelude::*;
@@ -103,9 +104,9 @@ impl Pair {
                 assert_eq!(self.wheel.now(), now.max(to));
             }
             Step::Wake => {
-                let before = self.wheel.moved;
+                let before = self.wheel.layout.moved;
                 self.wheel.advance(self.wheel.next_wake().unwrap_or(now));
-                assert!(self.wheel.moved - before <= STEP_BOUND);
+                assert!(self.wheel.layout.moved - before <= STEP_BOUND);
             }
             Step::Pop(count) => _ = (0..count).all(|_| self.pop()),
             Step::Shrink => self.wheel.shrink_to_fit(),
@@ -123,12 +124,14 @@ impl Pair {
         assert_eq!(wheel.len(), self.sorted.len());
         assert_eq!(wheel.iter().count(), wheel.len());
         assert!(wheel.iter().all(|(key, deadline, &order)| self.live[&key] == (deadline, order)));
-        let needed = self.sorted.keys().next().map(|at| at.0.max(wheel.now));
+        let needed = self.sorted.keys().next().map(|at| at.0.max(wheel.now()));
         assert_eq!(wheel.next_wake().is_some(), needed.is_some());
         assert!(wheel.next_wake() <= needed, "next_wake is too late");
-        assert!(wheel.next_wake().is_none_or(|wake| wake >= wheel.now));
+        assert!(wheel.next_wake().is_none_or(|wake| wake >= wheel.now()));
         let first = self.sorted.iter().next().map(|((at, order), &key)| (key, *at, order));
         assert_eq!(wheel.earliest(), first);
+        let waiting = self.sorted.keys().find(|at| at.0 > wheel.layout.cursor);
+        assert!(waiting.is_none_or(|at| wheel.layout.floor() <= at.0), "the floor is too high");
         let mut wheel = wheel.clone();
         wheel.layout.flush_vacated();
         check_structure(&wheel);
@@ -136,17 +139,17 @@ impl Pair {
 }
 
 fn check_structure(wheel: &RawWheel<u64>) {
-    let (now, layout) = (wheel.now, &wheel.layout);
+    let (now, layout) = (wheel.now(), &wheel.layout);
     assert!(layout.cursor <= now);
     let (mut timers, mut chunks) = (0, HashSet::new());
     let mut walk = |bucket: &Bucket, place: &dyn Fn(Spot) -> Place| -> Vec<(u64, u64)> {
         let entries = bucket.walk(&layout.chunks).into_iter().map(|(spot, index)| {
             let timer = &wheel.timers[index];
-            assert_eq!(timer.place, place(spot));
-            assert!(timer.deadline >= bucket.earliest());
+            assert_eq!(timer.header.place, place(spot));
+            assert!(timer.header.deadline >= bucket.earliest());
             timers += 1;
             chunks.insert(spot.chunk);
-            (timer.deadline, timer.value)
+            (timer.header.deadline, timer.value)
         });
         entries.collect()
     };
@@ -154,7 +157,7 @@ fn check_structure(wheel: &RawWheel<u64>) {
     let near: Vec<_> = (0..).map_while(|position| layout.near.get(position)).collect();
     assert!(near.is_sorted_by_key(|&(deadline, index)| (deadline, wheel.timers[index].value)));
     assert!(near.len() <= CROWDED + FEW && near.iter().all(|at| at.0 <= layout.near.horizon));
-    assert!(near.iter().all(|&(_, index)| wheel.timers[index].place == Place::Near));
+    assert!(near.iter().all(|&(_, index)| wheel.timers[index].header.place == Place::Near));
     let within_horizon = wheel.iter().filter(|&(_, at, _)| at <= layout.near.horizon);
     assert!(near.is_empty() || within_horizon.count() == near.len());
     assert!(near.iter().all(|at| at.0 <= layout.cursor || layout.wake <= at.0));
@@ -267,12 +270,12 @@ proptest! {
 fn drain(wheel: &mut RawWheel<u64>, next: impl Fn(&RawWheel<u64>) -> u64) -> (usize, usize) {
     let (mut worst, mut steps) = (0, 0);
     while !wheel.is_empty() {
-        let (before, now) = (wheel.moved, next(wheel));
+        let (before, now) = (wheel.layout.moved, next(wheel));
         wheel.advance(now);
         while let Some(deadline) = wheel.pop() {
             assert_eq!(deadline, now);
         }
-        (worst, steps) = (worst.max(wheel.moved - before), steps + 1);
+        (worst, steps) = (worst.max(wheel.layout.moved - before), steps + 1);
     }
     (worst, steps)
 }
@@ -282,7 +285,8 @@ fn filled(count: u64, from: u64, spread: u64) -> RawWheel<u64> {
     for deadline in (0..count).map(|n| from + n * 7_919 % spread) {
         wheel.insert(deadline, deadline);
     }
-    RawWheel { moved: 0, ..wheel }
+    wheel.layout.moved = 0;
+    wheel
 }
 
 fn by_wake(wheel: &RawWheel<u64>) -> u64 {
@@ -316,7 +320,7 @@ fn a_cascade_with_time_to_spare_takes_one_slice_a_tick() {
     let mut wheel = filled(5_000, 8_192, 4_096);
     assert_eq!(wheel.next_wake(), Some(4_096));
     wheel.advance(4_096);
-    assert!((SLICE..=STEP_BOUND).contains(&wheel.moved));
+    assert!((SLICE..=STEP_BOUND).contains(&wheel.layout.moved));
     assert_eq!(wheel.next_wake(), Some(4_097));
 }
 
@@ -338,7 +342,7 @@ fn a_timer_alone_in_its_bucket_takes_one_wake_and_one_move() {
 fn a_thin_bucket_skips_the_levels_below() {
     let mut wheel = filled(2_000, 1 << 18, 20 << 18);
     drain(&mut wheel, by_wake);
-    assert_eq!(wheel.moved, 2_000);
+    assert_eq!(wheel.layout.moved, 2_000);
 }
 
 #[test]
@@ -362,9 +366,9 @@ fn a_leap_is_made_up_in_slices() {
     let mut wheel = filled(50_000, 1 << 20, 10_000);
     let mut due = 0;
     while wheel.next_turn() != u64::MAX {
-        let before = wheel.moved;
+        let before = wheel.layout.moved;
         due += wheel.advance_slice(1 << 30);
-        assert!(wheel.moved - before <= STEP_BOUND);
+        assert!(wheel.layout.moved - before <= STEP_BOUND);
     }
     assert_eq!((due, wheel.due_len()), (50_000, 50_000));
 }
@@ -381,9 +385,9 @@ fn a_survivor_pins_at_most_one_chunk() {
 
     // The next cascade packs them again, in slices as small as ever.
     while wheel.now() < (1 << 20) - 100 {
-        let before = wheel.moved;
+        let before = wheel.layout.moved;
         wheel.advance(by_wake(&wheel));
-        assert!(wheel.moved - before <= STEP_BOUND);
+        assert!(wheel.layout.moved - before <= STEP_BOUND);
     }
     assert_eq!(wheel.layout.chunks.len(), 2_000_usize.div_ceil(CHUNK_LEN));
 }
@@ -404,10 +408,20 @@ fn the_earliest_of_rising_deadlines_is_found_without_a_search() {
     let mut wheel = RawWheel::new();
     let keys: Vec<_> = (0..1_000).map(|n| wheel.insert((1 << 20) + n, n)).collect();
     wheel.remove(keys[0]);
-    let looks = std::cell::Cell::new(0);
-    let found = wheel.layout.earliest(|index| {
-        looks.set(looks.get() + 1);
-        wheel.timers[index].deadline
-    });
-    assert_eq!((found, looks.get()), (Some(keys[1].index), 1));
+    let counted = Counted(&wheel, Cell::new(0));
+    assert_eq!((wheel.layout.earliest(&counted), counted.1.get()), (Some(keys[1].index), 1));
+}
+
+/// Counts the looks at a wheel's timers.
+struct Counted<'a>(&'a RawWheel<u64>, Cell<usize>);
+
+impl Headers for Counted<'_> {
+    fn header(&self, index: u32) -> &Header {
+        self.1.set(self.1.get() + 1);
+        self.0.timers.header(index)
+    }
+
+    fn header_mut(&mut self, _: u32) -> &mut Header {
+        unreachable!("a search changes nothing")
+    }
 }

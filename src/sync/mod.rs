@@ -7,7 +7,7 @@ mod patient;
 
 #[cfg(tickwheel_loom)]
 pub(crate) use self::modelled::{
-    AtomicU64, Condvar, Mutex, Mutex as PatientMutex, MutexGuard as PatientGuard, channel,
+    AtomicU64, Condvar, Mutex, Mutex as PatientMutex, MutexGuard as PatientGuard, channel, nap,
     per_thread, thread,
 };
 
@@ -16,5 +16,5 @@ pub(crate) use {
     self::patient::{PatientGuard, PatientMutex},
     crossbeam_channel as channel,
     parking_lot::{Condvar, Mutex},
-    std::{sync::atomic::AtomicU64, thread, thread_local as per_thread},
+    std::{sync::atomic::AtomicU64, thread, thread::sleep as nap, thread_local as per_thread},
 };

@@ -1,7 +1,7 @@
 //! loom's primitives behind the interfaces of `parking_lot` and `crossbeam-channel`.
 
 use std::ops::{Deref, DerefMut};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 pub(crate) use loom::sync::atomic::AtomicU64;
 pub(crate) use loom::thread;
@@ -12,6 +12,10 @@ macro_rules! per_thread {
     };
 }
 pub(crate) use per_thread;
+
+pub(crate) fn nap(_: Duration) {
+    thread::yield_now();
+}
 
 #[derive(Default)]
 pub(crate) struct Mutex<T>(loom::sync::Mutex<T>);
@@ -25,8 +29,8 @@ impl<T> Mutex<T> {
         MutexGuard(Some(self.0.lock().unwrap()))
     }
 
-    pub(crate) fn lock_in_turn(&self) -> MutexGuard<'_, T> {
-        self.lock()
+    pub(crate) fn try_lock_in_turn(&self) -> Option<MutexGuard<'_, T>> {
+        self.0.try_lock().ok().map(|guard| MutexGuard(Some(guard)))
     }
 }
 

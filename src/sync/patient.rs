@@ -54,6 +54,17 @@ impl<T> PatientMutex<T> {
         }
     }
 
+    /// Like [`lock_in_turn`](Self::lock_in_turn), but it waits in line only for a moment, and gives up
+    /// if the lock then stays taken.
+    pub(crate) fn try_lock_in_turn(&self) -> Option<PatientGuard<'_, T>> {
+        let head = self.line.try_lock_for(TRY_FOR);
+        let guard = spin_for(TRY_FOR, || self.try_lock());
+        if let Some(head) = head {
+            parking_lot::MutexGuard::unlock_fair(head);
+        }
+        guard
+    }
+
     /// The pause doubles while collisions follow closely on each other, so only a lock in heavy use
     /// costs a long one.
     #[cold]

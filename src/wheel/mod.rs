@@ -3,6 +3,7 @@
 mod activity;
 mod alarm;
 mod board;
+mod boxes;
 mod builder;
 mod common;
 mod engine;
@@ -49,7 +50,8 @@ pub(crate) use self::ticker::Tether;
 
 use self::engine::Engine;
 use self::hold::Hold;
-use self::task::Task;
+use self::shard::Shard;
+use self::task::{Boxed, Inline, LARGEST_INLINE, Recurring, Series, Task};
 use crate::clock::Clock;
 
 /// Runs tasks after a delay, on threads of its own.
@@ -102,7 +104,7 @@ impl Wheel {
         delay: Duration,
         task: impl FnOnce() + Send + 'static,
     ) -> Result<TaskHandle, ScheduleError> {
-        self.submit(self.clock().deadline_after(delay), Task::Once(Box::new(task)))
+        self.submit_once(self.clock().deadline_after(delay), task)
     }
 
     /// Runs `task` once, at an instant on the wheel's clock. A past instant counts as now.
@@ -124,7 +126,7 @@ impl Wheel {
         deadline: Instant,
         task: impl FnOnce() + Send + 'static,
     ) -> Result<TaskHandle, ScheduleError> {
-        self.submit(self.clock().deadline_at(deadline), Task::Once(Box::new(task)))
+        self.submit_once(self.clock().deadline_at(deadline), task)
     }
 
     /// The number of tasks that were accepted, and have not yet started or been cancelled. A series
@@ -222,11 +224,37 @@ impl Wheel {
     }
 
     #[inline]
-    fn submit(&self, deadline: u64, task: Task) -> Result<TaskHandle, ScheduleError> {
+    fn shard(&self) -> &Arc<Shard> {
+        &self.engine.shards[self.engine.shard_index()]
+    }
+
+    #[inline]
+    fn submit_once<F>(&self, deadline: u64, closure: F) -> Result<TaskHandle, ScheduleError>
+    where
+        F: FnOnce() + Send + 'static,
+    {
+        if const { size_of::<F>() <= LARGEST_INLINE } {
+            return self.submit(deadline, Inline(closure));
+        }
+        let mut boxed = self.shard().boxes.take_empty();
+        *boxed = Some(closure);
+        self.submit(deadline, Boxed(boxed))
+    }
+
+    fn submit_series(
+        &self,
+        deadline: u64,
+        series: impl Series + 'static,
+    ) -> Result<TaskHandle, ScheduleError> {
+        self.submit(deadline, Recurring(Some(Box::new(series))))
+    }
+
+    #[inline]
+    fn submit(&self, deadline: u64, task: impl Task) -> Result<TaskHandle, ScheduleError> {
         if !self.engine.pool.is_started() {
             self.engine.pool.start().map_err(|_| ScheduleError::Spawn)?;
         }
-        let shard = &self.engine.shards[self.engine.shard_index()];
+        let shard = self.shard();
         let key = shard.schedule(deadline, task)?;
         Ok(TaskHandle { shard: Hold::on(shard), key })
     }

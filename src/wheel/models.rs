@@ -9,7 +9,7 @@ use std::task::{Context, Wake, Waker};
 use std::time::Duration;
 
 use super::shard::Phase;
-use super::task::Task;
+use super::task::Inline;
 use crate::sync::{channel, thread};
 use crate::{ManualClock, Repeat, Wheel};
 
@@ -205,7 +205,7 @@ fn a_worker_in_one_shard_against_the_ticker_posting_another() {
         let (done, wait) = channel::unbounded();
         for (shard, due) in [(0, 1), (1, 2), (0, 3)] {
             let done = done.clone();
-            let task = Task::Once(Box::new(move || done.send(due).unwrap()));
+            let task = Inline(move || done.send(due).unwrap());
             wheel.engine.shards[shard].schedule(due, task).unwrap();
         }
         clock.jump(3 * TICK);
@@ -220,9 +220,8 @@ fn a_job_that_runs_against_one_that_is_dropped() {
             let (runs, (send, jobs)) = (Runs::default(), channel::unbounded());
             let builder = Wheel::builder().executor(move |job| _ = send.send(job));
             let wheel = builder.clock(clock).build().unwrap();
-            let keys = [0, 1].map(|shard| {
-                wheel.engine.shards[shard].schedule(1, Task::Once(Box::new(runs.task()))).unwrap()
-            });
+            let keys = [0, 1]
+                .map(|shard| wheel.engine.shards[shard].schedule(1, Inline(runs.task())).unwrap());
             clock.jump(TICK);
             let (run, dropped) = (jobs.recv().unwrap(), jobs.recv().unwrap());
             assert!(cancels == 0 || wheel.engine.shards[0].cancel(keys[0]));

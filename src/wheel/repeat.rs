@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::task::{Series, Task};
+use super::task::Series;
 use super::{Missed, ScheduleError, TaskHandle, Wheel};
 use crate::clock::Clock;
 
@@ -128,7 +128,7 @@ impl Wheel {
         let planned = self.clock().time().saturating_add(repeat.first);
         let run = Run { number: 0, stopped: false, next_delay: None };
         let series = Repeating { repeat, planned, run, task };
-        self.submit(self.clock().deadline(planned), Task::series(series))
+        self.submit_series(self.clock().deadline(planned), series)
     }
 }
 

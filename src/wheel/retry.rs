@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::task::{Series, Task};
+use super::task::Series;
 use super::{ScheduleError, TaskHandle, Wheel};
 use crate::backoff::Backoff;
 use crate::clock::Clock;
@@ -41,7 +41,7 @@ impl Wheel {
         give_up: impl FnOnce(E) + Send + 'static,
     ) -> Result<TaskHandle, ScheduleError> {
         let series = Retrying { backoff, attempt: 0, last: None, task, give_up };
-        self.submit(self.clock().deadline_after(Duration::ZERO), Task::series(series))
+        self.submit_series(self.clock().deadline_after(Duration::ZERO), series)
     }
 }
 

@@ -4,8 +4,7 @@ use std::sync::Arc;
 
 use super::board::Turn;
 use super::common::Common;
-use super::panic::Ending;
-use super::shard::{Claim, Shard};
+use super::shard::Shard;
 use crate::sync::Mutex;
 
 /// Reading the clock for the lateness summary costs as much as the rest of a claim. So once a worker
@@ -17,8 +16,8 @@ const TIMED_TOGETHER: u64 = 16;
 pub(super) struct DueTasks {
     pub(super) common: Arc<Common>,
     shards: Box<[Arc<Shard>]>,
-    /// The jobs that have been run or dropped. A job holds this lock while it takes its task, so that
-    /// one which is dropped counts the jobs and the tasks at the same moment.
+    /// The jobs that have been run or dropped. A job holds this lock until it has locked the shard of
+    /// its task, so that one which is dropped counts the jobs and the tasks at the same moment.
     jobs_spent: Mutex<u64>,
 }
 
@@ -44,7 +43,7 @@ impl DueTasks {
                 now = self.common.clock.time().as_nanos();
             }
             let Some(claim) = shard.claim(turn.tick, now, previous) else { break };
-            previous = Some(self.run(shard, claim));
+            previous = Some(claim.run());
         }
     }
 
@@ -57,7 +56,7 @@ impl DueTasks {
             let claimed = self.take_first(|shard, tick| shard.claim(tick, now, None));
             drop(spent);
             if let Some((shard, claim)) = claimed {
-                shard.record_end(self.run(shard, claim));
+                shard.record_end(claim.run());
             }
         });
     }
@@ -67,35 +66,23 @@ impl DueTasks {
         let mut spent = self.jobs_spent.lock();
         *spent += 1;
         if *spent > self.shards.iter().map(|shard| shard.tasks_no_longer_due()).sum() {
-            let discarded = self.take_first(Shard::discard_first_due);
+            let abandoned = self.take_first(Shard::abandon);
             drop(spent);
-            self.common.panics.dispose(discarded);
+            if let Some((_, task)) = abandoned {
+                task.discard();
+            }
         }
     }
 
-    fn take_first<T>(&self, take: impl Fn(&Shard, u64) -> Option<T>) -> Option<(&Shard, T)> {
+    fn take_first<'a, T>(
+        &'a self,
+        take: impl Fn(&'a Shard, u64) -> Option<T>,
+    ) -> Option<(&'a Shard, T)> {
         loop {
             let turn = self.common.board.next_turn()?;
             let shard = &self.shards[turn.shard];
             if let Some(taken) = take(shard, turn.tick) {
                 return Some((shard, taken));
-            }
-        }
-    }
-
-    #[inline]
-    fn run(&self, shard: &Shard, claim: Claim) -> Ending {
-        let (clock, panics) = (&self.common.clock, &self.common.panics);
-        match claim {
-            Claim::Once(task) => panics.run(task),
-            Claim::Series { key, due, mut series } => {
-                let ending = panics.run(|| series.run());
-                match series.next(due, clock) {
-                    Some(time) => shard.rearm(key, series, clock.deadline(time)),
-                    None if shard.retire(key) => _ = panics.run(|| series.end()),
-                    None => panics.dispose(series),
-                }
-                ending
             }
         }
     }

@@ -1,22 +1,72 @@
+//! The three forms in which a shard stores a task.
+
 use std::time::Duration;
 
+use super::panic::Ending;
+use super::shard::{Claim, Shard};
 use crate::clock::Clock;
 
-/// What a shard stores for a task: two words, whichever the kind.
-pub(super) enum Task {
-    Once(Box<dyn FnOnce() + Send>),
-    /// Boxed twice to be one word wide. `None` while a worker has it.
-    Series(Option<Box<Box<dyn Series>>>),
+/// The most bytes that a closure may have to be stored [`Inline`].
+pub(super) const LARGEST_INLINE: usize = 512;
+
+pub(super) trait Task: Send + Sized + 'static {
+    /// Takes a task of this type from its claim, which unlocks the shard, and runs it.
+    fn run(claim: Claim<'_>) -> Ending;
+
+    /// Drops a task that will not run. The shard is not locked.
+    #[inline]
+    fn dispose(self, shard: &Shard) {
+        shard.common.panics.dispose(self);
+    }
 }
 
-impl Task {
-    pub(super) fn series(series: impl Series + 'static) -> Self {
-        Self::Series(Some(Box::new(Box::new(series))))
+/// A closure that lies beside its deadline.
+pub(super) struct Inline<F>(pub(super) F);
+
+impl<F: FnOnce() + Send + 'static> Task for Inline<F> {
+    #[inline]
+    fn run(claim: Claim<'_>) -> Ending {
+        let (shard, Self(closure)) = claim.take();
+        shard.common.panics.run(closure)
+    }
+}
+
+/// A closure that is too large to copy under the lock, in one of the shard's
+/// [`Boxes`](super::boxes::Boxes).
+pub(super) struct Boxed<F>(pub(super) Box<Option<F>>);
+
+impl<F: FnOnce() + Send + 'static> Task for Boxed<F> {
+    fn run(claim: Claim<'_>) -> Ending {
+        let (shard, Self(mut boxed)) = claim.take();
+        let ending = shard.common.panics.run(|| {
+            if let Some(closure) = boxed.take() {
+                closure();
+            }
+        });
+        shard.boxes.give_back(boxed);
+        ending
     }
 
-    #[inline]
-    pub(super) fn is_running(&self) -> bool {
-        matches!(self, Self::Series(None))
+    fn dispose(mut self, shard: &Shard) {
+        shard.common.panics.run(|| *self.0 = None);
+        shard.boxes.give_back(self.0);
+    }
+}
+
+/// A series stays in its shard during a run, so that a cancel can find it. It is then `None`.
+pub(super) struct Recurring(pub(super) Option<Box<dyn Series>>);
+
+impl Task for Recurring {
+    fn run(claim: Claim<'_>) -> Ending {
+        let (shard, key, due, mut series) = claim.borrow_series();
+        let (clock, panics) = (&shard.common.clock, &shard.common.panics);
+        let ending = panics.run(|| series.run());
+        match series.next(due, clock) {
+            Some(time) => shard.rearm(key, series, clock.deadline(time)),
+            None if shard.retire(key) => _ = panics.run(|| series.end()),
+            None => panics.dispose(series),
+        }
+        ending
     }
 }
 

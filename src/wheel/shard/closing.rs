@@ -2,10 +2,9 @@
 
 use std::mem;
 
+use super::tasks::Fate;
 use super::{Shard, State};
-use crate::raw::Key;
 use crate::sync::{Condvar, Mutex};
-use crate::wheel::task::Task;
 
 /// Ordered by strictness: a shard only ever moves to a lesser phase.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -51,24 +50,17 @@ impl Shard {
         state.phase = state.phase.min(phase);
     }
 
-    /// Discards the tasks that will no longer run, a page at a time. A running series is left to
-    /// its worker, who alone knows whether it has another run.
+    /// Discards the tasks that will no longer run. A running series is left to its worker, who alone
+    /// knows whether it has another run.
     pub(in crate::wheel) fn sweep(&self) {
-        for page in 0.. {
-            let mut state = self.lock();
-            if page >= state.tasks.page_count() {
-                return;
+        let pages = (0..).map_while(|page| self.lock().tasks.keys_of_page(page));
+        for key in pages.flatten() {
+            let state = self.lock();
+            if state.deadline(key).is_some_and(|deadline| !state.phase.will_run(deadline)) {
+                self.remove(state, key, Fate::Discarded);
             }
-            let keys: Vec<_> = (state.tasks.iter_page(page))
-                .filter(|&(_, deadline, task)| {
-                    !state.phase.will_run(deadline) && !task.is_running()
-                })
-                .map(|(key, ..)| key)
-                .collect();
-            let tasks: Vec<_> = keys.into_iter().map(|key| self.discard(&mut state, key)).collect();
-            self.unlock(state);
-            tasks.into_iter().for_each(|task| self.common.panics.dispose(task));
         }
+        self.boxes.clear();
     }
 
     pub(in crate::wheel) fn is_empty(&self) -> bool {
@@ -85,11 +77,12 @@ impl Shard {
     pub(in crate::wheel) fn take_unreported(&self) -> usize {
         mem::take(&mut self.lock().unreported)
     }
+}
 
-    pub(super) fn discard(&self, state: &mut State, key: Key) -> Option<Task> {
-        let task = self.remove(state, key)?;
-        state.stats.discarded += 1;
-        state.unreported += usize::from(state.phase != Phase::Open);
-        Some(task)
+impl State {
+    #[inline]
+    pub(super) fn count_discarded(&mut self) {
+        self.stats.discarded += 1;
+        self.unreported += usize::from(self.phase != Phase::Open);
     }
 }

@@ -8,7 +8,7 @@
 //!
 //! # Why the races are safe
 //!
-//! A task stays in the shard's `RawWheel`, due or not, until one party removes it under the lock:
+//! A task stays in the shard's `MixedWheel`, due or not, until one party removes it under the lock:
 //! a worker, a cancel or shutdown. That party decides its fate. The board and the channel carry
 //! only the news that tasks are due, never a task or its key.
 //!
@@ -17,7 +17,9 @@
 //!
 //! Whatever is removed is carried out of the lock before it is run, woken or dropped.
 
+mod claims;
 mod closing;
+mod floor;
 mod sleeps;
 mod tasks;
 
@@ -27,14 +29,17 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::task::Waker;
 use std::time::Instant;
 
+pub(super) use self::claims::Claim;
 pub(super) use self::closing::Phase;
-pub(super) use self::tasks::Claim;
 
 use self::closing::Latch;
+use self::floor::Floor;
+use self::tasks::Exits;
+use super::boxes::Boxes;
 use super::common::Common;
 use super::stats::Stats;
-use super::task::Task;
 use crate::clock::{NEVER, Timers};
+use crate::mixed::MixedWheel;
 use crate::raw::RawWheel;
 use crate::sync::{AtomicU64, PatientGuard, PatientMutex};
 
@@ -51,10 +56,14 @@ pub(crate) struct Shard {
     visited: AtomicU64,
     /// Opens when the last task goes, during a shutdown.
     emptied: Latch,
+    floor: Floor,
+    pub(super) boxes: Boxes,
 }
 
+type Locked<'a> = PatientGuard<'a, State>;
+
 struct State {
-    tasks: RawWheel<Task>,
+    tasks: MixedWheel<&'static Exits>,
     /// Apart from the tasks, so that a sleep never stands in line behind one.
     sleeps: RawWheel<Waker>,
     /// This shard's entry in the alarm.
@@ -63,8 +72,8 @@ struct State {
     announced: u64,
     /// Whether the ticker has ever taken a waker out.
     has_woken: bool,
-    /// The series among `tasks` that are running.
-    parked: usize,
+    /// A wrapping count of the tasks that were removed or moved.
+    departures: u8,
     phase: Phase,
     /// Those counts that cannot be read off the wheels.
     stats: Stats,
@@ -85,65 +94,71 @@ impl Shard {
             common,
             index,
             state: PatientMutex::new(State {
-                tasks: RawWheel::new(),
+                tasks: MixedWheel::new(),
                 sleeps: RawWheel::new(),
                 armed: NEVER,
                 announced: 0,
                 has_woken: false,
-                parked: 0,
+                departures: 0,
                 phase: Phase::Open,
                 stats: Stats::default(),
                 unreported: 0,
             }),
             visited: AtomicU64::new(0),
             emptied: Latch::default(),
+            floor: Floor::new(),
+            boxes: Boxes::default(),
         }
     }
 
-    /// Does a slice of the work that is due by `tick`. Sleeps that ended go into `wakers`.
-    pub(super) fn visit(&self, tick: u64, wakers: &mut Vec<Waker>) -> Visit {
+    /// Does a slice of the work that is due by `tick`. Sleeps that ended go into `wakers`. Tasks go no
+    /// further than `limit`. Returns `None` if the lock's holder seems to have been preempted.
+    pub(super) fn visit(&self, tick: u64, limit: u64, wakers: &mut Vec<Waker>) -> Option<Visit> {
         // The ticker may be straight back, and must not starve a thread that is waiting.
-        let mut state = self.state.lock_in_turn();
-        let fell_due = state.tasks.advance_slice(tick);
+        let mut state = self.state.try_lock_in_turn()?;
+        let fell_due = state.tasks.advance_slice(tick.min(limit));
         if fell_due > 0 {
             state.announced += fell_due as u64;
-            self.post_first_due(&mut state);
+            self.post_first_due(&state);
         }
+        self.raise_floor(&state);
 
         let State { tasks, sleeps, armed, has_woken, .. } = &mut *state;
         sleeps.advance_slice(tick);
         self.visited.store(sleeps.now(), Relaxed);
-        let ended = iter::from_fn(|| sleeps.pop_due_if(|_, _| true)).map(|(.., waker)| waker);
+        let ended = iter::from_fn(|| sleeps.pop_due()).map(|(.., waker)| waker);
         wakers.extend(ended.take(WAKERS_PER_VISIT));
         *has_woken |= !wakers.is_empty();
 
-        let mut next = tasks.next_turn().min(sleeps.next_turn());
-        if sleeps.due_len() > 0 {
-            next = next.min(tick);
-        }
+        let for_tasks = tasks.layout().next_turn();
+        let for_sleeps =
+            if sleeps.due_len() > 0 { sleeps.next_turn().min(tick) } else { sleeps.next_turn() };
         // A cascade that is behind gets a slice in every round, but holds up no other shard.
-        let behind = tasks.is_behind() || sleeps.is_behind();
-        *armed = if behind { next.min(tick) } else { next };
+        let behind = tasks.layout().is_behind() || sleeps.is_behind();
+        *armed = for_tasks.min(for_sleeps).min(if behind { tick } else { NEVER });
         self.common.alarm.arm(self.index, *armed);
 
-        self.unlock(state);
-        Visit { fell_due, next }
+        let has_spare = tasks.has_spare() || sleeps.has_spare();
+        self.unlock(state, has_spare);
+        let next = if for_tasks <= limit { for_tasks.min(for_sleeps) } else { for_sleeps };
+        Some(Visit { fell_due, next })
     }
 
     pub(super) fn add_stats_to(&self, total: &mut Stats) {
         let state = self.lock();
         total.add(&state.stats);
-        total.due += state.tasks.due_len();
-        total.waiting += state.pending() - state.tasks.due_len();
+        let due = state.tasks.layout().due_len();
+        total.due += due;
+        total.waiting += state.tasks.pending() - due;
         total.sleeping += state.sleeps.len();
     }
 
     pub(super) fn pending(&self) -> usize {
-        self.lock().pending()
+        self.lock().tasks.pending()
     }
 
     #[inline]
-    fn lock(&self) -> PatientGuard<'_, State> {
+    fn lock(&self) -> Locked<'_> {
         self.state.lock()
     }
 
@@ -156,10 +171,9 @@ impl Shard {
         }
     }
 
-    /// Unlocks after a removal, which may have emptied a page.
+    /// Unlocks after a removal, which may have left memory to spare.
     #[inline]
-    fn unlock(&self, state: PatientGuard<'_, State>) {
-        let has_spare = state.has_spare();
+    fn unlock(&self, state: Locked<'_>, has_spare: bool) {
         drop(state);
         if has_spare {
             self.free_spare_pages();
@@ -179,19 +193,7 @@ impl Shard {
 impl Timers for Shard {
     fn first_deadline(&self) -> Option<Instant> {
         let state = self.lock();
-        let task = state.tasks.earliest().map(|(_, deadline, _)| deadline);
         let sleep = state.sleeps.earliest().map(|(_, deadline, _)| deadline);
-        self.common.clock.instant_of(task.into_iter().chain(sleep).min()?)
-    }
-}
-
-impl State {
-    fn pending(&self) -> usize {
-        self.tasks.len() - self.parked
-    }
-
-    #[inline]
-    fn has_spare(&self) -> bool {
-        self.tasks.has_spare() || self.sleeps.has_spare()
+        self.common.clock.instant_of(state.tasks.earliest().into_iter().chain(sleep).min()?)
     }
 }

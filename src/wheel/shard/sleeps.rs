@@ -51,7 +51,8 @@ impl Shard {
     pub(crate) fn cancel_sleep(&self, key: Key) -> Option<Waker> {
         let mut state = self.lock();
         let waker = state.sleeps.remove(key);
-        self.unlock(state);
+        let has_spare = state.sleeps.has_spare();
+        self.unlock(state, has_spare);
         waker
     }
 }

@@ -1,0 +1,187 @@
+//! A page of an arena: values at positions that never change, however the page is stored.
+
+use std::{iter, mem};
+
+/// A page is thin once no more than one of this many slots is in use.
+pub(super) const THIN: usize = 8;
+
+/// A page is *spread*, with a slot for each position, or *packed*, with no room to spare. It has no
+/// slots while it is packed, so that the usual look-up need not ask which it is.
+#[derive(Clone)]
+pub(crate) struct Page<T> {
+    slots: Vec<Slot<T>>,
+    packed: Option<Box<Packed<T>>>,
+    len: u32,
+    /// The head of the list of vacant slots, which ends at the first slot yet to be pushed.
+    vacant: u32,
+}
+
+#[derive(Clone)]
+enum Slot<T> {
+    Vacant { next: u32 },
+    Full(T),
+}
+
+#[derive(Clone)]
+struct Packed<T> {
+    /// In rising order.
+    positions: Vec<u16>,
+    /// A value that is removed leaves a gap, until the page is packed again.
+    slots: Vec<Slot<T>>,
+}
+
+impl<T> Slot<T> {
+    #[inline(always)]
+    fn value(&self) -> Option<&T> {
+        if let Self::Full(value) = self { Some(value) } else { None }
+    }
+
+    #[inline(always)]
+    fn value_mut(&mut self) -> Option<&mut T> {
+        if let Self::Full(value) = self { Some(value) } else { None }
+    }
+}
+
+impl<T> Page<T> {
+    pub(super) fn with_capacity(capacity: usize) -> Self {
+        Self { slots: Vec::with_capacity(capacity), packed: None, len: 0, vacant: 0 }
+    }
+
+    #[inline]
+    pub(super) fn len(&self) -> usize {
+        self.len as usize
+    }
+
+    /// The slots that it has memory for.
+    pub(super) fn capacity(&self) -> usize {
+        self.packed.as_ref().map_or(self.slots.capacity(), |packed| packed.slots.len())
+    }
+
+    /// Whether packing it would free most of its memory.
+    pub(super) fn is_thin(&self) -> bool {
+        self.capacity() > 0 && self.len() <= self.capacity() / THIN
+    }
+
+    #[inline(always)]
+    pub(super) fn get(&self, position: usize) -> Option<&T> {
+        match self.slots.get(position) {
+            Some(slot) => slot.value(),
+            None => self.packed.as_ref()?.slots.get(self.rank(position))?.value(),
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn get_mut(&mut self, position: usize) -> Option<&mut T> {
+        self.slot_mut(position)?.value_mut()
+    }
+
+    /// The position that the next value will have.
+    #[inline]
+    pub(super) fn vacant(&self) -> usize {
+        self.vacant as usize
+    }
+
+    /// The page is spread, and not full.
+    #[inline(always)]
+    pub(super) fn insert(&mut self, value: T) {
+        self.len += 1;
+        match self.slots.get_mut(self.vacant as usize) {
+            Some(slot @ &mut Slot::Vacant { next }) => {
+                (*slot, self.vacant) = (Slot::Full(value), next)
+            }
+            _ => {
+                self.slots.push(Slot::Full(value));
+                self.vacant += 1;
+            }
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn remove_if(
+        &mut self,
+        position: usize,
+        wanted: impl FnOnce(&T) -> bool,
+    ) -> Option<T> {
+        let next = self.vacant;
+        let slot = self.slot_mut(position).filter(|slot| slot.value().is_some_and(wanted))?;
+        let Slot::Full(value) = mem::replace(slot, Slot::Vacant { next }) else { return None };
+        (self.len, self.vacant) = (self.len - 1, position as u32);
+        Some(value)
+    }
+
+    /// Moves the values to memory of their own size, and returns the old, which is then empty.
+    pub(super) fn pack(&mut self) -> Self {
+        let mut old = mem::replace(self, Self::with_capacity(0));
+        if old.len > 0 {
+            let (mut positions, mut slots) =
+                (Vec::with_capacity(old.len()), Vec::with_capacity(old.len()));
+            for (position, slot) in old.full_slots() {
+                positions.push(position as u16);
+                slots.push(mem::replace(slot, Slot::Vacant { next: 0 }));
+            }
+            (self.len, self.packed) = (old.len, Some(Box::new(Packed { positions, slots })));
+        }
+        old
+    }
+
+    /// Makes the page ready for inserts, with memory for `capacity` values.
+    pub(super) fn spread(&mut self, capacity: usize) {
+        if self.packed.is_some() {
+            let mut old = mem::replace(self, Self::with_capacity(capacity));
+            self.len = old.len;
+            for (position, slot) in old.full_slots() {
+                self.slots.resize_with(position + 1, || Slot::Vacant { next: 0 });
+                mem::swap(&mut self.slots[position], slot);
+            }
+            self.vacant = self.slots.len() as u32;
+            for (position, slot) in self.slots.iter_mut().enumerate().rev() {
+                if let Slot::Vacant { next } = slot {
+                    *next = mem::replace(&mut self.vacant, position as u32);
+                }
+            }
+        } else {
+            if self.len == 0 {
+                // This forgets the scattered list of vacant slots: the page then fills front to back.
+                self.clear();
+            }
+            self.slots.reserve_exact(capacity.saturating_sub(self.slots.len()));
+        }
+    }
+
+    pub(super) fn clear(&mut self) {
+        (self.len, self.vacant) = (0, 0);
+        self.slots.clear();
+        self.packed = None;
+    }
+
+    pub(super) fn iter(&self) -> impl Iterator<Item = (usize, &T)> {
+        let packed =
+            self.packed.iter().flat_map(|packed| iter::zip(&packed.positions, &packed.slots));
+        let packed = packed.map(|(&position, slot)| (usize::from(position), slot));
+        let slots = self.slots.iter().enumerate().chain(packed);
+        slots.filter_map(|(position, slot)| Some((position, slot.value()?)))
+    }
+
+    fn full_slots(&mut self) -> impl Iterator<Item = (usize, &mut Slot<T>)> {
+        let packed = self.packed.as_deref_mut().into_iter();
+        let packed = packed.flat_map(|packed| iter::zip(&packed.positions, &mut packed.slots));
+        let packed = packed.map(|(&position, slot)| (usize::from(position), slot));
+        self.slots.iter_mut().enumerate().chain(packed).filter(|(_, slot)| slot.value().is_some())
+    }
+
+    #[inline(always)]
+    fn slot_mut(&mut self, position: usize) -> Option<&mut Slot<T>> {
+        if position < self.slots.len() {
+            return Some(&mut self.slots[position]);
+        }
+        let rank = self.rank(position);
+        self.packed.as_mut()?.slots.get_mut(rank)
+    }
+
+    /// Where among the packed slots a position is, or else past their end.
+    #[cold]
+    fn rank(&self, position: usize) -> usize {
+        let find = |packed: &Packed<T>| packed.positions.binary_search(&(position as u16)).ok();
+        self.packed.as_deref().and_then(find).unwrap_or(usize::MAX)
+    }
+}
