@@ -1,6 +1,7 @@
 //! What the timer holds on the heap. It is one test, because the allocator counts for all threads.
 
 use std::alloc::System;
+use std::collections::VecDeque;
 use std::hint::black_box;
 use std::thread;
 use std::time::Duration;
@@ -24,6 +25,11 @@ fn memory_is_small_and_goes_back() {
     a_spike_is_given_back(false);
     emptied_shards_keep_next_to_nothing();
     a_reset_allocates_nothing();
+    a_steady_flow_allocates_nothing::<0>(10_000);
+    a_steady_flow_allocates_nothing::<40>(10_000);
+    a_steady_flow_allocates_nothing::<500>(10_000);
+    a_steady_flow_allocates_nothing::<65_536>(100);
+    memory_follows_the_survivors();
 }
 
 fn a_raw_wheel_keeps_its_memory_until_it_is_shrunk() {
@@ -88,4 +94,57 @@ fn a_reset_allocates_nothing() {
     let region = Region::new(ALLOCATOR);
     (41..50).for_each(reset_all);
     assert_eq!((region.change().allocations, region.change().reallocations), (0, 0));
+}
+
+/// Closures of `N` bytes, of which half are cancelled and half run.
+fn a_steady_flow_allocates_nothing<const N: usize>(pending: usize) {
+    let clock = ManualClock::new();
+    let wheel = Wheel::builder().clock(&clock).build().unwrap();
+    let (mut handles, bytes) = (VecDeque::with_capacity(pending), [0_u8; N]);
+    let schedule = |secs| wheel.schedule(Duration::from_secs(secs), move || _ = black_box(&bytes));
+    handles.extend((0..pending).map(|_| schedule(3_600).unwrap()));
+    let mut allocations_of_a_round = || {
+        clock.advance(Duration::from_secs(1));
+        let region = Region::new(ALLOCATOR);
+        (0..10).for_each(|_| _ = schedule(1).unwrap());
+        for _ in 0..2 * pending {
+            assert!(handles.pop_front().unwrap().cancel());
+            handles.push_back(schedule(3_600).unwrap());
+        }
+        region.change().allocations + region.change().reallocations
+    };
+    let rounds = [(); 8].map(|()| allocations_of_a_round());
+    assert_eq!(rounds[3..], [0; 5], "{N} bytes");
+}
+
+/// One in a thousand is left, so that nearly every page has one.
+fn memory_follows_the_survivors() {
+    let wheel = Wheel::builder().clock(&ManualClock::new()).build().unwrap();
+    let mut rng = fastrand::Rng::with_seed(1);
+    let mut doomed: Vec<_> = (0..MILLION).collect();
+    rng.shuffle(&mut doomed);
+    let survivors = doomed.split_off(MILLION - 1_000);
+    let delay = |word: usize| Duration::from_millis(30_000 + word as u64 * 7_919 % 30_000);
+    let (mut handles, mut keys) = (Vec::with_capacity(MILLION), Vec::with_capacity(MILLION));
+
+    let region = Region::new(ALLOCATOR);
+    let task = |word| wheel.schedule(delay(word), move || _ = black_box(word)).unwrap();
+    handles.extend((0..MILLION).map(task));
+    assert!(doomed.iter().all(|&word| handles[word].cancel()));
+    assert!(held(&region) < MILLION, "tasks: {}", held(&region));
+    assert!(survivors.iter().all(|&word| handles[word].is_pending()));
+
+    let (region, mut raw) = (Region::new(ALLOCATOR), RawWheel::new());
+    keys.extend((0..MILLION).map(|word| raw.insert(delay(word).as_millis() as u64, word)));
+    doomed.iter().for_each(|&word| _ = raw.remove(keys[word]));
+    raw.shrink_to_fit();
+    assert!(held(&region) < MILLION, "raw: {}", held(&region));
+    assert!(survivors.iter().all(|&word| raw.get(keys[word]) == Some(&word)));
+
+    let (region, mut map) = (Region::new(ALLOCATOR), wheel.delay_map());
+    (0..MILLION).for_each(|word| _ = map.insert(word, word, delay(word)));
+    doomed.iter().for_each(|word| _ = map.remove(word));
+    map.shrink_to_fit();
+    assert!(held(&region) < MILLION, "map: {}", held(&region));
+    assert!(survivors.iter().all(|word| map.get(word) == Some(word)));
 }

@@ -1,1 +1,177 @@
+//! A `MixedWheel` against a sorted map, used as a shard uses it: by tags, with no type at hand.
 
+use std::collections::BTreeMap;
+use std::mem;
+
+use super::{MixedWheel, Popped, Tagged};
+use crate::raw::Key;
+
+type Wheel = MixedWheel<Tag>;
+
+#[derive(Clone, Copy)]
+struct Tag {
+    remove: fn(&mut Wheel, Key) -> Option<u64>,
+    take: fn(&mut Wheel, Popped) -> (u64, u64),
+    park: fn(&mut Wheel, Popped) -> (Key, u64),
+}
+
+/// A number, `N` times over. Sizes differ so that pages do.
+struct Value<const N: usize>([u64; N]);
+
+impl<const N: usize> Tagged<Tag> for Value<N> {
+    const TAG: Tag = Tag {
+        remove: |wheel, key| wheel.remove::<Self>(key).map(|value| value.0[N - 1]),
+        take: |wheel, popped| {
+            let (deadline, value) = wheel.take::<Self>(popped);
+            (deadline, value.0[N - 1])
+        },
+        park: |wheel, popped| {
+            let (key, deadline, _) = wheel.park::<Self>(popped);
+            (key, deadline)
+        },
+    };
+}
+
+const INSERTS: [fn(&mut Wheel, u64, u64) -> Key; 3] = [
+    |wheel, deadline, id| wheel.insert(deadline, Value([id; 1])),
+    |wheel, deadline, id| wheel.insert(deadline, Value([id; 5])),
+    |wheel, deadline, id| wheel.insert(deadline, Value([id; 70])),
+];
+
+#[derive(Clone, Copy, PartialEq)]
+enum Fate {
+    /// By deadline, then by order of arrival.
+    InLine((u64, u64)),
+    Parked,
+    Gone,
+}
+
+struct Pair {
+    wheel: Wheel,
+    rng: fastrand::Rng,
+    now: u64,
+    arrivals: u64,
+    /// By id.
+    timers: Vec<(Key, Fate)>,
+    line: BTreeMap<(u64, u64), usize>,
+}
+
+impl Pair {
+    fn deadline(&mut self) -> u64 {
+        let span = self.rng.choice([3, 200, 10_000, 1 << 20]).unwrap();
+        self.now + self.rng.u64(..span)
+    }
+
+    fn join_line(&mut self, id: usize, deadline: u64) {
+        self.arrivals += 1;
+        self.line.insert((deadline, self.arrivals), id);
+        self.timers[id].1 = Fate::InLine((deadline, self.arrivals));
+    }
+
+    /// Returns whether the timer was there.
+    fn leave(&mut self, id: usize, fate: Fate) -> bool {
+        let old = mem::replace(&mut self.timers[id].1, fate);
+        if let Fate::InLine(position) = old {
+            self.line.remove(&position);
+        }
+        old != Fate::Gone
+    }
+
+    /// A run: timers of several types, one after another, with one deadline.
+    fn insert_run(&mut self, len: usize) {
+        let deadline = self.deadline();
+        for id in self.timers.len()..self.timers.len() + len {
+            let key = self.rng.choice(INSERTS).unwrap()(&mut self.wheel, deadline, id as u64);
+            self.timers.push((key, Fate::Gone));
+            self.join_line(id, deadline);
+        }
+    }
+
+    fn remove(&mut self, id: usize) {
+        let key = self.timers[id].0;
+        let removed = self.wheel.tag(key).and_then(|tag| (tag.remove)(&mut self.wheel, key));
+        assert_eq!(removed, self.leave(id, Fate::Gone).then_some(id as u64));
+    }
+
+    fn reset(&mut self, id: usize) {
+        let deadline = self.deadline();
+        let is_there = self.leave(id, Fate::Gone);
+        assert_eq!(self.wheel.reset_if(self.timers[id].0, deadline, |_| true), is_there);
+        if is_there {
+            self.join_line(id, deadline);
+        }
+    }
+
+    fn advance_and_pop(&mut self, most: usize) {
+        self.now = self.deadline();
+        while self.wheel.layout().next_turn() <= self.now {
+            self.wheel.advance_slice(self.now);
+        }
+        for _ in 0..most {
+            let first = self.line.first_key_value().filter(|((due, _), _)| *due <= self.now);
+            let Some((&(due, _), &id)) = first else {
+                return assert!(self.wheel.pop_due(self.now).is_none());
+            };
+            assert_eq!(self.wheel.first_due(), Some((self.timers[id].0, due)));
+            assert!(due == 0 || self.wheel.pop_due(due - 1).is_none());
+            let (popped, tag) = self.wheel.pop_due(due).unwrap();
+            if self.rng.u8(..50) == 0 {
+                assert_eq!((tag.park)(&mut self.wheel, popped), (self.timers[id].0, due));
+                self.leave(id, Fate::Parked);
+            } else {
+                assert_eq!((tag.take)(&mut self.wheel, popped), (due, id as u64));
+                self.leave(id, Fate::Gone);
+            }
+        }
+    }
+
+    fn check(&mut self) {
+        while self.wheel.take_spare().is_some() {}
+        assert!(!self.wheel.has_spare());
+        assert_eq!(self.wheel.pending(), self.line.len());
+        assert_eq!(self.wheel.earliest(), self.line.keys().next().map(|&(deadline, _)| deadline));
+        let to_come = self.line.keys().nth(self.wheel.layout().due_len());
+        assert!(to_come.is_none_or(|&(deadline, _)| self.wheel.layout().floor() <= deadline));
+
+        let mut listed: Vec<_> =
+            (0..).map_while(|page| self.wheel.keys_of_page(page)).flatten().collect();
+        listed.sort_by_key(|key| key.stamp);
+        let there = self.timers.iter().filter(|(_, fate)| *fate != Fate::Gone);
+        assert!(there.map(|&(key, _)| key).eq(listed));
+    }
+}
+
+#[test]
+fn matches_a_sorted_map() {
+    for seed in 0..12 {
+        let (wheel, rng) = (Wheel::new(), fastrand::Rng::with_seed(seed));
+        let (timers, line) = Default::default();
+        let mut pair = Pair { wheel, rng, now: 0, arrivals: 0, timers, line };
+        pair.insert_run(1);
+        for _ in 0..80 {
+            let count = pair.rng.choice([1, 1, 3, 40, 700, 7_000]).unwrap();
+            let end = pair.rng.usize(1..=pair.timers.len());
+            // Neighbours, with gaps, so that runs are cut in the middle.
+            let mut ids: Vec<_> = (end.saturating_sub(count)..end).collect();
+            ids.retain(|_| pair.rng.u8(..16) > 0);
+            match pair.rng.u8(..12) {
+                0..4 => pair.insert_run(count),
+                4..6 => ids.into_iter().for_each(|id| pair.remove(id)),
+                6..8 => ids.into_iter().for_each(|id| pair.reset(id)),
+                8 => (0..pair.timers.len()).for_each(|id| pair.remove(id)),
+                _ => pair.advance_and_pop(count),
+            }
+            pair.check();
+        }
+    }
+}
+
+#[test]
+fn a_key_gives_no_value_of_another_type() {
+    let mut wheel = Wheel::new();
+    let (small, large) = (wheel.insert(1, Value([7; 1])), wheel.insert(1, Value([8; 5])));
+    assert!(wheel.remove::<Value<5>>(small).is_none());
+    assert!(wheel.get_mut::<Value<1>>(large).is_none());
+    assert_eq!(wheel.get_mut::<Value<5>>(large).map(|value| value.0), Some([8; 5]));
+    assert_eq!(wheel.pending(), 2);
+}

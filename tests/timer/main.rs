@@ -3,6 +3,7 @@
 mod backoff;
 mod block_on;
 mod building;
+mod closures;
 #[cfg(feature = "cron")]
 mod cron;
 mod delay_map;
