@@ -100,8 +100,19 @@ impl Clock {
     /// The deadline of [`time_or_later`](Self::time_or_later) plus `delay`.
     #[inline]
     pub(crate) fn deadline_after(&self, delay: Duration) -> u64 {
-        let now = self.nanos_or_later().map_or_else(|| self.time().as_nanos(), u128::from);
-        self.whole_ticks(now + delay.as_nanos() + u128::from(self.tick_nanos - 1))
+        match &self.recent {
+            // With a tick of a day at most, the sum fits in 64 bits for the next 400 years.
+            Some(recent) if delay.as_secs() < 1 << 32 => {
+                let nanos = recent.nanos_or_later() + delay.as_nanos() as u64 + (self.tick_nanos - 1);
+                self.whole_ticks(nanos.into())
+            }
+            _ => self.deadline_after_in_full(delay),
+        }
+    }
+
+    #[inline(never)]
+    fn deadline_after_in_full(&self, delay: Duration) -> u64 {
+        self.whole_ticks(self.time_or_later().as_nanos() + delay.as_nanos() + u128::from(self.tick_nanos - 1))
     }
 
     /// A past instant is due in the present tick, so that it cannot jump the line.

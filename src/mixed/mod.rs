@@ -20,7 +20,7 @@
 //!
 //! Like `raw`, this part has no threads, locks or clock, and it calls no code of the values.
 
-mod rack;
+mod page;
 mod racks;
 #[cfg(all(test, not(tickwheel_loom)))]
 mod tests;
@@ -30,7 +30,7 @@ use std::mem;
 use std::num::NonZeroU64;
 
 use self::racks::Racks;
-use crate::raw::{Header, Headers, Key, Layout, Place, SPIKE, Timer};
+use crate::raw::{Header, Headers, Key, Layout, Place, Run, SPIKE, Timer};
 
 /// A type whose values a [`MixedWheel`] can hold.
 pub(crate) trait Tagged<Tag>: Send + 'static {
@@ -39,6 +39,7 @@ pub(crate) trait Tagged<Tag>: Send + 'static {
 
 pub(crate) struct MixedWheel<Tag> {
     layout: Layout,
+    run: Run,
     racks: Racks<Tag>,
     next_stamp: NonZeroU64,
     len: usize,
@@ -54,8 +55,8 @@ pub(crate) struct Popped(u32);
 
 impl<Tag: Copy + 'static> MixedWheel<Tag> {
     pub(crate) fn new() -> Self {
-        let (layout, racks) = (Layout::default(), Racks::new());
-        Self { layout, racks, next_stamp: NonZeroU64::MIN, len: 0, parked: 0, peak: 0 }
+        let (layout, run, racks) = (Layout::default(), Run::closed(), Racks::new());
+        Self { layout, run, racks, next_stamp: NonZeroU64::MIN, len: 0, parked: 0, peak: 0 }
     }
 
     /// The wheel [is not full](Self::is_full).
@@ -67,7 +68,7 @@ impl<Tag: Copy + 'static> MixedWheel<Tag> {
         self.len += 1;
         self.peak = self.peak.max(self.len);
         let index = self.racks.insert_with(|index| {
-            let place = self.layout.link(index, deadline);
+            let place = self.run.link(&mut self.layout, index, deadline);
             Timer { header: Header { stamp, deadline, place }, value }
         });
         Key { index, stamp }
@@ -85,7 +86,9 @@ impl<Tag: Copy + 'static> MixedWheel<Tag> {
         let Timer { header, value } =
             self.racks.remove_if(key.index, |header| header.stamp == key.stamp)?;
         self.len -= 1;
-        self.parked -= usize::from(header.is_parked());
+        if header.is_parked() {
+            self.parked -= 1;
+        }
         self.layout.unlink(key.index, header);
         Some(value)
     }
@@ -104,9 +107,12 @@ impl<Tag: Copy + 'static> MixedWheel<Tag> {
         else {
             return false;
         };
-        self.parked -= usize::from(header.is_parked());
+        if header.is_parked() {
+            self.parked -= 1;
+        }
         self.layout.unlink(key.index, *header);
-        (header.deadline, header.place) = (deadline, self.layout.link(key.index, deadline));
+        header.place = self.run.link(&mut self.layout, key.index, deadline);
+        header.deadline = deadline;
         true
     }
 
@@ -122,6 +128,7 @@ impl<Tag: Copy + 'static> MixedWheel<Tag> {
 
     /// See [`Layout::advance_slice`].
     pub(crate) fn advance_slice(&mut self, now: u64) -> usize {
+        self.run.close(&mut self.layout);
         self.layout.advance_slice(now, &mut self.racks)
     }
 
@@ -158,7 +165,8 @@ impl<Tag: Copy + 'static> MixedWheel<Tag> {
     }
 
     /// The deadline of the timer that is first in line, due or not.
-    pub(crate) fn earliest(&self) -> Option<u64> {
+    pub(crate) fn earliest(&mut self) -> Option<u64> {
+        self.run.close(&mut self.layout);
         self.layout.earliest(&self.racks).map(|index| self.racks.header(index).deadline)
     }
 

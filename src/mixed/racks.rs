@@ -1,35 +1,49 @@
-//! All racks of a wheel, found by type or by index.
+//! All pages of a wheel, found by index, or by type through their rack.
 
 use std::any::{Any, TypeId};
 use std::collections::HashMap;
-use std::hash::{BuildHasherDefault, Hasher};
+use std::hash::{BuildHasher, BuildHasherDefault, Hasher};
 
 use super::Tagged;
-use super::rack::{AnyRack, Rack};
-use crate::raw::{Header, Headers, Key, LONGEST_PAGE, MAX_LEN, Timer};
+use super::page::{AnyPage, PageOf};
+use crate::raw::{Header, Headers, Key, LONGEST_PAGE, MAX_LEN, Stock, Timer};
+
+const HINTS: usize = 64;
 
 pub(super) struct Racks<Tag> {
-    racks: Vec<Box<dyn AnyRack>>,
-    by_type: HashMap<TypeId, u32, BuildHasherDefault<Unhashed>>,
-    /// An entry for each page of any rack. It stands for [`LONGEST_PAGE`] indices, of which a shorter
-    /// page uses the first.
+    /// Each page has [`LONGEST_PAGE`] indices, of which a shorter one uses the first.
     directory: Vec<Entry<Tag>>,
+    /// For each type, its pages.
+    racks: Vec<Stock>,
+    by_type: HashMap<TypeId, u32, BuildHasherDefault<Unhashed>>,
+    /// The filling page of the last type to have this hash. It spares a look at `by_type`.
+    hints: [u32; HINTS],
     /// The racks that have memory to spare.
     untidy: Vec<u32>,
 }
 
-#[derive(Clone, Copy)]
 struct Entry<Tag> {
+    page: AnyPage,
     tag: Tag,
     rack: u32,
-    /// What to take from the wheel's index to get the rack's.
-    shift: u32,
+}
+
+/// The number of a page, and the position in it.
+#[inline(always)]
+fn split(index: u32) -> (usize, usize) {
+    (index as usize / LONGEST_PAGE, index as usize % LONGEST_PAGE)
+}
+
+/// The compiler works it out.
+#[inline(always)]
+fn hint_of<T: 'static>() -> usize {
+    BuildHasherDefault::<Unhashed>::default().hash_one(TypeId::of::<T>()) as usize % HINTS
 }
 
 impl<Tag: Copy> Racks<Tag> {
     pub(super) fn new() -> Self {
-        let by_type = HashMap::default();
-        Self { racks: Vec::new(), by_type, directory: Vec::new(), untidy: Vec::new() }
+        let (directory, racks, by_type, untidy) = Default::default();
+        Self { directory, racks, by_type, hints: [u32::MAX; HINTS], untidy }
     }
 
     /// `make` is given the index that its timer will have.
@@ -38,30 +52,42 @@ impl<Tag: Copy> Racks<Tag> {
         &mut self,
         make: impl FnOnce(u32) -> Timer<T>,
     ) -> u32 {
-        let number = match self.by_type.get(&TypeId::of::<T>()) {
-            Some(&number) => number,
-            None => self.add_rack(TypeId::of::<T>(), Box::new(Rack::<T>::new())),
+        let hinted = self.hints[hint_of::<T>()] as usize;
+        let (number, page) = match self.page_mut(hinted) {
+            Some(page) if !page.is_full() => (hinted, page),
+            _ => self.find_room(),
         };
-        let rack = self.racks[number as usize].as_any().downcast_mut();
-        let Rack { timers, shifts } = rack.expect("a rack is listed under its type");
-        let mut index = 0;
-        timers.insert_with(|own| {
-            let shift = match shifts.get(own as usize / Rack::<T>::PAGE) {
-                Some(&shift) => shift,
-                None => add_page(&mut self.directory, shifts, T::TAG, number, own),
-            };
-            index = own.wrapping_add(shift);
-            make(index)
-        });
+        let index = (number * LONGEST_PAGE + page.vacant()) as u32;
+        page.insert(make(index));
         index
     }
 
-    #[cold]
-    fn add_rack(&mut self, id: TypeId, rack: Box<dyn AnyRack>) -> u32 {
-        let number = self.racks.len() as u32;
-        self.racks.push(rack);
-        self.by_type.insert(id, number);
-        number
+    #[inline(never)]
+    fn find_room<T: Tagged<Tag>>(&mut self) -> (usize, &mut PageOf<T>) {
+        let rack = self.rack_of(TypeId::of::<T>(), PageOf::<T>::KEPT);
+        let filling = self.racks[rack as usize].filling();
+        let is_full = self.page_mut::<T>(filling).is_none_or(|page| page.is_full());
+        let stock = &mut self.racks[rack as usize];
+        if is_full {
+            stock.fill_another(|| {
+                self.directory.push(Entry { page: AnyPage::new::<T>(), tag: T::TAG, rack });
+                self.directory.len() - 1
+            });
+        }
+        let (number, is_lone) = (stock.filling(), stock.is_lone());
+        self.hints[hint_of::<T>()] = number as u32;
+        let page = self.page_mut(number).expect("a rack has pages of its type");
+        if is_full {
+            page.spread(is_lone);
+        }
+        (number, page)
+    }
+
+    fn rack_of(&mut self, id: TypeId, kept: usize) -> u32 {
+        *self.by_type.entry(id).or_insert_with(|| {
+            self.racks.push(Stock::new(0, Vec::new(), kept));
+            self.racks.len() as u32 - 1
+        })
     }
 
     #[inline(always)]
@@ -70,47 +96,61 @@ impl<Tag: Copy> Racks<Tag> {
         index: u32,
         wanted: impl FnOnce(&Header) -> bool,
     ) -> Option<Timer<T>> {
-        let (number, own) = self.locate(index)?;
-        let rack: &mut Rack<T> = self.racks[number].as_any().downcast_mut()?;
-        let timer = rack.timers.remove_if(own, |timer| wanted(&timer.header))?;
-        if rack.timers.has_spare() && self.untidy.last() != Some(&(number as u32)) {
-            self.untidy.push(number as u32);
+        let (number, position) = split(index);
+        let Entry { page, rack, .. } = self.directory.get_mut(number)?;
+        let (page, rack) = (page.of::<T>()?, *rack);
+        let timer = page.remove_if(position, |timer| wanted(&timer.header))?;
+        if page.is_at_threshold() && self.racks[rack as usize].filling() != number {
+            let was_full = page.was_full();
+            self.restock(rack, number, was_full);
         }
         Some(timer)
     }
 
+    #[cold]
+    fn restock(&mut self, rack: u32, number: usize, was_full: bool) {
+        let is_thin = |number: usize| self.directory[number].page.is_thin();
+        let stock = &mut self.racks[rack as usize];
+        if was_full {
+            stock.note_room(number);
+        } else if is_thin(number) {
+            stock.note_thin(number, is_thin);
+        }
+        if stock.has_spare() && self.untidy.last() != Some(&rack) {
+            self.untidy.push(rack);
+        }
+    }
+
     pub(super) fn timer_mut<T: 'static>(&mut self, index: u32) -> Option<&mut Timer<T>> {
-        let (number, own) = self.locate(index)?;
-        self.racks[number].as_any().downcast_mut::<Rack<T>>()?.timers.get_mut(own)
+        let (number, position) = split(index);
+        self.page_mut(number)?.get_mut(position)
+    }
+
+    #[inline(always)]
+    fn page_mut<T: 'static>(&mut self, number: usize) -> Option<&mut PageOf<T>> {
+        self.directory.get_mut(number)?.page.of()
     }
 
     #[inline]
     pub(super) fn find(&self, index: u32) -> Option<&Header> {
-        let (number, own) = self.locate(index)?;
-        self.racks[number].header(own)
+        let (number, position) = split(index);
+        self.directory.get(number)?.page.header(position)
     }
 
     #[inline]
     pub(super) fn find_mut(&mut self, index: u32) -> Option<&mut Header> {
-        let (number, own) = self.locate(index)?;
-        self.racks[number].header_mut(own)
+        let (number, position) = split(index);
+        self.directory.get_mut(number)?.page.header_mut(position)
     }
 
     #[inline]
     pub(super) fn tag(&self, index: u32) -> Option<Tag> {
-        self.directory.get(index as usize / LONGEST_PAGE).map(|entry| entry.tag)
+        self.directory.get(split(index).0).map(|entry| entry.tag)
     }
 
-    /// The number of a rack, and the index within it.
-    #[inline(always)]
-    fn locate(&self, index: u32) -> Option<(usize, u32)> {
-        let entry = self.directory.get(index as usize / LONGEST_PAGE)?;
-        Some((entry.rack as usize, index.wrapping_sub(entry.shift)))
-    }
-
-    pub(super) fn keys_of_page(&self, page: usize) -> Option<Vec<Key>> {
-        let len = self.racks[self.directory.get(page)?.rack as usize].page_len();
-        let indices = (0..len).map(|position| (page * LONGEST_PAGE) as u32 + position);
+    pub(super) fn keys_of_page(&self, number: usize) -> Option<Vec<Key>> {
+        let positions = 0..self.directory.get(number)?.page.len();
+        let indices = positions.map(|position| (number * LONGEST_PAGE + position) as u32);
         Some(indices.filter_map(|index| Some(self.find(index)?.key(index))).collect())
     }
 
@@ -126,27 +166,13 @@ impl<Tag: Copy> Racks<Tag> {
 
     pub(super) fn take_spare(&mut self) -> Option<Box<dyn Any>> {
         loop {
-            match self.racks[*self.untidy.last()? as usize].take_spare() {
+            let stock = &mut self.racks[*self.untidy.last()? as usize];
+            match stock.take_spare(|number| self.directory[number].page.is_thin()) {
+                Some(number) => return self.directory[number].page.pack(),
                 None => self.untidy.pop(),
-                spare => return spare,
             };
         }
     }
-}
-
-/// Lists the page that a rack has just begun, at its index `first`. Returns the page's shift.
-#[cold]
-fn add_page<Tag>(
-    directory: &mut Vec<Entry<Tag>>,
-    shifts: &mut Vec<u32>,
-    tag: Tag,
-    rack: u32,
-    first: u32,
-) -> u32 {
-    let shift = (directory.len() * LONGEST_PAGE) as u32 - first;
-    directory.push(Entry { tag, rack, shift });
-    shifts.push(shift);
-    shift
 }
 
 impl<Tag: Copy> Headers for Racks<Tag> {
@@ -161,7 +187,7 @@ impl<Tag: Copy> Headers for Racks<Tag> {
     }
 }
 
-/// A `TypeId` is a hash already, and one that the compiler knows.
+/// A `TypeId` is a hash already.
 #[derive(Default)]
 struct Unhashed(u64);
 

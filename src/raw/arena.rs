@@ -3,57 +3,33 @@
 //! An index is a page's number and a position in it, and lasts as long as its value. A page that grows
 //! thin is packed, which frees most of it; one that is needed again is spread out.
 
-use std::collections::VecDeque;
 use std::ops::{Index, IndexMut};
 
-use super::page::{Page, THIN};
+use super::page::Page;
+use super::stock::Stock;
 
 /// The most values that an arena holds. Indices are `u32`, and `u32::MAX` is kept for "none".
 pub(crate) const MAX_LEN: usize = (u32::MAX - u16::MAX as u32) as usize;
-/// The most values on a page.
-pub(crate) const LONGEST_PAGE: usize = 1_024;
-const NO_PAGE: usize = usize::MAX;
 
 #[derive(Clone)]
-pub(crate) struct Arena<T> {
+pub(super) struct Arena<T> {
     pages: Vec<Page<T>>,
-    /// The page that takes inserts until it is full. Values of one age so share pages, which then
-    /// empty together.
-    filling: usize,
-    /// Every other page that has room.
-    roomy: Vec<usize>,
-    /// Pages that were seen to grow thin, oldest first. Some may have filled up again since.
-    thin: VecDeque<usize>,
+    stock: Stock,
     len: usize,
 }
 
 impl<T> Arena<T> {
-    /// The values on a page: about 32 kB of them, unless they are very small or very large.
-    pub(crate) const PAGE: usize = Self::fitting(32 << 10, 64, LONGEST_PAGE);
-    /// The thin pages that are left as they are, so that a steady flow of values does not allocate.
-    const KEPT: usize = Self::fitting(8 << 20, 2 * Self::PAGE, 2 * LONGEST_PAGE) / Self::PAGE;
+    const PAGE: usize = Page::<T>::LEN;
 
-    /// A power of two of values, from `least` to `most`, that take about this many bytes.
-    const fn fitting(bytes: usize, least: usize, most: usize) -> usize {
-        let count = (bytes / size_of::<T>()).next_power_of_two();
-        if count < least {
-            least
-        } else if count > most {
-            most
-        } else {
-            count
-        }
+    pub(super) fn with_capacity(capacity: usize) -> Self {
+        let count = capacity.div_ceil(Self::PAGE);
+        let pages: Vec<_> = (0..count).map(|_| Page::with_capacity(Self::PAGE)).collect();
+        Self { stock: Self::take_stock(&pages), pages, len: 0 }
     }
 
-    pub(crate) fn with_capacity(capacity: usize) -> Self {
-        let count = capacity.div_ceil(Self::PAGE);
-        Self {
-            pages: (0..count).map(|_| Page::with_capacity(Self::PAGE)).collect(),
-            filling: NO_PAGE,
-            roomy: (0..count).rev().collect(),
-            thin: VecDeque::new(),
-            len: 0,
-        }
+    fn take_stock(pages: &[Page<T>]) -> Stock {
+        let roomy = (0..pages.len()).rev().filter(|&number| !pages[number].is_full());
+        Stock::new(pages.len(), roomy.collect(), Page::<T>::KEPT)
     }
 
     #[inline]
@@ -66,28 +42,28 @@ impl<T> Arena<T> {
     }
 
     #[inline(always)]
-    pub(crate) fn get(&self, index: u32) -> Option<&T> {
+    pub(super) fn get(&self, index: u32) -> Option<&T> {
         let index = index as usize;
         self.pages.get(index / Self::PAGE)?.get(index % Self::PAGE)
     }
 
     #[inline(always)]
-    pub(crate) fn get_mut(&mut self, index: u32) -> Option<&mut T> {
+    pub(super) fn get_mut(&mut self, index: u32) -> Option<&mut T> {
         let index = index as usize;
         self.pages.get_mut(index / Self::PAGE)?.get_mut(index % Self::PAGE)
     }
 
     /// `make` is given the index that its value will have.
     #[inline(always)]
-    pub(crate) fn insert_with(&mut self, make: impl FnOnce(u32) -> T) -> u32 {
-        let page = match self.pages.get_mut(self.filling) {
-            Some(page) if page.len() < Self::PAGE => page,
+    pub(super) fn insert_with(&mut self, make: impl FnOnce(u32) -> T) -> u32 {
+        let page = match self.pages.get_mut(self.stock.filling()) {
+            Some(page) if !page.is_full() => page,
             _ => {
                 self.fill_another_page();
-                &mut self.pages[self.filling]
+                &mut self.pages[self.stock.filling()]
             }
         };
-        let index = (self.filling * Self::PAGE + page.vacant()) as u32;
+        let index = (self.stock.filling() * Self::PAGE + page.vacant()) as u32;
         page.insert(make(index));
         self.len += 1;
         index
@@ -96,78 +72,55 @@ impl<T> Arena<T> {
     #[cold]
     fn fill_another_page(&mut self) {
         assert!(self.len < MAX_LEN, "capacity overflow");
-        self.filling = self.roomy.pop().unwrap_or_else(|| {
+        self.stock.fill_another(|| {
             self.pages.push(Page::with_capacity(0));
             self.pages.len() - 1
         });
-        // A lone page grows by doubling, so that a small wheel stays small.
-        let capacity = if self.pages.len() == 1 { 0 } else { Self::PAGE };
-        self.pages[self.filling].spread(capacity);
+        self.pages[self.stock.filling()].spread(self.stock.is_lone());
     }
 
     #[inline(always)]
-    pub(crate) fn remove(&mut self, index: u32) -> T {
+    pub(super) fn remove(&mut self, index: u32) -> T {
         self.remove_if(index, |_| true).expect("a linked index is occupied")
     }
 
     #[inline(always)]
-    pub(crate) fn remove_if(&mut self, index: u32, wanted: impl FnOnce(&T) -> bool) -> Option<T> {
+    pub(super) fn remove_if(&mut self, index: u32, wanted: impl FnOnce(&T) -> bool) -> Option<T> {
         let number = index as usize / Self::PAGE;
         let page = self.pages.get_mut(number)?;
         let value = page.remove_if(index as usize % Self::PAGE, wanted)?;
         self.len -= 1;
-        // Each length at which the page gains room, grows thin, or may be thin again after packing.
-        let len = page.len();
-        if number != self.filling && (len == Self::PAGE - 1 || Self::is_threshold(len)) {
-            self.list(number);
+        if number != self.stock.filling() && page.is_at_threshold() {
+            self.restock(number);
         }
         Some(value)
     }
 
-    #[inline(always)]
-    fn is_threshold(len: usize) -> bool {
-        len <= Self::PAGE / THIN && len & len.wrapping_sub(1) == 0
-    }
-
     #[cold]
-    fn list(&mut self, number: usize) {
-        let page = &self.pages[number];
-        if page.len() == Self::PAGE - 1 {
-            self.roomy.push(number);
-        } else if page.is_thin() {
-            let is_other =
-                |&it: &usize| it != number && it != self.filling && self.pages[it].is_thin();
-            if self.thin.len() <= Self::KEPT {
-                self.thin.retain(is_other);
-            } else if self.thin.len() > 2 * self.pages.len() {
-                // The owner takes no spares.
-                self.thin.clear();
-                self.thin.extend((0..self.pages.len()).filter(is_other));
-            }
-            self.thin.push_back(number);
+    fn restock(&mut self, number: usize) {
+        let is_thin = |number: usize| self.pages[number].is_thin();
+        if self.pages[number].was_full() {
+            self.stock.note_room(number);
+        } else if is_thin(number) {
+            self.stock.note_thin(number, is_thin);
         }
     }
 
     #[inline]
-    pub(crate) fn has_spare(&self) -> bool {
-        self.thin.len() > Self::KEPT
+    pub(super) fn has_spare(&self) -> bool {
+        self.stock.has_spare()
     }
 
     /// Packs a thin page, and gives up the memory that it had.
-    pub(crate) fn take_spare(&mut self) -> Option<Page<T>> {
-        while self.has_spare() {
-            let number = self.thin.pop_front()?;
-            if number != self.filling && self.pages[number].is_thin() {
-                return Some(self.pages[number].pack());
-            }
-        }
-        None
+    pub(super) fn take_spare(&mut self) -> Option<Page<T>> {
+        let number = self.stock.take_spare(|number| self.pages[number].is_thin())?;
+        Some(self.pages[number].pack())
     }
 
     pub(super) fn clear(&mut self) {
         self.pages.iter_mut().for_each(Page::clear);
         self.len = 0;
-        self.relist();
+        self.stock = Self::take_stock(&self.pages);
     }
 
     pub(super) fn shrink_to_fit(&mut self) {
@@ -178,13 +131,7 @@ impl<T> Arena<T> {
             self.pages.pop();
         }
         self.pages.shrink_to_fit();
-        self.relist();
-    }
-
-    fn relist(&mut self) {
-        let numbers = (0..self.pages.len()).rev();
-        self.roomy = numbers.filter(|&number| self.pages[number].len() < Self::PAGE).collect();
-        (self.filling, self.thin) = (NO_PAGE, VecDeque::new());
+        self.stock = Self::take_stock(&self.pages);
     }
 
     /// The indices that it has used.
@@ -197,7 +144,7 @@ impl<T> Arena<T> {
         self.pages.len()
     }
 
-    pub(crate) fn iter_page(&self, number: usize) -> impl Iterator<Item = (u32, &T)> {
+    pub(super) fn iter_page(&self, number: usize) -> impl Iterator<Item = (u32, &T)> {
         let values = self.pages.get(number).into_iter().flat_map(Page::iter);
         values.map(move |(position, value)| ((number * Self::PAGE + position) as u32, value))
     }
@@ -224,6 +171,7 @@ mod tests {
     use std::collections::BTreeMap;
 
     use super::*;
+    use crate::raw::page::THIN;
 
     /// So large that a page has only 64, and that only two thin pages are kept.
     #[derive(Clone, Copy)]
@@ -231,6 +179,11 @@ mod tests {
 
     #[test]
     fn values_keep_their_indices_while_pages_are_packed_and_spread() {
+        let roomy_stack = std::thread::Builder::new().stack_size(16 << 20);
+        roomy_stack.spawn(grow_and_shrink).unwrap().join().unwrap();
+    }
+
+    fn grow_and_shrink() {
         const PAGE: usize = Arena::<Large>::PAGE;
         let mut rng = fastrand::Rng::with_seed(1);
         let (mut arena, mut model) = (Arena::<Large>::with_capacity(70), BTreeMap::new());

@@ -26,6 +26,11 @@ pub(crate) struct Chunk {
 }
 
 impl Chunk {
+    /// Says which timers stand at the positions of a [run](super::run).
+    pub(super) fn name(&mut self, timers: [u32; CHUNK_LEN]) {
+        self.timers = timers;
+    }
+
     #[inline]
     pub(super) fn timers(&self) -> impl Iterator<Item = u32> {
         self.timers_except(0)
@@ -126,12 +131,18 @@ impl Bucket {
                 return Spot { chunk: self.tail, position: position as u8 };
             }
         }
-        self.push_chunk(chunks, timer)
+        Spot { chunk: self.push_chunk(chunks, NonZeroU32::MIN, timer), position: 0 }
     }
 
-    fn push_chunk(&mut self, chunks: &mut Chunks, timer: u32) -> Spot {
+    /// Adds a chunk with every position in use, for timers with the deadline that was pushed last.
+    pub(super) fn push_full_chunk(&mut self, chunks: &mut Chunks) -> u32 {
+        self.len += CHUNK_LEN as u32;
+        self.push_chunk(chunks, const { NonZeroU32::new((1 << CHUNK_LEN) - 1).unwrap() }, NONE)
+    }
+
+    fn push_chunk(&mut self, chunks: &mut Chunks, live: NonZeroU32, timer: u32) -> u32 {
         let chunk = chunks.insert_with(|_| Chunk {
-            live: NonZeroU32::MIN,
+            live,
             prev: self.tail,
             next: NONE,
             timers: [timer; CHUNK_LEN],
@@ -141,16 +152,22 @@ impl Bucket {
             None => self.head = chunk,
         }
         self.tail = chunk;
-        Spot { chunk, position: 0 }
+        chunk
     }
 
     #[inline(always)]
     pub(super) fn remove(&mut self, chunks: &mut Chunks, spot: Spot) {
-        self.len -= 1;
-        let chunk = &mut chunks[spot.chunk];
-        match NonZeroU32::new(chunk.live.get() & !(1 << spot.position)) {
+        self.remove_all(chunks, spot.chunk, 1 << spot.position);
+    }
+
+    /// `positions` has a bit for each timer that leaves.
+    #[inline(always)]
+    pub(super) fn remove_all(&mut self, chunks: &mut Chunks, index: u32, positions: u32) {
+        self.len -= positions.count_ones();
+        let chunk = &mut chunks[index];
+        match NonZeroU32::new(chunk.live.get() & !positions) {
             Some(live) => chunk.live = live,
-            None => self.unlink(chunks, spot.chunk),
+            None => self.unlink(chunks, index),
         }
     }
 

@@ -8,7 +8,7 @@
 use std::hint::black_box;
 
 use super::layout::{CROWDED, Layout, Place};
-use super::levels::{Front, Level};
+use super::levels::{Front, Level, Slot};
 use super::timer::Headers;
 
 /// The timers that one turn moves, give or take the rest of a chunk.
@@ -120,7 +120,7 @@ impl Layout {
     ) -> usize {
         let mut moved = 0;
         while moved < budget {
-            let bucket = self.levels.bucket_mut(level, start);
+            let bucket = self.levels.bucket_mut(level.slot(start));
             let chunk = bucket.pop_chunk(&mut self.chunks);
             let emptied = bucket.is_empty();
             if !emptied {
@@ -173,7 +173,7 @@ impl Layout {
         self.levels.allocate();
         while let Some((deadline, index)) = self.near.pop_if(|_| true) {
             timers.header_mut(index).place = if deadline <= self.cursor {
-                Place::Level(Level::LOWEST, self.reached.push(&mut self.chunks, index, deadline))
+                Place::Level(Slot::ANY, self.reached.push(&mut self.chunks, index, deadline))
             } else {
                 self.link_to_bucket(index, deadline, None)
             };

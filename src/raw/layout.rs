@@ -1,7 +1,7 @@
 //! Where each timer stands. The layout knows a timer only by its index and deadline.
 
-use super::bucket::{Bucket, Chunks, Spot};
-use super::levels::{Level, Levels};
+use super::bucket::{Bucket, CHUNK_LEN, Chunks, Spot};
+use super::levels::{Level, Levels, Slot};
 use super::near::Near;
 use super::overdue::Overdue;
 use super::timer::{Header, Headers};
@@ -14,9 +14,9 @@ pub(super) const CROWDED: usize = 256;
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[repr(align(8))] // So that it is copied as one word.
 pub(crate) enum Place {
-    /// In this level, or among the reached once the cursor is at its deadline. A bucket can so fall
+    /// In this bucket of a level, or among the reached once the cursor is at its deadline. A bucket can so fall
     /// due without its timers being touched.
-    Level(Level, Spot),
+    Level(Slot, Spot),
     Overdue(Spot),
     Near,
     Parked,
@@ -109,14 +109,25 @@ impl Layout {
         if deadline <= self.cursor {
             return self.link_due(timer, deadline);
         }
-        let level = self.levels.level_for(deadline, self.cursor, leaving);
-        let bucket = self.levels.bucket_mut(level, deadline);
+        let slot = self.levels.level_for(deadline, self.cursor, leaving).slot(deadline);
+        let bucket = self.levels.bucket_mut(slot);
         let len_before = bucket.len();
         let spot = bucket.push(&mut self.chunks, timer, deadline);
         if len_before % CROWDED == 0 {
-            self.note_growth(level, deadline, len_before);
+            self.note_growth(slot.level(), deadline, len_before);
         }
-        Place::Level(level, spot)
+        Place::Level(slot, spot)
+    }
+
+    /// Links a full chunk for a [run](super::run), behind a timer of the same deadline.
+    pub(super) fn link_chunk(&mut self, slot: Slot, deadline: u64) -> u32 {
+        let bucket = self.levels.bucket_mut(slot);
+        let is_getting_crowded = (bucket.len()..bucket.len() + CHUNK_LEN).contains(&CROWDED);
+        let chunk = bucket.push_full_chunk(&mut self.chunks);
+        if is_getting_crowded {
+            self.note_growth(slot.level(), deadline, CROWDED);
+        }
+        chunk
     }
 
     #[inline]
@@ -138,7 +149,7 @@ impl Layout {
     fn link_due(&mut self, timer: u32, deadline: u64) -> Place {
         self.count_due(1);
         if deadline == self.cursor {
-            Place::Level(Level::LOWEST, self.reached.push(&mut self.chunks, timer, deadline))
+            Place::Level(Slot::ANY, self.reached.push(&mut self.chunks, timer, deadline))
         } else {
             Place::Overdue(self.overdue.push(&mut self.chunks, timer, deadline))
         }
@@ -147,8 +158,8 @@ impl Layout {
     #[inline(always)]
     pub(crate) fn unlink(&mut self, timer: u32, Header { deadline, place, .. }: Header) {
         match place {
-            Place::Level(level, spot) if deadline > self.cursor => {
-                self.vacated.remove(&mut self.levels, &mut self.chunks, (spot, level, deadline));
+            Place::Level(slot, spot) if deadline > self.cursor => {
+                self.vacated.remove(&mut self.levels, &mut self.chunks, slot, spot);
             }
             _ => self.unlink_off_levels(timer, deadline, place),
         }

@@ -5,9 +5,9 @@
 //! next can be cascaded ahead of time.
 
 use std::num::NonZeroU16;
-use std::{array, iter, mem};
+use std::{iter, mem};
 
-use super::bucket::{Bucket, Chunks, Spot};
+use super::bucket::{Bucket, Chunks};
 
 const LEVEL_BITS: u32 = 6;
 const LAP: usize = 1 << LEVEL_BITS;
@@ -51,8 +51,32 @@ impl Level {
     }
 
     #[inline]
-    fn slot(self, tick: u64) -> usize {
-        (tick >> self.shift()) as usize % RING
+    pub(super) fn slot(self, tick: u64) -> Slot {
+        Slot(u16::from(self.0) * RING as u16 + (tick >> self.shift()) as u16 % RING as u16)
+    }
+
+    #[inline]
+    fn index(self) -> usize {
+        usize::from(self.0)
+    }
+}
+
+/// Names a bucket: a level, and a place on its ring.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Slot(u16);
+
+impl Slot {
+    /// For a timer that is due, whose slot is never read.
+    pub(super) const ANY: Self = Self(0);
+
+    #[inline]
+    pub(super) fn level(self) -> Level {
+        Level((self.index() / RING) as u8)
+    }
+
+    #[inline]
+    fn on_ring(self) -> usize {
+        self.index() % RING
     }
 
     #[inline]
@@ -73,23 +97,24 @@ pub(super) struct Front {
 pub(super) struct Levels {
     /// One for each level, or none until [`allocate`](Self::allocate).
     rings: Vec<Ring>,
+    /// By slot.
+    buckets: Vec<Bucket>,
     /// A bit for each level that holds a timer, so that a sparse wheel skips the rest.
     active: u16,
 }
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 struct Ring {
     /// A word for each lap, with a bit for each bucket that holds a timer.
     occupied: [u64; 2],
     /// The start of the first such bucket, if there is one.
     first: u64,
-    buckets: [Bucket; RING],
 }
 
 impl Levels {
     pub(super) fn allocate(&mut self) {
-        let buckets = || array::from_fn(|_| Bucket::default());
-        self.rings.resize_with(LEVELS, || Ring { occupied: [0; 2], first: 0, buckets: buckets() });
+        self.rings.resize_with(LEVELS, Ring::default);
+        self.buckets.resize_with(LEVELS * RING, Bucket::default);
     }
 
     #[inline]
@@ -152,35 +177,39 @@ impl Levels {
     /// The bucket that holds `tick`.
     #[inline]
     pub(super) fn bucket(&self, level: Level, tick: u64) -> &Bucket {
-        &self.rings[level.index()].buckets[level.slot(tick)]
+        &self.buckets[level.slot(tick).index()]
     }
 
     /// A caller who starts the bucket must then [mark](Self::mark_occupied) it, and one who empties
     /// it must [`take`](Self::take) it.
     #[inline]
-    pub(super) fn bucket_mut(&mut self, level: Level, tick: u64) -> &mut Bucket {
-        &mut self.rings[level.index()].buckets[level.slot(tick)]
+    pub(super) fn bucket_mut(&mut self, slot: Slot) -> &mut Bucket {
+        &mut self.buckets[slot.index()]
     }
 
     /// An active level's buckets, in order from its first occupied one.
     pub(super) fn buckets(&self, level: Level) -> impl Iterator<Item = &Bucket> {
-        let ring = &self.rings[level.index()];
-        let (before, from_first) = ring.buckets.split_at(level.slot(ring.first));
+        let (before, from_first) = self.ring(level).split_at(level.slot(self.first(level)).on_ring());
         from_first.iter().chain(before)
     }
 
+    fn ring(&self, level: Level) -> &[Bucket] {
+        &self.buckets[level.index() * RING..][..RING]
+    }
+
     #[inline(always)]
-    pub(super) fn remove(&mut self, chunks: &mut Chunks, spot: Spot, level: Level, deadline: u64) {
-        let bucket = self.bucket_mut(level, deadline);
-        bucket.remove(chunks, spot);
+    pub(super) fn remove_all(&mut self, chunks: &mut Chunks, slot: Slot, chunk: u32, positions: u32) {
+        let bucket = self.bucket_mut(slot);
+        bucket.remove_all(chunks, chunk, positions);
         if bucket.is_empty() {
-            self.take(level, level.start(deadline));
+            let (level, earliest) = (slot.level(), bucket.earliest());
+            self.take(level, level.start(earliest));
         }
     }
 
     #[inline]
     pub(super) fn mark_occupied(&mut self, level: Level, start: u64) {
-        let (ring, slot) = (&mut self.rings[level.index()], level.slot(start));
+        let (ring, slot) = (&mut self.rings[level.index()], level.slot(start).on_ring());
         ring.first = if ring.occupied == [0; 2] { start } else { ring.first.min(start) };
         ring.occupied[slot / LAP] |= 1 << (slot % LAP);
         self.active |= 1 << level.index();
@@ -189,7 +218,7 @@ impl Levels {
     /// Takes an occupied bucket off its ring.
     #[inline]
     pub(super) fn take(&mut self, level: Level, start: u64) -> Bucket {
-        let (ring, slot) = (&mut self.rings[level.index()], level.slot(start));
+        let (ring, slot) = (&mut self.rings[level.index()], level.slot(start).on_ring());
         let (this_lap, next_lap) =
             (ring.occupied[slot / LAP] & !(1 << (slot % LAP)), ring.occupied[1 - slot / LAP]);
         ring.occupied[slot / LAP] = this_lap;
@@ -199,7 +228,7 @@ impl Levels {
             let next = (u128::from(next_lap) << LAP | u128::from(this_lap)).trailing_zeros();
             ring.first += (u64::from(next) - (slot % LAP) as u64) << level.shift();
         }
-        mem::take(&mut ring.buckets[slot])
+        mem::take(self.bucket_mut(level.slot(start)))
     }
 
     /// Every occupied bucket, highest level first, with the summaries checked on the way.
@@ -209,11 +238,11 @@ impl Levels {
         for (index, ring) in self.rings.iter().enumerate().rev() {
             let level = Level(index as u8);
             let mut first = None;
-            for (slot, bucket) in ring.buckets.iter().enumerate() {
+            for (slot, bucket) in self.ring(level).iter().enumerate() {
                 assert_eq!(ring.occupied[slot / LAP] >> (slot % LAP) & 1 == 0, bucket.is_empty());
                 if !bucket.is_empty() {
                     let start = level.start(bucket.earliest());
-                    assert_eq!(level.slot(start), slot);
+                    assert_eq!(level.slot(start).on_ring(), slot);
                     first = Some(start.min(first.unwrap_or(start)));
                     found.push((level, start, bucket));
                 }

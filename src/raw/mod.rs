@@ -7,6 +7,7 @@
 //! |---|---|---|
 //! | Storage | `arena` | Values by index, in pages; memory follows the values that are left |
 //! | | `page` | One page, spread out or packed |
+//! | | `stock` | Which page fills next, and which to pack |
 //! | | `timer` | A value with its header: stamp, deadline and place |
 //! | | `key` | An index and a stamp, so that a stale key matches nothing |
 //! | Order | `layout` | The places where a timer can stand; linking and unlinking |
@@ -15,6 +16,7 @@
 //! | | `bucket` | Timers in insertion order, as chunks of indices |
 //! | | `near` | A short sorted list, which spares a sparse wheel the levels |
 //! | | `overdue` | Timers whose deadline had passed when they came |
+//! | | `run` | Timers of one deadline, which are linked a chunk at a time |
 //! | | `vacated` | Removals that are finished in batches |
 //! | Both | `driver` | Calls of bounded work, for the layers that hold a lock |
 
@@ -28,6 +30,8 @@ mod levels;
 mod near;
 mod overdue;
 mod page;
+mod run;
+mod stock;
 #[cfg(all(test, not(tickwheel_loom)))]
 mod tests;
 mod timer;
@@ -38,11 +42,15 @@ use std::{fmt, mem};
 
 pub use self::key::Key;
 
-pub(crate) use self::arena::{Arena, LONGEST_PAGE, MAX_LEN};
+pub(crate) use self::arena::MAX_LEN;
 pub(crate) use self::driver::SPIKE;
 pub(crate) use self::layout::{Layout, Place};
+pub(crate) use self::page::{LONGEST_PAGE, Page};
+pub(crate) use self::run::Run;
+pub(crate) use self::stock::Stock;
 pub(crate) use self::timer::{Header, Headers, Timer};
 
+use self::arena::Arena;
 use self::bucket::CHUNK_LEN;
 use self::cascade::SLICE;
 

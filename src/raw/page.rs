@@ -2,6 +2,8 @@
 
 use std::{iter, mem};
 
+/// The most values on a page.
+pub(crate) const LONGEST_PAGE: usize = 1_024;
 /// A page is thin once no more than one of this many slots is in use.
 pub(super) const THIN: usize = 8;
 
@@ -43,7 +45,25 @@ impl<T> Slot<T> {
 }
 
 impl<T> Page<T> {
-    pub(super) fn with_capacity(capacity: usize) -> Self {
+    /// The positions: about 32 kB of values, unless they are very small or very large.
+    pub(crate) const LEN: usize = Self::fitting(32 << 10, 64, LONGEST_PAGE);
+    /// How many thin pages are worth keeping for the next values.
+    pub(crate) const KEPT: usize =
+        Self::fitting(8 << 20, 2 * Self::LEN, 2 * LONGEST_PAGE) / Self::LEN;
+
+    /// A power of two of values, from `least` to `most`, that take about this many bytes.
+    const fn fitting(bytes: usize, least: usize, most: usize) -> usize {
+        let count = (bytes / size_of::<T>()).next_power_of_two();
+        if count < least {
+            least
+        } else if count > most {
+            most
+        } else {
+            count
+        }
+    }
+
+    pub(crate) fn with_capacity(capacity: usize) -> Self {
         Self { slots: Vec::with_capacity(capacity), packed: None, len: 0, vacant: 0 }
     }
 
@@ -52,18 +72,36 @@ impl<T> Page<T> {
         self.len as usize
     }
 
+    #[inline]
+    pub(crate) fn is_full(&self) -> bool {
+        self.len() == Self::LEN
+    }
+
+    /// Whether the last removal gave it room.
+    #[inline]
+    pub(crate) fn was_full(&self) -> bool {
+        self.len() == Self::LEN - 1
+    }
+
+    /// Whether the last removal gave it room, or may have made it thin, packed or not.
+    #[inline(always)]
+    pub(crate) fn is_at_threshold(&self) -> bool {
+        let len = self.len();
+        self.was_full() || (len <= Self::LEN / THIN && len & len.wrapping_sub(1) == 0)
+    }
+
     /// The slots that it has memory for.
     pub(super) fn capacity(&self) -> usize {
         self.packed.as_ref().map_or(self.slots.capacity(), |packed| packed.slots.len())
     }
 
     /// Whether packing it would free most of its memory.
-    pub(super) fn is_thin(&self) -> bool {
+    pub(crate) fn is_thin(&self) -> bool {
         self.capacity() > 0 && self.len() <= self.capacity() / THIN
     }
 
     #[inline(always)]
-    pub(super) fn get(&self, position: usize) -> Option<&T> {
+    pub(crate) fn get(&self, position: usize) -> Option<&T> {
         match self.slots.get(position) {
             Some(slot) => slot.value(),
             None => self.packed.as_ref()?.slots.get(self.rank(position))?.value(),
@@ -71,19 +109,19 @@ impl<T> Page<T> {
     }
 
     #[inline(always)]
-    pub(super) fn get_mut(&mut self, position: usize) -> Option<&mut T> {
+    pub(crate) fn get_mut(&mut self, position: usize) -> Option<&mut T> {
         self.slot_mut(position)?.value_mut()
     }
 
     /// The position that the next value will have.
     #[inline]
-    pub(super) fn vacant(&self) -> usize {
+    pub(crate) fn vacant(&self) -> usize {
         self.vacant as usize
     }
 
     /// The page is spread, and not full.
     #[inline(always)]
-    pub(super) fn insert(&mut self, value: T) {
+    pub(crate) fn insert(&mut self, value: T) {
         self.len += 1;
         match self.slots.get_mut(self.vacant as usize) {
             Some(slot @ &mut Slot::Vacant { next }) => {
@@ -97,7 +135,7 @@ impl<T> Page<T> {
     }
 
     #[inline(always)]
-    pub(super) fn remove_if(
+    pub(crate) fn remove_if(
         &mut self,
         position: usize,
         wanted: impl FnOnce(&T) -> bool,
@@ -110,7 +148,7 @@ impl<T> Page<T> {
     }
 
     /// Moves the values to memory of their own size, and returns the old, which is then empty.
-    pub(super) fn pack(&mut self) -> Self {
+    pub(crate) fn pack(&mut self) -> Self {
         let mut old = mem::replace(self, Self::with_capacity(0));
         if old.len > 0 {
             let (mut positions, mut slots) =
@@ -124,8 +162,9 @@ impl<T> Page<T> {
         old
     }
 
-    /// Makes the page ready for inserts, with memory for `capacity` values.
-    pub(super) fn spread(&mut self, capacity: usize) {
+    /// Makes the page ready for inserts. Unless it `is_lone`, it takes all its memory at once.
+    pub(crate) fn spread(&mut self, is_lone: bool) {
+        let capacity = if is_lone { 0 } else { Self::LEN };
         if self.packed.is_some() {
             let mut old = mem::replace(self, Self::with_capacity(capacity));
             self.len = old.len;

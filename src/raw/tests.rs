@@ -8,7 +8,7 @@ use proptest::test_runner::RngSeed;
 
 use super::bucket::{Bucket, Chunk, Spot};
 use super::layout::CROWDED;
-use super::levels::Level;
+use super::levels::{Level, Slot};
 use super::near::FEW;
 use super::*;
 
@@ -145,7 +145,14 @@ fn check_structure(wheel: &RawWheel<u64>) {
     let mut walk = |bucket: &Bucket, place: &dyn Fn(Spot) -> Place| -> Vec<(u64, u64)> {
         let entries = bucket.walk(&layout.chunks).into_iter().map(|(spot, index)| {
             let timer = &wheel.timers[index];
-            assert_eq!(timer.header.place, place(spot));
+            // A timer that is reached keeps the slot of the bucket that it came in.
+            let stored = match timer.header.place {
+                Place::Level(_, spot) if timer.header.deadline <= layout.cursor => {
+                    Place::Level(Slot::ANY, spot)
+                }
+                other => other,
+            };
+            assert_eq!(stored, place(spot));
             assert!(timer.header.deadline >= bucket.earliest());
             timers += 1;
             chunks.insert(spot.chunk);
@@ -163,7 +170,7 @@ fn check_structure(wheel: &RawWheel<u64>) {
     assert!(near.iter().all(|at| at.0 <= layout.cursor || layout.wake <= at.0));
     let mut due = near.iter().filter(|at| at.0 <= layout.cursor).count();
 
-    let reached = walk(&layout.reached, &|spot| Place::Level(Level::LOWEST, spot));
+    let reached = walk(&layout.reached, &|spot| Place::Level(Slot::ANY, spot));
     assert!(reached.is_sorted() && reached.iter().all(|at| at.0 <= layout.cursor));
     due += reached.len();
     for (&deadline, bucket) in &layout.overdue.0 {
@@ -176,7 +183,7 @@ fn check_structure(wheel: &RawWheel<u64>) {
 
     let mut lowest_first = Vec::new();
     for (level, start, bucket) in layout.levels.walk().into_iter().rev() {
-        let found = walk(bucket, &|spot| Place::Level(level, spot));
+        let found = walk(bucket, &|spot| Place::Level(level.slot(start), spot));
         assert!(start > layout.cursor && (start - layout.cursor) / level.span() < 128);
         assert!(found.iter().all(|at| level.start(at.0) == start && layout.wake <= at.0));
         if level > Level::LOWEST && found.len() > CROWDED && layout.cursor == now {

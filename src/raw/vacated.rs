@@ -6,15 +6,15 @@
 use std::hint::black_box;
 
 use super::bucket::{Chunks, Spot};
-use super::levels::{Level, Levels};
+use super::levels::{Levels, Slot};
 
 const GROUP: usize = 32;
 /// Fewer chunks than this stay in the cache. Tests reach both sides of the limit with small wheels.
 const MANY_CHUNKS: usize = if cfg!(test) { 8 } else { 2_048 };
 
-/// The spot, level and deadline of each. The wheel has not been turned since they left.
+/// Where each stood. The wheel has not been turned since they left.
 #[derive(Clone, Default)]
-pub(super) struct Vacated(Vec<(Spot, Level, u64)>);
+pub(super) struct Vacated(Vec<(Spot, Slot)>);
 
 impl Vacated {
     /// Takes a timer out of its bucket, now or with the next [`flush`](Self::flush).
@@ -23,12 +23,13 @@ impl Vacated {
         &mut self,
         levels: &mut Levels,
         chunks: &mut Chunks,
-        (spot, level, deadline): (Spot, Level, u64),
+        slot: Slot,
+        spot: Spot,
     ) {
         if chunks.len() < MANY_CHUNKS && self.0.is_empty() {
-            return levels.remove(chunks, spot, level, deadline);
+            return levels.remove_all(chunks, slot, spot.chunk, 1 << spot.position);
         }
-        self.0.push((spot, level, deadline));
+        self.0.push((spot, slot));
         if self.0.len() == GROUP {
             self.remove_group(levels, chunks);
         }
@@ -50,8 +51,8 @@ impl Vacated {
     #[inline(never)]
     fn remove_group(&mut self, levels: &mut Levels, chunks: &mut Chunks) {
         black_box(self.0.iter().filter(|(spot, ..)| chunks.get(spot.chunk).is_some()).count());
-        for (spot, level, deadline) in self.0.drain(..) {
-            levels.remove(chunks, spot, level, deadline);
+        for (spot, slot) in self.0.drain(..) {
+            levels.remove_all(chunks, slot, spot.chunk, 1 << spot.position);
         }
     }
 }

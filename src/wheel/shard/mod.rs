@@ -192,7 +192,7 @@ impl Shard {
 
 impl Timers for Shard {
     fn first_deadline(&self) -> Option<Instant> {
-        let state = self.lock();
+        let mut state = self.lock();
         let sleep = state.sleeps.earliest().map(|(_, deadline, _)| deadline);
         self.common.clock.instant_of(state.tasks.earliest().into_iter().chain(sleep).min()?)
     }

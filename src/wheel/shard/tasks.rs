@@ -112,7 +112,7 @@ impl Shard {
     }
 
     /// Follows each task's way out of the shard, whatever its fate.
-    #[inline]
+    #[inline(always)]
     pub(super) fn unlock_after_removal(&self, state: Locked<'_>) {
         self.common.limit.give_back();
         if state.phase != Phase::Open && state.tasks.is_empty() {

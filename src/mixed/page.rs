@@ -1,0 +1,65 @@
+//! A page of timers of one type, held by code that does not know the type.
+
+use std::any::Any;
+
+use crate::raw::{Header, Page, Timer};
+
+/// It is no trait object of its own, because that would take two calls to find its type, not one.
+pub(super) struct AnyPage {
+    page: Box<dyn Any + Send>,
+    functions: &'static Functions,
+}
+
+struct Functions {
+    header: fn(&dyn Any, usize) -> Option<&Header>,
+    header_mut: fn(&mut dyn Any, usize) -> Option<&mut Header>,
+    is_thin: fn(&dyn Any) -> bool,
+    pack: fn(&mut dyn Any) -> Option<Box<dyn Any>>,
+    len: usize,
+}
+
+pub(super) type PageOf<T> = Page<Timer<T>>;
+
+impl AnyPage {
+    pub(super) fn new<T: Send + 'static>() -> Self {
+        let functions = &Functions {
+            header: |page, position| Some(&page.downcast_ref::<PageOf<T>>()?.get(position)?.header),
+            header_mut: |page, position| {
+                Some(&mut page.downcast_mut::<PageOf<T>>()?.get_mut(position)?.header)
+            },
+            is_thin: |page| page.downcast_ref().is_some_and(PageOf::<T>::is_thin),
+            pack: |page| Some(Box::new(page.downcast_mut::<PageOf<T>>()?.pack())),
+            len: PageOf::<T>::LEN,
+        };
+        Self { page: Box::new(PageOf::<T>::with_capacity(0)), functions }
+    }
+
+    #[inline(always)]
+    pub(super) fn of<T: 'static>(&mut self) -> Option<&mut PageOf<T>> {
+        self.page.downcast_mut()
+    }
+
+    #[inline]
+    pub(super) fn header(&self, position: usize) -> Option<&Header> {
+        (self.functions.header)(&*self.page, position)
+    }
+
+    #[inline]
+    pub(super) fn header_mut(&mut self, position: usize) -> Option<&mut Header> {
+        (self.functions.header_mut)(&mut *self.page, position)
+    }
+
+    pub(super) fn is_thin(&self) -> bool {
+        (self.functions.is_thin)(&*self.page)
+    }
+
+    /// Returns the memory that it had.
+    pub(super) fn pack(&mut self) -> Option<Box<dyn Any>> {
+        (self.functions.pack)(&mut *self.page)
+    }
+
+    /// The positions that it has.
+    pub(super) fn len(&self) -> usize {
+        self.functions.len
+    }
+}

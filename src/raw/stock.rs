@@ -1,0 +1,80 @@
+//! Which of a set of pages takes the next value, and which should be packed.
+
+use std::collections::VecDeque;
+
+/// Knows its pages only by number.
+#[derive(Clone)]
+pub(crate) struct Stock {
+    /// The page that takes inserts until it is full, or `usize::MAX`. Values of one age so share pages,
+    /// which then empty together.
+    filling: usize,
+    /// Every other page that has room.
+    roomy: Vec<usize>,
+    /// Pages that were seen to grow thin, oldest first. Some may have filled up again since.
+    thin: VecDeque<usize>,
+    /// The thin pages that are left as they are, so that a steady flow of values does not allocate.
+    kept: usize,
+    pages: usize,
+}
+
+impl Stock {
+    /// For this many pages, of which the last in `roomy` fills first.
+    pub(crate) fn new(pages: usize, roomy: Vec<usize>, kept: usize) -> Self {
+        Self { filling: usize::MAX, roomy, thin: VecDeque::new(), kept, pages }
+    }
+
+    #[inline]
+    pub(crate) fn filling(&self) -> usize {
+        self.filling
+    }
+
+    /// A lone page grows by doubling, so that a small wheel stays small.
+    pub(crate) fn is_lone(&self) -> bool {
+        self.pages == 1
+    }
+
+    /// Moves on from a full page, to one with room or else to one that is added.
+    pub(crate) fn fill_another(&mut self, add_page: impl FnOnce() -> usize) {
+        self.filling = self.roomy.pop().unwrap_or_else(|| {
+            self.pages += 1;
+            add_page()
+        });
+    }
+
+    /// A page other than the filling one has ceased to be full.
+    pub(crate) fn note_room(&mut self, number: usize) {
+        self.roomy.push(number);
+    }
+
+    /// A page other than the filling one is thin.
+    pub(crate) fn note_thin(&mut self, number: usize, is_thin: impl Fn(usize) -> bool) {
+        // The list grows this long only if the owner takes no spares.
+        let has_repeats = self.thin.len() > 2 * self.pages;
+        if has_repeats {
+            let mut numbers = Vec::from(std::mem::take(&mut self.thin));
+            numbers.sort_unstable();
+            numbers.dedup();
+            self.thin = numbers.into();
+        }
+        if has_repeats || !self.has_spare() {
+            self.thin.retain(|&it| it != number && it != self.filling && is_thin(it));
+        }
+        self.thin.push_back(number);
+    }
+
+    #[inline]
+    pub(crate) fn has_spare(&self) -> bool {
+        self.thin.len() > self.kept
+    }
+
+    /// The next page to pack.
+    pub(crate) fn take_spare(&mut self, is_thin: impl Fn(usize) -> bool) -> Option<usize> {
+        while self.has_spare() {
+            let number = self.thin.pop_front()?;
+            if number != self.filling && is_thin(number) {
+                return Some(number);
+            }
+        }
+        None
+    }
+}
