@@ -3,6 +3,7 @@ use std::ops::Deref;
 use std::time::{Duration, Instant};
 
 use super::hold::Hold;
+use super::shard::Shard;
 use crate::raw::Key;
 
 /// Cancels or moves one task, or one whole series.
@@ -13,6 +14,8 @@ use crate::raw::Key;
 pub struct TaskHandle {
     pub(super) shard: Hold,
     pub(super) key: Key,
+    /// Compiled for the task's type. To look that up in the shard would stall a cancel.
+    pub(super) cancel: fn(&Shard, Key) -> bool,
 }
 
 impl TaskHandle {
@@ -31,7 +34,7 @@ impl TaskHandle {
     /// ```
     #[inline]
     pub fn cancel(&self) -> bool {
-        self.shard.cancel(self.key)
+        (self.cancel)(&self.shard, self.key)
     }
 
     /// Makes the task due after `delay` from now, in O(1). Returns whether it was pending and has moved.

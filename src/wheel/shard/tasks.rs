@@ -55,9 +55,8 @@ impl Shard {
         why
     }
 
-    #[inline]
-    pub(in crate::wheel) fn cancel(&self, key: Key) -> bool {
-        self.remove(self.lock(), key, Fate::Cancelled)
+    pub(in crate::wheel) fn cancel<T: Task>(&self, key: Key) -> bool {
+        self.remove_as::<T>(self.lock(), key, Fate::Cancelled)
     }
 
     #[inline]
@@ -96,6 +95,7 @@ impl Shard {
         state.tasks.tag(key).is_some_and(|exits| (exits.remove)(self, state, key, fate))
     }
 
+    #[inline(always)]
     fn remove_as<T: Task>(&self, mut state: Locked<'_>, key: Key, fate: Fate) -> bool {
         let Some(task) = state.tasks.remove::<T>(key) else {
             return false;
