@@ -33,8 +33,9 @@ pub fn churn<S: Scheduler>(threads: usize) -> f64 {
 }
 
 /// One type of closure, and the same timeout for every request.
-pub fn churn_uniform<S: Scheduler>() -> f64 {
-    churn_with(1, |timer: &mut S, _, word| timer.schedule(black_box(millis(30_000)), task(word)))
+pub fn churn_uniform<S: Scheduler>(timeout_millis: u64) -> f64 {
+    let timeout = millis(timeout_millis);
+    churn_with(1, move |timer: &mut S, _, word| timer.schedule(timeout, task(word)))
 }
 
 /// Three types of closure in random order, of which one has a destructor, and random delays.

@@ -30,7 +30,7 @@ use std::mem;
 use std::num::NonZeroU64;
 
 use self::racks::Racks;
-use crate::raw::{Header, Headers, Key, Layout, Place, Run, SPIKE, Timer};
+use crate::raw::{Express, Header, Headers, Key, Layout, Place, SPIKE, Timer};
 
 /// A type whose values a [`MixedWheel`] can hold.
 pub(crate) trait Tagged<Tag>: Send + 'static {
@@ -38,8 +38,7 @@ pub(crate) trait Tagged<Tag>: Send + 'static {
 }
 
 pub(crate) struct MixedWheel<Tag> {
-    layout: Layout,
-    run: Run,
+    layout: Express,
     racks: Racks<Tag>,
     next_stamp: NonZeroU64,
     len: usize,
@@ -55,8 +54,8 @@ pub(crate) struct Popped(u32);
 
 impl<Tag: Copy + 'static> MixedWheel<Tag> {
     pub(crate) fn new() -> Self {
-        let (layout, run, racks) = (Layout::default(), Run::closed(), Racks::new());
-        Self { layout, run, racks, next_stamp: NonZeroU64::MIN, len: 0, parked: 0, peak: 0 }
+        let (layout, racks) = (Express::new(Layout::default()), Racks::new());
+        Self { layout, racks, next_stamp: NonZeroU64::MIN, len: 0, parked: 0, peak: 0 }
     }
 
     /// The wheel [is not full](Self::is_full).
@@ -68,7 +67,7 @@ impl<Tag: Copy + 'static> MixedWheel<Tag> {
         self.len += 1;
         self.peak = self.peak.max(self.len);
         let index = self.racks.insert_with(|index| {
-            let place = self.run.link(&mut self.layout, index, deadline);
+            let place = self.layout.link(index, deadline);
             Timer { header: Header { stamp, deadline, place }, value }
         });
         Key { index, stamp }
@@ -111,7 +110,7 @@ impl<Tag: Copy + 'static> MixedWheel<Tag> {
             self.parked -= 1;
         }
         self.layout.unlink(key.index, *header);
-        header.place = self.run.link(&mut self.layout, key.index, deadline);
+        header.place = self.layout.link(key.index, deadline);
         header.deadline = deadline;
         true
     }
@@ -128,7 +127,6 @@ impl<Tag: Copy + 'static> MixedWheel<Tag> {
 
     /// See [`Layout::advance_slice`].
     pub(crate) fn advance_slice(&mut self, now: u64) -> usize {
-        self.run.close(&mut self.layout);
         self.layout.advance_slice(now, &mut self.racks)
     }
 
@@ -164,10 +162,10 @@ impl<Tag: Copy + 'static> MixedWheel<Tag> {
         (header.key(index), header.deadline, value)
     }
 
-    /// The deadline of the timer that is first in line, due or not.
+    /// The deadline of the timer that is first in line, due or not. It may bring the next turn forward.
     pub(crate) fn earliest(&mut self) -> Option<u64> {
-        self.run.close(&mut self.layout);
-        self.layout.earliest(&self.racks).map(|index| self.racks.header(index).deadline)
+        let index = self.layout.find_earliest(&mut self.racks)?;
+        Some(self.racks.header(index).deadline)
     }
 
     /// The keys of some of the timers, or `None` past the last page.
@@ -203,7 +201,7 @@ impl<Tag: Copy + 'static> MixedWheel<Tag> {
     /// Some memory that is no longer used, to be dropped under no lock.
     pub(crate) fn take_spare(&mut self) -> Option<Box<dyn Any>> {
         if self.is_oversized() {
-            let layout = self.layout.afresh();
+            let layout = Express::new(self.layout.afresh());
             let fresh = Self { layout, next_stamp: self.next_stamp, ..Self::new() };
             return Some(Box::new(mem::replace(self, fresh)));
         }

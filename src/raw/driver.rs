@@ -42,14 +42,14 @@ impl Layout {
     /// The tick by which more timers may fall due, or `u64::MAX`. Those due already do not count.
     #[inline]
     pub(crate) fn next_turn(&self) -> u64 {
-        self.wake
+        self.wake.min(self.intake.sort_at)
     }
 
     /// No timer that has yet to fall due is earlier. Unlike the next turn, it rises with removals.
     pub(crate) fn floor(&self) -> u64 {
         let near = self.near.get(self.due_len).map(|(deadline, _)| deadline);
         let first = |level| self.levels.bucket(level, self.levels.first(level)).earliest();
-        self.levels.active().map(first).chain(near).min().unwrap_or(u64::MAX)
+        self.levels.active().map(first).chain(near).fold(self.intake.timers.earliest(), u64::min)
     }
 
     /// The tick up to which timers have been found due. It trails the time while a leap is made up.

@@ -1,6 +1,7 @@
 //! Where each timer stands. The layout knows a timer only by its index and deadline.
 
 use super::bucket::{Bucket, CHUNK_LEN, Chunks, Spot};
+use super::intake::Intake;
 use super::levels::{Level, Levels, Slot};
 use super::near::Near;
 use super::overdue::Overdue;
@@ -18,6 +19,7 @@ pub(crate) enum Place {
     /// due without its timers being touched.
     Level(Slot, Spot),
     Overdue(Spot),
+    Intake(Spot),
     Near,
     Parked,
 }
@@ -44,6 +46,7 @@ pub(crate) struct Layout {
     pub(super) overdue: Overdue,
     /// While it has a timer, `reached` and `overdue` have none.
     pub(super) near: Near,
+    pub(super) intake: Intake,
     pub(super) vacated: Vacated,
     #[cfg(test)]
     pub(super) moved: usize,
@@ -64,6 +67,7 @@ impl Layout {
             reached: Bucket::default(),
             overdue: Overdue::default(),
             near: Near::default(),
+            intake: Intake::closed(),
             vacated: Vacated::default(),
             #[cfg(test)]
             moved: 0,
@@ -161,6 +165,7 @@ impl Layout {
             Place::Level(slot, spot) if deadline > self.cursor => {
                 self.vacated.remove(&mut self.levels, &mut self.chunks, slot, spot);
             }
+            Place::Intake(spot) => self.intake.timers.remove(&mut self.chunks, spot),
             _ => self.unlink_off_levels(timer, deadline, place),
         }
     }
@@ -171,7 +176,7 @@ impl Layout {
             Place::Level(_, spot) => self.reached.remove(&mut self.chunks, spot),
             Place::Overdue(spot) => self.overdue.remove(&mut self.chunks, spot, deadline),
             Place::Near => self.near.remove(timer),
-            Place::Parked => return,
+            Place::Intake(_) | Place::Parked => return,
         }
         self.due_len -= usize::from(deadline <= self.cursor);
     }
@@ -228,7 +233,7 @@ impl Layout {
     }
 
     /// The timer that is first in line, due or not.
-    pub(crate) fn earliest(&self, timers: &impl Headers) -> Option<u32> {
+    pub(super) fn earliest(&self, timers: &impl Headers) -> Option<u32> {
         if let Some((_, timer)) = self.near.get(0) {
             return Some(timer);
         }

@@ -16,14 +16,18 @@
 //! | | `bucket` | Timers in insertion order, as chunks of indices |
 //! | | `near` | A short sorted list, which spares a sparse wheel the levels |
 //! | | `overdue` | Timers whose deadline had passed when they came |
-//! | | `run` | Timers of one deadline, which are linked a chunk at a time |
 //! | | `vacated` | Removals that are finished in batches |
+//! | | `express` | A layout with two short cuts, for a shard's tasks |
+//! | | `intake` | Far timers, left unsorted until most have been cancelled |
+//! | | `run` | Timers of one deadline, linked a chunk at a time |
 //! | Both | `driver` | Calls of bounded work, for the layers that hold a lock |
 
 mod arena;
 mod bucket;
 mod cascade;
 mod driver;
+mod express;
+mod intake;
 mod key;
 mod layout;
 mod levels;
@@ -44,9 +48,9 @@ pub use self::key::Key;
 
 pub(crate) use self::arena::MAX_LEN;
 pub(crate) use self::driver::SPIKE;
+pub(crate) use self::express::Express;
 pub(crate) use self::layout::{Layout, Place};
 pub(crate) use self::page::{LONGEST_PAGE, Page};
-pub(crate) use self::run::Run;
 pub(crate) use self::stock::Stock;
 pub(crate) use self::timer::{Header, Headers, Timer};
 

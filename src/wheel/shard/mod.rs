@@ -194,6 +194,9 @@ impl Timers for Shard {
     fn first_deadline(&self) -> Option<Instant> {
         let mut state = self.lock();
         let sleep = state.sleeps.earliest().map(|(_, deadline, _)| deadline);
-        self.common.clock.instant_of(state.tasks.earliest().into_iter().chain(sleep).min()?)
+        let task = state.tasks.earliest();
+        let next_turn = state.tasks.layout().next_turn();
+        self.need_visit(&mut state, next_turn);
+        self.common.clock.instant_of(task.into_iter().chain(sleep).min()?)
     }
 }
