@@ -56,12 +56,12 @@ impl Lateness {
         Duration::from_nanos(bin.map_or(u64::MAX, top_of_bin).min(self.max_nanos))
     }
 
-    #[inline]
-    pub(super) fn record_nanos(&mut self, nanos: u128) {
+    /// Adds `count` runs that were equally late.
+    pub(super) fn record(&mut self, nanos: u128, count: u64) {
         let nanos = u64::try_from(nanos).unwrap_or(u64::MAX);
-        self.total_nanos += u128::from(nanos);
+        self.total_nanos += u128::from(nanos) * u128::from(count);
         self.max_nanos = self.max_nanos.max(nanos);
-        *self.bin_mut(bin_of(nanos)) += 1;
+        *self.bin_mut(bin_of(nanos)) += count;
     }
 
     pub(super) fn add(&mut self, other: &Self) {
@@ -123,8 +123,8 @@ mod tests {
         let (mut odd, mut even) = (Lateness::default(), Lateness::default());
         assert_eq!([odd.mean(), odd.max(), odd.percentile(50.0)], [Duration::ZERO; 3]);
         for nanos in (1..10).step_by(2) {
-            odd.record_nanos(nanos);
-            even.record_nanos(nanos + 1);
+            odd.record(nanos, 1);
+            even.record(nanos + 1, 1);
         }
         odd.add(&even);
         assert_eq!((odd.count(), odd.mean().as_nanos(), odd.max().as_nanos()), (10, 5, 10));

@@ -37,12 +37,6 @@ pub struct Stats {
 
 impl Stats {
     #[inline]
-    pub(super) fn record_start(&mut self, nanos_late: u128) {
-        self.running += 1;
-        self.lateness.record_nanos(nanos_late);
-    }
-
-    #[inline]
     pub(super) fn record_end(&mut self, ending: Ending) {
         self.running -= 1;
         match ending {

@@ -89,7 +89,8 @@ impl Shard {
 
     #[inline(always)]
     fn record_start(&self, state: &mut State, due: u64, now_nanos: u128) {
-        state.stats.record_start(now_nanos.saturating_sub(self.common.clock.nanos_of(due)));
+        state.stats.running += 1;
+        state.starts.note(due, now_nanos, &self.common.clock, &mut state.stats.lateness);
     }
 
     /// Records how a job's task ended.

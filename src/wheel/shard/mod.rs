@@ -21,6 +21,7 @@ mod claims;
 mod closing;
 mod floor;
 mod sleeps;
+mod starts;
 mod tasks;
 
 use std::iter;
@@ -34,6 +35,7 @@ pub(super) use self::closing::Phase;
 
 use self::closing::Latch;
 use self::floor::Floor;
+use self::starts::Starts;
 use self::tasks::Exits;
 use super::boxes::Boxes;
 use super::common::Common;
@@ -77,6 +79,7 @@ struct State {
     phase: Phase,
     /// Those counts that cannot be read off the wheels.
     stats: Stats,
+    starts: Starts,
     /// Discarded by a shutdown that has not reported them yet.
     unreported: usize,
 }
@@ -102,6 +105,7 @@ impl Shard {
                 departures: 0,
                 phase: Phase::Open,
                 stats: Stats::default(),
+                starts: Starts::default(),
                 unreported: 0,
             }),
             visited: AtomicU64::new(0),
@@ -145,7 +149,8 @@ impl Shard {
     }
 
     pub(super) fn add_stats_to(&self, total: &mut Stats) {
-        let state = self.lock();
+        let state = &mut *self.lock();
+        state.starts.flush(&self.common.clock, &mut state.stats.lateness);
         total.add(&state.stats);
         let due = state.tasks.layout().due_len();
         total.due += due;
