@@ -140,10 +140,8 @@ impl<Tag: Copy + 'static> MixedWheel<Tag> {
     /// Takes the timer of [`first_due`](Self::first_due) out of the layout, if it is due by `tick`.
     #[inline(always)]
     pub(crate) fn pop_due(&mut self, tick: u64) -> Option<(Popped, Tag)> {
-        let (racks, all_are) = (&self.racks, self.layout.reached() <= tick);
-        let is_due = |index| all_are || racks.header(index).deadline <= tick;
-        let index = self.layout.pop_due_if(racks, is_due)?;
-        Some((Popped(index), racks.tag(index)?))
+        let index = self.layout.pop_due(tick, &self.racks)?;
+        Some((Popped(index), self.racks.tag(index)?))
     }
 
     /// The deadline and value of a timer of this type.
@@ -174,7 +172,7 @@ impl<Tag: Copy + 'static> MixedWheel<Tag> {
     }
 
     #[inline]
-    pub(crate) fn layout(&self) -> &Layout {
+    pub(crate) fn layout(&self) -> &Express {
         &self.layout
     }
 

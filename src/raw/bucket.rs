@@ -26,6 +26,11 @@ pub(crate) struct Chunk {
 }
 
 impl Chunk {
+    /// A bit for each position in use, and the timer at each position.
+    pub(super) fn contents(&self) -> (u32, [u32; CHUNK_LEN]) {
+        (self.live.get(), self.timers)
+    }
+
     /// Says which timers stand at the positions of a [run](super::run).
     pub(super) fn name(&mut self, timers: [u32; CHUNK_LEN]) {
         self.timers = timers;

@@ -63,10 +63,6 @@ impl Layout {
         self.arrivals
     }
 
-    pub(crate) fn due_len(&self) -> usize {
-        self.due_len
-    }
-
     #[inline]
     pub(crate) fn has_spare(&self) -> bool {
         self.chunks.has_spare()

@@ -1,12 +1,13 @@
-//! A layout with two short cuts for a busy wheel: the [intake](super::intake) for far timers, and a
-//! [run](super::run) for those with one deadline.
+//! A layout with three short cuts for a busy wheel: the [intake](super::intake) for far timers, a
+//! [run](super::run) for those with one deadline, and the [front](super::front) for a burst.
 //!
-//! Both put work off until the wheel is turned or searched, which must therefore go through here.
-//! A `RawWheel` can be searched through `&self`, so it takes neither.
+//! Each puts work off until the wheel is turned or searched, which must therefore go through here.
+//! A `RawWheel` can be searched through `&self`, so it takes none of them.
 
 use std::ops::Deref;
 
 use super::bucket::{CHUNK_LEN, Chunk};
+use super::front::FrontChunk;
 use super::layout::{Layout, Place};
 use super::levels::Slot;
 use super::page::Page;
@@ -16,11 +17,12 @@ use super::timer::{Header, Headers};
 pub(crate) struct Express {
     layout: Layout,
     run: Run,
+    front: FrontChunk,
 }
 
 impl Express {
     pub(crate) fn new(layout: Layout) -> Self {
-        Self { layout, run: Run::ended() }
+        Self { layout, run: Run::ended(), front: FrontChunk::default() }
     }
 
     /// Comes before a timer with this deadline is linked.
@@ -60,7 +62,11 @@ impl Express {
 
     #[inline(always)]
     pub(crate) fn unlink(&mut self, timer: u32, header: Header) {
-        self.layout.unlink(timer, header);
+        match header.place {
+            Place::Intake(spot) => self.layout.intake.timers.remove(&mut self.layout.chunks, spot),
+            Place::Level(_, spot) if self.front.remove(timer, spot) => {}
+            _ => self.layout.unlink(timer, header),
+        }
     }
 
     /// See [`Layout::advance_slice`].
@@ -70,21 +76,54 @@ impl Express {
         self.layout.advance_slice(now, timers)
     }
 
-    /// See [`Layout::pop_due_if`].
+    pub(crate) fn due_len(&self) -> usize {
+        self.front.len() + self.layout.due_len
+    }
+
+    pub(crate) fn first_due(&self, timers: &impl Headers) -> Option<u32> {
+        let firsts = self.front.first().into_iter().chain(self.layout.first_due(timers));
+        firsts.min_by_key(|&timer| timers.header(timer).deadline)
+    }
+
+    /// Unlinks the timer of [`first_due`](Self::first_due), if it is due by `tick`.
     #[inline(always)]
-    pub(crate) fn pop_due_if(
-        &mut self,
-        timers: &impl Headers,
-        wanted: impl FnOnce(u32) -> bool,
-    ) -> Option<u32> {
-        self.layout.pop_due_if(timers, wanted)
+    pub(crate) fn pop_due(&mut self, tick: u64, timers: &impl Headers) -> Option<u32> {
+        let Layout { cursor, overdue, near, .. } = &self.layout;
+        match self.front.first() {
+            // Only an overdue or a near timer can have come before it since.
+            Some(timer) if *cursor <= tick && overdue.is_empty() && near.is_empty() => {
+                self.front.remove_first();
+                Some(timer)
+            }
+            _ => self.pop_due_with_care(tick, timers),
+        }
+    }
+
+    #[inline(never)]
+    fn pop_due_with_care(&mut self, tick: u64, timers: &impl Headers) -> Option<u32> {
+        let layout = &mut self.layout;
+        if self.front.first().is_none() && layout.reached.len() > CHUNK_LEN {
+            self.front = FrontChunk::of(&layout.reached.pop_chunk(&mut layout.chunks));
+            layout.due_len -= self.front.len();
+        }
+        let is_due = |timer| timers.header(timer).deadline <= tick;
+        let Some(in_front) = self.front.first() else {
+            let all_are = layout.cursor <= tick;
+            return layout.pop_due_if(timers, |timer| all_are || is_due(timer));
+        };
+        let is_alone = layout.overdue.is_empty() && layout.near.is_empty();
+        if !is_alone && self.first_due(timers) != Some(in_front) {
+            return self.layout.pop_due_if(timers, is_due);
+        }
+        is_due(in_front).then(|| self.front.remove_first())?;
+        Some(in_front)
     }
 
     /// The timer that is first in line, due or not. It may bring the next turn forward.
     pub(crate) fn find_earliest(&mut self, timers: &mut impl Headers) -> Option<u32> {
         self.run.end(&mut self.layout);
         self.layout.sort_intake(usize::MAX, timers);
-        self.layout.earliest(timers)
+        self.first_due(timers).or_else(|| self.layout.earliest(timers))
     }
 
     pub(crate) fn take_spare(&mut self) -> Option<Page<Chunk>> {

@@ -82,7 +82,7 @@ impl Layout {
 
     /// Comes before a timer with this deadline is linked. It spills the near list if that is full.
     #[inline(always)]
-    pub(crate) fn make_room(&mut self, deadline: u64, timers: &mut impl Headers) {
+    pub(super) fn make_room(&mut self, deadline: u64, timers: &mut impl Headers) {
         if self.near.is_full() && (deadline <= self.near.horizon || !self.uses_buckets()) {
             self.spill(timers);
         }
@@ -90,7 +90,7 @@ impl Layout {
 
     /// Gives a timer a place, once [room is made](Self::make_room).
     #[inline(always)]
-    pub(crate) fn link(&mut self, timer: u32, deadline: u64) -> Place {
+    pub(super) fn link(&mut self, timer: u32, deadline: u64) -> Place {
         self.wake = self.wake.min(deadline);
         if !self.uses_buckets() {
             self.near.horizon = u64::MAX;
@@ -160,12 +160,11 @@ impl Layout {
     }
 
     #[inline(always)]
-    pub(crate) fn unlink(&mut self, timer: u32, Header { deadline, place, .. }: Header) {
+    pub(super) fn unlink(&mut self, timer: u32, Header { deadline, place, .. }: Header) {
         match place {
             Place::Level(slot, spot) if deadline > self.cursor => {
                 self.vacated.remove(&mut self.levels, &mut self.chunks, slot, spot);
             }
-            Place::Intake(spot) => self.intake.timers.remove(&mut self.chunks, spot),
             _ => self.unlink_off_levels(timer, deadline, place),
         }
     }
@@ -176,7 +175,8 @@ impl Layout {
             Place::Level(_, spot) => self.reached.remove(&mut self.chunks, spot),
             Place::Overdue(spot) => self.overdue.remove(&mut self.chunks, spot, deadline),
             Place::Near => self.near.remove(timer),
-            Place::Intake(_) | Place::Parked => return,
+            Place::Intake(spot) => return self.intake.timers.remove(&mut self.chunks, spot),
+            Place::Parked => return,
         }
         self.due_len -= usize::from(deadline <= self.cursor);
     }
@@ -194,7 +194,7 @@ impl Layout {
     }
 
     #[inline]
-    pub(crate) fn first_due(&self, timers: &impl Headers) -> Option<u32> {
+    pub(super) fn first_due(&self, timers: &impl Headers) -> Option<u32> {
         if self.due_len == 0 {
             return None;
         }
@@ -212,7 +212,7 @@ impl Layout {
 
     /// Unlinks the timer of [`first_due`](Self::first_due), if it is `wanted`.
     #[inline(always)]
-    pub(crate) fn pop_due_if(
+    pub(super) fn pop_due_if(
         &mut self,
         timers: &impl Headers,
         wanted: impl FnOnce(u32) -> bool,

@@ -17,9 +17,10 @@
 //! | | `near` | A short sorted list, which spares a sparse wheel the levels |
 //! | | `overdue` | Timers whose deadline had passed when they came |
 //! | | `vacated` | Removals that are finished in batches |
-//! | | `express` | A layout with two short cuts, for a shard's tasks |
+//! | | `express` | A layout with three short cuts, for a shard's tasks |
 //! | | `intake` | Far timers, left unsorted until most have been cancelled |
 //! | | `run` | Timers of one deadline, linked a chunk at a time |
+//! | | `front` | Due timers, unlinked a chunk at a time |
 //! | Both | `driver` | Calls of bounded work, for the layers that hold a lock |
 
 mod arena;
@@ -27,6 +28,7 @@ mod bucket;
 mod cascade;
 mod driver;
 mod express;
+mod front;
 mod intake;
 mod key;
 mod layout;

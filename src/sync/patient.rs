@@ -69,8 +69,10 @@ impl<T> PatientMutex<T> {
     /// costs a long one.
     #[cold]
     fn stand_back(&self) -> PatientGuard<'_, T> {
-        let pause = match LAST_PAUSE.get() {
-            Some((end, pause)) if end.elapsed() < 2 * LONGEST_PAUSE => LONGEST_PAUSE.min(2 * pause),
+        let pause = match LAST_PAUSE.get().map(|(end, pause)| (end.elapsed(), pause)) {
+            Some((since, pause)) if since < 2 * LONGEST_PAUSE => LONGEST_PAUSE.min(2 * pause),
+            // The other thread may have stood back a few times in a row.
+            Some((since, pause)) if since < 8 * LONGEST_PAUSE => pause,
             _ => SHORTEST_PAUSE,
         };
         spin_for(pause, || None::<()>);

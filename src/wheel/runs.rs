@@ -10,7 +10,7 @@ use crate::sync::Mutex;
 /// Reading the clock for the lateness summary costs as much as the rest of a claim. So once a worker
 /// has run this many tasks in a row, one reading serves several.
 const TIMED_ONE_BY_ONE: u64 = 256;
-const TIMED_TOGETHER: u64 = 16;
+const TIMED_TOGETHER: u64 = 64;
 
 /// The due tasks of all shards, as one line in order of tick.
 pub(super) struct DueTasks {

@@ -31,7 +31,7 @@ impl<'a> Claim<'a> {
         let Self { shard, mut state, task, now_nanos, .. } = self;
         let (due, task) = state.tasks.take(task);
         shard.record_start(&mut state, due, now_nanos);
-        shard.unlock_after_removal(state);
+        shard.note_removal(&state);
         (shard, task)
     }
 
@@ -72,6 +72,8 @@ impl Shard {
         let first = if state.phase == Phase::Closed { None } else { state.tasks.pop_due(tick) };
         let Some((task, exits)) = first else {
             self.post_first_due(&state);
+            // Only now, for to free memory would hold up the tasks that are due.
+            self.unlock_and_tidy(state);
             return None;
         };
         Some(Claim { shard: self, state, task, exits, now_nanos })
@@ -95,7 +97,9 @@ impl Shard {
 
     /// Records how a job's task ended.
     pub(in crate::wheel) fn record_end(&self, ending: Ending) {
-        self.lock().stats.record_end(ending);
+        let mut state = self.lock();
+        state.stats.record_end(ending);
+        self.unlock_and_tidy(state);
     }
 
     /// The times that a task has fallen due, and has then been claimed, cancelled or moved.

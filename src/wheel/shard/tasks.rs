@@ -106,18 +106,23 @@ impl Shard {
             Fate::Finished => {}
         }
         self.raise_floor_at_times(&mut state);
-        self.unlock_after_removal(state);
+        self.note_removal(&state);
+        self.unlock_and_tidy(state);
         task.dispose(self);
         true
     }
 
     /// Follows each task's way out of the shard, whatever its fate.
     #[inline(always)]
-    pub(super) fn unlock_after_removal(&self, state: Locked<'_>) {
+    pub(super) fn note_removal(&self, state: &State) {
         self.common.limit.give_back();
         if state.phase != Phase::Open && state.tasks.is_empty() {
             self.emptied.open();
         }
+    }
+
+    #[inline(always)]
+    pub(super) fn unlock_and_tidy(&self, state: Locked<'_>) {
         let has_spare = state.tasks.has_spare();
         self.unlock(state, has_spare);
     }
