@@ -1,8 +1,8 @@
 use std::fmt;
 use std::ops::Deref;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::hold::Hold;
 use super::shard::Shard;
 use crate::raw::Key;
 
@@ -12,7 +12,7 @@ use crate::raw::Key;
 /// task's closure alive, and once its task is gone it affects no other.
 #[derive(Clone)]
 pub struct TaskHandle {
-    pub(super) shard: Hold,
+    pub(super) shard: Arc<Shard>,
     pub(super) key: Key,
     /// Compiled for the task's type. To look that up in the shard would stall a cancel.
     pub(super) cancel: fn(&Shard, Key) -> bool,

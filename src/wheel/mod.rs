@@ -10,7 +10,6 @@ mod engine;
 mod error;
 mod global;
 mod handle;
-mod hold;
 mod job;
 mod lateness;
 mod limit;
@@ -49,7 +48,6 @@ pub use self::stats::Stats;
 pub(crate) use self::ticker::Tether;
 
 use self::engine::Engine;
-use self::hold::Hold;
 use self::shard::Shard;
 use self::task::{Boxed, Inline, LARGEST_INLINE, Recurring, Series, Task};
 use crate::clock::Clock;
@@ -256,7 +254,7 @@ impl Wheel {
         }
         let shard = self.shard();
         let key = shard.schedule(deadline, task)?;
-        Ok(TaskHandle { shard: Hold::on(shard), key, cancel: Shard::cancel::<T> })
+        Ok(TaskHandle { shard: Arc::clone(shard), key, cancel: Shard::cancel::<T> })
     }
 }
 

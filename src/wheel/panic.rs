@@ -47,11 +47,6 @@ pub(super) enum Ending {
 pub(super) struct PanicGuard(pub(super) Option<PanicHook>);
 
 impl PanicGuard {
-    #[inline]
-    pub(super) fn has_hook(&self) -> bool {
-        self.0.is_some()
-    }
-
     /// Runs user code, and reports a panic. The caller holds no lock.
     #[inline]
     pub(super) fn run(&self, code: impl FnOnce()) -> Ending {
