@@ -180,8 +180,10 @@ impl<T> Page<T> {
             }
         } else {
             if self.len == 0 {
-                // This forgets the scattered list of vacant slots: the page then fills front to back.
-                self.clear();
+                // It then fills front to back. And if another core emptied it, one sweep fetches it
+                // quicker than a cache miss at each insert.
+                self.vacant = 0;
+                iter::zip(&mut self.slots, 1..).for_each(|(slot, next)| *slot = Slot::Vacant { next });
             }
             self.slots.reserve_exact(capacity.saturating_sub(self.slots.len()));
         }

@@ -2,6 +2,9 @@
 
 use std::collections::VecDeque;
 
+/// How far back among the pages with room it looks for a thin one.
+const RECENT: usize = 16;
+
 /// Knows its pages only by number.
 #[derive(Clone)]
 pub(crate) struct Stock {
@@ -35,7 +38,11 @@ impl Stock {
 
     /// Moves on from a full page, to one with room or else to one that is added.
     pub(crate) fn fill_another(&mut self, add_page: impl FnOnce() -> usize) {
-        self.filling = self.roomy.pop().unwrap_or_else(|| {
+        // A thin page that was kept has the most room, and memory for it.
+        let mut recent = self.roomy.len().saturating_sub(RECENT)..self.roomy.len();
+        let kept = recent.find(|&at| self.thin.front() == Some(&self.roomy[at]));
+        let kept = kept.and_then(|at| self.thin.pop_front().map(|_| self.roomy.remove(at)));
+        self.filling = kept.or_else(|| self.roomy.pop()).unwrap_or_else(|| {
             self.pages += 1;
             add_page()
         });
