@@ -167,7 +167,7 @@ pub fn burst<S: Scheduler>() -> f64 {
     burst_after::<S>(millis(1_500))
 }
 
-pub fn burst_after<S: Scheduler>(lead: Duration) -> f64 {
+fn burst_after<S: Scheduler>(lead: Duration) -> f64 {
     let (mut timer, ran, start) = (S::start(TICK), Tally::new(), Instant::now());
     let due = start + lead;
     for _ in 0..MILLION {

@@ -103,7 +103,8 @@ impl Clock {
         match &self.recent {
             // With a tick of a day at most, the sum fits in 64 bits for the next 400 years.
             Some(recent) if delay.as_secs() < 1 << 32 => {
-                let nanos = recent.nanos_or_later() + delay.as_nanos() as u64 + (self.tick_nanos - 1);
+                let nanos =
+                    recent.nanos_or_later() + delay.as_nanos() as u64 + (self.tick_nanos - 1);
                 self.whole_ticks(nanos.into())
             }
             _ => self.deadline_after_in_full(delay),
@@ -112,7 +113,9 @@ impl Clock {
 
     #[inline(never)]
     fn deadline_after_in_full(&self, delay: Duration) -> u64 {
-        self.whole_ticks(self.time_or_later().as_nanos() + delay.as_nanos() + u128::from(self.tick_nanos - 1))
+        self.whole_ticks(
+            self.time_or_later().as_nanos() + delay.as_nanos() + u128::from(self.tick_nanos - 1),
+        )
     }
 
     /// A past instant is due in the present tick, so that it cannot jump the line.

@@ -55,7 +55,8 @@ impl Layout {
     /// Returns whether the intake was closed, and is now open for timers like this one.
     pub(super) fn open_intake(&mut self, deadline: u64) -> bool {
         let gate = self.now.saturating_add(TICKS_TO_GATE);
-        let opens = self.intake.is_closed() && deadline > gate && self.chunks.len() < MOST_CHUNKS / 2;
+        let opens =
+            self.intake.is_closed() && deadline > gate && self.chunks.len() < MOST_CHUNKS / 2;
         if opens {
             let sort_at = gate - TICKS_TO_GATE / 2;
             self.intake = Intake { gate, sort_at, help_from: MOST_CHUNKS, ..Intake::closed() };

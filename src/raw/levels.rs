@@ -189,7 +189,8 @@ impl Levels {
 
     /// An active level's buckets, in order from its first occupied one.
     pub(super) fn buckets(&self, level: Level) -> impl Iterator<Item = &Bucket> {
-        let (before, from_first) = self.ring(level).split_at(level.slot(self.first(level)).on_ring());
+        let (before, from_first) =
+            self.ring(level).split_at(level.slot(self.first(level)).on_ring());
         from_first.iter().chain(before)
     }
 
@@ -198,7 +199,13 @@ impl Levels {
     }
 
     #[inline(always)]
-    pub(super) fn remove_all(&mut self, chunks: &mut Chunks, slot: Slot, chunk: u32, positions: u32) {
+    pub(super) fn remove_all(
+        &mut self,
+        chunks: &mut Chunks,
+        slot: Slot,
+        chunk: u32,
+        positions: u32,
+    ) {
         let bucket = self.bucket_mut(slot);
         bucket.remove_all(chunks, chunk, positions);
         if bucket.is_empty() {

@@ -183,7 +183,8 @@ impl<T> Page<T> {
                 // It then fills front to back. And if another core emptied it, one sweep fetches it
                 // quicker than a cache miss at each insert.
                 self.vacant = 0;
-                iter::zip(&mut self.slots, 1..).for_each(|(slot, next)| *slot = Slot::Vacant { next });
+                iter::zip(&mut self.slots, 1..)
+                    .for_each(|(slot, next)| *slot = Slot::Vacant { next });
             }
             self.slots.reserve_exact(capacity.saturating_sub(self.slots.len()));
         }

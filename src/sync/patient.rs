@@ -17,7 +17,7 @@ use spin::mutex::SpinMutex;
 pub(crate) use spin::mutex::SpinMutexGuard as PatientGuard;
 
 const SHORTEST_PAUSE: Duration = Duration::from_micros(1);
-const LONGEST_PAUSE: Duration = Duration::from_micros(64);
+const LONGEST_PAUSE: Duration = Duration::from_micros(24);
 /// How long the head of the line keeps trying, and then how long it naps.
 const TRY_FOR: Duration = Duration::from_micros(20);
 const NAP: Duration = Duration::from_micros(20);

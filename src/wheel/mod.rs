@@ -18,6 +18,7 @@ mod meters;
 mod missed;
 #[cfg(all(test, tickwheel_loom))]
 mod models;
+mod pace;
 mod panic;
 mod pool;
 mod repeat;

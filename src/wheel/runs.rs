@@ -4,13 +4,9 @@ use std::sync::Arc;
 
 use super::board::Turn;
 use super::common::Common;
+use super::pace::Pace;
 use super::shard::Shard;
 use crate::sync::Mutex;
-
-/// Reading the clock for the lateness summary costs as much as the rest of a claim. So once a worker
-/// has run this many tasks in a row, one reading serves several.
-const TIMED_ONE_BY_ONE: u64 = 256;
-const TIMED_TOGETHER: u64 = 64;
 
 /// The due tasks of all shards, as one line in order of tick.
 pub(super) struct DueTasks {
@@ -37,12 +33,9 @@ impl DueTasks {
     }
 
     fn run_turn(&self, turn: Turn) {
-        let (shard, mut now, mut previous) = (&*self.shards[turn.shard], 0, None);
-        for count in 0_u64.. {
-            if count < TIMED_ONE_BY_ONE || count % TIMED_TOGETHER == 0 {
-                now = self.common.clock.time().as_nanos();
-            }
-            let Some(claim) = shard.claim(turn.tick, now, previous) else { break };
+        let shard = &*self.shards[turn.shard];
+        let (mut pace, mut previous) = (Pace::new(&self.common.clock, &shard.progress), None);
+        while let Some(claim) = shard.claim(turn.tick, pace.next_start(), previous) {
             previous = Some(claim.run());
         }
     }

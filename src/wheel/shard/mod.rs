@@ -39,6 +39,7 @@ use self::starts::Starts;
 use self::tasks::Exits;
 use super::boxes::Boxes;
 use super::common::Common;
+use super::pace::Progress;
 use super::stats::Stats;
 use crate::clock::{NEVER, Timers};
 use crate::mixed::MixedWheel;
@@ -60,6 +61,7 @@ pub(crate) struct Shard {
     emptied: Latch,
     floor: Floor,
     pub(super) boxes: Boxes,
+    pub(super) progress: Progress,
 }
 
 type Locked<'a> = PatientGuard<'a, State>;
@@ -112,6 +114,7 @@ impl Shard {
             emptied: Latch::default(),
             floor: Floor::new(),
             boxes: Boxes::default(),
+            progress: Progress::default(),
         }
     }
 

@@ -14,7 +14,13 @@ pub(super) struct Starts {
 
 impl Starts {
     #[inline(always)]
-    pub(super) fn note(&mut self, due: u64, now_nanos: u128, clock: &Clock, summary: &mut Lateness) {
+    pub(super) fn note(
+        &mut self,
+        due: u64,
+        now_nanos: u128,
+        clock: &Clock,
+        summary: &mut Lateness,
+    ) {
         if (due, now_nanos) != (self.due, self.now_nanos) {
             self.flush(clock, summary);
             (self.due, self.now_nanos) = (due, now_nanos);
