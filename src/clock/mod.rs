@@ -75,6 +75,13 @@ impl Clock {
         self.recent.as_ref().map(Recent::nanos_or_later)
     }
 
+    /// A cheaper time for statistics, in nanoseconds: at most 16 µs old.
+    #[inline]
+    pub(crate) fn nanos_or_earlier(&self) -> u128 {
+        let recent = self.nanos_or_later().map(|nanos| nanos.saturating_sub(recent::MARGIN));
+        recent.map_or_else(|| self.time().as_nanos(), u128::from)
+    }
+
     #[inline]
     pub(crate) fn time_at(&self, instant: Instant) -> Duration {
         instant.saturating_duration_since(self.origin)

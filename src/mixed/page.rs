@@ -1,6 +1,7 @@
 //! A page of timers of one type, held by code that does not know the type.
 
 use std::any::Any;
+use std::hint::black_box;
 
 use crate::raw::{Header, Page, Timer};
 
@@ -20,12 +21,23 @@ struct Functions {
 
 pub(super) type PageOf<T> = Page<Timer<T>>;
 
+/// A call keeps the test for a vacant slot a branch. As a select, it would make all that follows wait
+/// for the slot's cache miss.
+#[cold]
+#[inline(never)]
+fn vacant<T>() -> Option<T> {
+    black_box(None)
+}
+
 impl AnyPage {
     pub(super) fn new<T: Send + 'static>() -> Self {
         let functions = &Functions {
             header: |page, position| Some(&page.downcast_ref::<PageOf<T>>()?.get(position)?.header),
             header_mut: |page, position| {
-                Some(&mut page.downcast_mut::<PageOf<T>>()?.get_mut(position)?.header)
+                let Some(timer) = page.downcast_mut::<PageOf<T>>()?.get_mut(position) else {
+                    return vacant();
+                };
+                Some(&mut timer.header)
             },
             is_thin: |page| page.downcast_ref().is_some_and(PageOf::<T>::is_thin),
             pack: |page| Some(Box::new(page.downcast_mut::<PageOf<T>>()?.pack())),

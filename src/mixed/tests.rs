@@ -1,7 +1,8 @@
 //! A `MixedWheel` against a sorted map, used as a shard uses it: by tags, with no type at hand.
 
 use std::collections::BTreeMap;
-use std::mem;
+use std::ops::Range;
+use std::{iter, mem};
 
 use super::{MixedWheel, Popped, Tagged};
 use crate::raw::Key;
@@ -58,8 +59,9 @@ struct Pair {
 
 impl Pair {
     fn deadline(&mut self) -> u64 {
-        let span = self.rng.choice([3, 200, 10_000, 1 << 20]).unwrap();
-        self.now + self.rng.u64(..span)
+        let span = self.rng.choice([3, 200, 700, 2_000, 10_000, 1 << 20]).unwrap();
+        let overdue_by = if self.rng.u8(..8) == 0 { self.rng.u64(..300) } else { 0 };
+        (self.now + self.rng.u64(..span)).saturating_sub(overdue_by)
     }
 
     fn join_line(&mut self, id: usize, deadline: u64) {
@@ -79,7 +81,9 @@ impl Pair {
 
     /// A run: timers of several types, one after another, with one deadline.
     fn insert_run(&mut self, len: usize) {
-        let deadline = self.deadline();
+        // At times an earlier run goes on.
+        let earlier = self.rng.choice(self.line.keys()).filter(|_| self.rng.bool());
+        let deadline = earlier.map(|&(deadline, _)| deadline).unwrap_or_else(|| self.deadline());
         for id in self.timers.len()..self.timers.len() + len {
             let key = self.rng.choice(INSERTS).unwrap()(&mut self.wheel, deadline, id as u64);
             self.timers.push((key, Fate::Gone));
@@ -103,7 +107,7 @@ impl Pair {
     }
 
     fn advance_and_pop(&mut self, most: usize) {
-        self.now = self.deadline();
+        self.now = self.deadline().max(self.now);
         while self.wheel.layout().next_turn() <= self.now {
             self.wheel.advance_slice(self.now);
         }
@@ -129,7 +133,10 @@ impl Pair {
         while self.wheel.take_spare().is_some() {}
         assert!(!self.wheel.has_spare());
         assert_eq!(self.wheel.pending(), self.line.len());
-        assert_eq!(self.wheel.earliest(), self.line.keys().next().map(|&(deadline, _)| deadline));
+        // Seldom, because it finishes the work that was put off.
+        if self.rng.u8(..10) == 0 {
+            assert_eq!(self.wheel.earliest(), self.line.keys().next().map(|&(due, _)| due));
+        }
         let to_come = self.line.keys().nth(self.wheel.layout().due_len());
         assert!(to_come.is_none_or(|&(deadline, _)| self.wheel.layout().floor() <= deadline));
 
@@ -143,13 +150,13 @@ impl Pair {
 
 #[test]
 fn matches_a_sorted_map() {
-    for seed in 0..12 {
+    for seed in 0..24 {
         let (wheel, rng) = (Wheel::new(), fastrand::Rng::with_seed(seed));
         let (timers, line) = Default::default();
         let mut pair = Pair { wheel, rng, now: 0, arrivals: 0, timers, line };
         pair.insert_run(1);
         for _ in 0..80 {
-            let count = pair.rng.choice([1, 1, 3, 40, 700, 7_000]).unwrap();
+            let count = pair.rng.choice([1, 3, 40, 40, 100, 100, 700, 4_000]).unwrap();
             let end = pair.rng.usize(1..=pair.timers.len());
             // Neighbours, with gaps, so that runs are cut in the middle.
             let mut ids: Vec<_> = (end.saturating_sub(count)..end).collect();
@@ -174,4 +181,58 @@ fn a_key_gives_no_value_of_another_type() {
     assert!(wheel.get_mut::<Value<1>>(large).is_none());
     assert_eq!(wheel.get_mut::<Value<5>>(large).map(|value| value.0), Some([8; 5]));
     assert_eq!(wheel.pending(), 2);
+}
+
+/// Pops what is due by `now`, and returns the ids.
+fn drain(wheel: &mut Wheel, now: u64) -> Vec<u64> {
+    while wheel.layout().next_turn() <= now {
+        wheel.advance_slice(now);
+    }
+    iter::from_fn(|| wheel.pop_due(now).map(|(popped, tag)| (tag.take)(wheel, popped).1)).collect()
+}
+
+fn insert_all(wheel: &mut Wheel, deadline: u64, ids: Range<u64>) -> Vec<Key> {
+    ids.map(|id| wheel.insert(deadline, Value([id]))).collect()
+}
+
+#[test]
+fn an_overdue_timer_goes_before_the_front_wherever_it_stands() {
+    for count in [1, 32, 40] {
+        let mut wheel = Wheel::new();
+        let keys = insert_all(&mut wheel, 10, 100..200);
+        wheel.advance_slice(10);
+        let (popped, tag) = wheel.pop_due(10).unwrap();
+        assert_eq!((tag.take)(&mut wheel, popped), (10, 100));
+        // No bucket is left, so the next timers start in the near list.
+        assert!(keys[5..].iter().all(|&key| (tag.remove)(&mut wheel, key).is_some()));
+        insert_all(&mut wheel, 5, 0..count);
+        // After 32 timers, this one spills the list.
+        wheel.insert(20, Value([0]));
+        assert!(drain(&mut wheel, 10).into_iter().eq((0..count).chain(101..105)));
+    }
+}
+
+#[test]
+fn a_run_does_not_outlast_the_opening_of_the_intake() {
+    let mut wheel = Wheel::new();
+    // Too many for an intake, so the far timers make a run.
+    let crowd = insert_all(&mut wheel, 10, 0..2_000);
+    insert_all(&mut wheel, 5_000, 0..100);
+    crowd.into_iter().for_each(|key| _ = wheel.remove::<Value<1>>(key));
+    insert_all(&mut wheel, 6_000, 0..40);
+    // They fill the intake, have to help empty it, and so close it again.
+    insert_all(&mut wheel, 5_000, 100..5_000);
+    assert!(drain(&mut wheel, 5_000).into_iter().eq(0..5_000));
+}
+
+#[test]
+fn the_intake_is_sorted_a_slice_at_a_time_and_before_its_gate() {
+    let mut wheel = Wheel::new();
+    insert_all(&mut wheel, 100_000, 0..3_000);
+    let mut turns = Vec::new();
+    while wheel.layout().next_turn() < 2_000 {
+        turns.push(wheel.layout().next_turn());
+        wheel.advance_slice(wheel.layout().next_turn());
+    }
+    assert!(turns.into_iter().eq(512..518));
 }

@@ -147,7 +147,7 @@ impl<T> RawWheel<T> {
     }
 }
 
-#[cfg(any(feature = "queue", test))]
+#[cfg(any(feature = "queue", all(test, not(tickwheel_loom))))]
 impl<T> RawWheel<T> {
     /// Like [`peek`](Self::peek), but does not look for timers that the cursor has yet to reach.
     #[cfg(feature = "queue")]

@@ -40,6 +40,7 @@ impl Express {
         if let Some(place) = self.run.join(&mut self.layout, timer, deadline) {
             return place;
         }
+        self.front.is_contested |= deadline < self.layout.cursor;
         let place = self.layout.link(timer, deadline);
         if let Place::Level(slot, spot) = place {
             if usize::from(spot.position) == CHUNK_LEN - 1 {
@@ -88,10 +89,8 @@ impl Express {
     /// Unlinks the timer of [`first_due`](Self::first_due), if it is due by `tick`.
     #[inline(always)]
     pub(crate) fn pop_due(&mut self, tick: u64, timers: &impl Headers) -> Option<u32> {
-        let Layout { cursor, overdue, near, .. } = &self.layout;
         match self.front.first() {
-            // Only an overdue or a near timer can have come before it since.
-            Some(timer) if *cursor <= tick && overdue.is_empty() && near.is_empty() => {
+            Some(timer) if self.layout.cursor <= tick && !self.front.is_contested => {
                 self.front.remove_first();
                 Some(timer)
             }
@@ -104,6 +103,7 @@ impl Express {
         let layout = &mut self.layout;
         if self.front.first().is_none() && layout.reached.len() > CHUNK_LEN {
             self.front = FrontChunk::of(&layout.reached.pop_chunk(&mut layout.chunks));
+            self.front.is_contested = !layout.overdue.is_empty();
             layout.due_len -= self.front.len();
         }
         let is_due = |timer| timers.header(timer).deadline <= tick;
@@ -111,8 +111,7 @@ impl Express {
             let all_are = layout.cursor <= tick;
             return layout.pop_due_if(timers, |timer| all_are || is_due(timer));
         };
-        let is_alone = layout.overdue.is_empty() && layout.near.is_empty();
-        if !is_alone && self.first_due(timers) != Some(in_front) {
+        if self.front.is_contested && self.first_due(timers) != Some(in_front) {
             return self.layout.pop_due_if(timers, is_due);
         }
         is_due(in_front).then(|| self.front.remove_first())?;

@@ -10,12 +10,14 @@ pub(super) struct FrontChunk {
     /// A bit for each position in use.
     live: u32,
     timers: [u32; CHUNK_LEN],
+    /// Whether the layout may have an overdue timer that goes first.
+    pub(super) is_contested: bool,
 }
 
 impl FrontChunk {
     pub(super) fn of(chunk: &Chunk) -> Self {
         let (live, timers) = chunk.contents();
-        Self { live, timers }
+        Self { live, timers, is_contested: false }
     }
 
     #[inline]

@@ -8,8 +8,8 @@ const BIN_BITS: u32 = 3;
 ///
 /// Lateness is counted from the due tick, so it leaves out the rounding of a deadline up to that
 /// tick. While no task has started, every figure is zero. When a worker has run hundreds of tasks
-/// without a break, it reads the clock only for every 16th, or every 64th if they are very quick, and
-/// those between are taken to start at that reading. A slow task among them is then missed.
+/// without a break, it reads the clock only for every sixteenth, and those between are taken to start
+/// at that reading. A slow task among them is then missed.
 ///
 /// ```
 /// # let wheel = tickwheel::Wheel::new();

@@ -249,13 +249,11 @@ impl Wheel {
     }
 
     #[inline]
-    fn submit<T: Task>(&self, deadline: u64, task: T) -> Result<TaskHandle, ScheduleError> {
+    fn submit(&self, deadline: u64, task: impl Task) -> Result<TaskHandle, ScheduleError> {
         if !self.engine.pool.is_started() {
             self.engine.pool.start().map_err(|_| ScheduleError::Spawn)?;
         }
-        let shard = self.shard();
-        let key = shard.schedule(deadline, task)?;
-        Ok(TaskHandle { shard: Arc::clone(shard), key, cancel: Shard::cancel::<T> })
+        self.shard().schedule(deadline, task)
     }
 }
 

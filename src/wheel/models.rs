@@ -11,7 +11,7 @@ use std::time::Duration;
 use super::shard::Phase;
 use super::task::Inline;
 use crate::sync::{channel, thread};
-use crate::{ManualClock, Repeat, Wheel};
+use crate::{ManualClock, Repeat, TaskHandle, Wheel};
 
 const TICK: Duration = Duration::from_millis(1);
 const HOUR: Duration = Duration::from_secs(3_600);
@@ -37,6 +37,15 @@ fn advance_unexplored(clock: &ManualClock, duration: Duration) {
     loom::stop_exploring();
     clock.advance(duration);
     loom::explore();
+}
+
+fn schedule_on(
+    wheel: &Wheel,
+    shard: usize,
+    tick: u64,
+    task: impl FnOnce() + Send + 'static,
+) -> TaskHandle {
+    wheel.engine.shards[shard].schedule(tick, Inline(task)).unwrap()
 }
 
 #[derive(Clone, Default)]
@@ -205,11 +214,47 @@ fn a_worker_in_one_shard_against_the_ticker_posting_another() {
         let (done, wait) = channel::unbounded();
         for (shard, due) in [(0, 1), (1, 2), (0, 3)] {
             let done = done.clone();
-            let task = Inline(move || done.send(due).unwrap());
-            wheel.engine.shards[shard].schedule(due, task).unwrap();
+            schedule_on(wheel, shard, due, move || done.send(due).unwrap());
         }
         clock.jump(3 * TICK);
         assert_eq!([wait.recv(), wait.recv(), wait.recv()], [Ok(1), Ok(2), Ok(3)]);
+    });
+}
+
+/// The reset holds the first shard's lock, so the ticker may pass that shard by.
+#[test]
+fn a_shard_that_is_locked_against_the_ticker_passing_it_by() {
+    model(1, 2, |clock, wheel| {
+        let (done, wait) = channel::unbounded();
+        loom::stop_exploring();
+        let far = schedule_on(wheel, 0, 1_000, || {});
+        for (shard, due) in [(1, 1), (0, 2), (1, 3)] {
+            let done = done.clone();
+            schedule_on(wheel, shard, due, move || done.send(due).unwrap());
+        }
+        clock.advance(Duration::ZERO);
+        loom::explore();
+        clock.jump(3 * TICK);
+        assert!(far.reset(HOUR));
+        assert_eq!([wait.recv(), wait.recv(), wait.recv()], [Ok(1), Ok(2), Ok(3)]);
+    });
+}
+
+/// The task that follows has the same type, so it takes the same slot and the same box.
+#[test]
+fn a_stale_cancel_against_the_reuse_of_its_tasks_storage() {
+    model(1, 2, |clock, wheel| {
+        let runs = Runs::default();
+        let schedule = || {
+            let (task, ballast) = (runs.task(), [0_u8; 1_000]);
+            wheel.schedule(Duration::ZERO, move || _ = (task(), ballast.len())).unwrap()
+        };
+        let (first, _second) = (schedule(), schedule());
+        let cancelled = first.cancel();
+        schedule();
+        assert!(!first.cancel());
+        advance_unexplored(clock, Duration::ZERO);
+        assert_eq!((runs.count(), Arc::strong_count(&runs.0)), (3 - usize::from(cancelled), 1));
     });
 }
 
@@ -220,11 +265,10 @@ fn a_job_that_runs_against_one_that_is_dropped() {
             let (runs, (send, jobs)) = (Runs::default(), channel::unbounded());
             let builder = Wheel::builder().executor(move |job| _ = send.send(job));
             let wheel = builder.clock(clock).build().unwrap();
-            let keys = [0, 1]
-                .map(|shard| wheel.engine.shards[shard].schedule(1, Inline(runs.task())).unwrap());
+            let handles = [0, 1].map(|shard| schedule_on(&wheel, shard, 1, runs.task()));
             clock.jump(TICK);
             let (run, dropped) = (jobs.recv().unwrap(), jobs.recv().unwrap());
-            assert!(cancels == 0 || wheel.engine.shards[0].cancel(keys[0]));
+            assert!(cancels == 0 || handles[0].cancel());
             let runner = thread::spawn(|| run.run());
             drop(dropped);
             runner.join().unwrap();

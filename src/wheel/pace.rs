@@ -4,6 +4,7 @@
 //! back and forth. So a worker naps for as long as the others claim about as fast as the lock allows.
 //! If they meet a slow task, it is back within a nap.
 
+use std::mem;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
@@ -14,12 +15,13 @@ use crate::sync;
 /// has run this many tasks in a row, one reading serves a *stretch* of them.
 const TIMED_ONE_BY_ONE: u64 = 256;
 const STRETCH: u64 = 16;
-/// A stretch of quick tasks may be this much longer, at no cost to the summary.
-const LONG_STRETCH: u64 = 64;
+/// Claims at this rate leave no room for another worker.
 const QUICK_NANOS: u64 = 100;
+/// The claims between two reports of a worker's progress.
+const SAMPLE: u64 = 128;
 const NAP: Duration = Duration::from_micros(200);
 
-/// The tasks that a shard's workers have run in stretches. It decides only who naps.
+/// The tasks that a shard's workers have run in bursts. It decides only who naps.
 #[derive(Default)]
 #[repr(align(128))]
 pub(super) struct Progress(AtomicU64);
@@ -28,46 +30,43 @@ pub(super) struct Pace<'a> {
     clock: &'a Clock,
     progress: &'a Progress,
     now_nanos: u128,
-    /// The tasks that this reading serves, and those of them that are yet to come.
-    stretch: u64,
-    left: u64,
-    readings: u64,
+    claims: u64,
     progress_seen: u64,
+    reported_at: Option<u128>,
 }
 
 impl<'a> Pace<'a> {
     pub(super) fn new(clock: &'a Clock, progress: &'a Progress) -> Self {
-        Self { clock, progress, now_nanos: 0, stretch: 1, left: 0, readings: 0, progress_seen: 0 }
+        Self { clock, progress, now_nanos: 0, claims: 0, progress_seen: 0, reported_at: None }
     }
 
     /// The time at which the next task is taken to start.
     #[inline(always)]
     pub(super) fn next_start(&mut self) -> u128 {
-        if self.left == 0 {
+        if self.claims < TIMED_ONE_BY_ONE {
+            self.read_clock();
+        } else if self.claims % STRETCH == 0 {
             self.begin_stretch();
         }
-        self.left -= 1;
+        self.claims += 1;
         self.now_nanos
     }
 
     #[inline(never)]
     fn begin_stretch(&mut self) {
-        let before = self.read_clock();
-        self.readings += 1;
-        if self.readings > TIMED_ONE_BY_ONE {
-            let elapsed = self.now_nanos.saturating_sub(before);
-            let is_quick = |tasks: u64| elapsed < u128::from(tasks) * u128::from(QUICK_NANOS);
-            let total = self.progress.0.fetch_add(self.stretch, Relaxed) + self.stretch;
-            let by_others = total - self.progress_seen - self.stretch;
-            let is_not_needed =
-                self.stretch > 1 && by_others > 4 * LONG_STRETCH && is_quick(by_others);
-            self.stretch = if is_quick(self.stretch) { LONG_STRETCH } else { STRETCH };
-            self.progress_seen = total;
-            if is_not_needed {
-                self.nap_while_others_are_quick();
-            }
+        self.now_nanos = self.clock.nanos_or_earlier();
+        if self.claims % SAMPLE == 0 && self.report_progress() {
+            self.nap_while_others_are_quick();
         }
-        self.left = self.stretch;
+    }
+
+    /// Returns whether the others have been quick since the last report.
+    fn report_progress(&mut self) -> bool {
+        let progress = self.progress.0.fetch_add(SAMPLE, Relaxed);
+        let by_others = progress - mem::replace(&mut self.progress_seen, progress + SAMPLE);
+        let since = self.reported_at.replace(self.now_nanos);
+        let allowed = u128::from(by_others) * u128::from(QUICK_NANOS);
+        by_others > 2 * SAMPLE && since.is_some_and(|since| self.now_nanos < since + allowed)
     }
 
     /// It goes by the count alone, because a manual clock stands still.
@@ -81,10 +80,11 @@ impl<'a> Pace<'a> {
             }
         }
         self.read_clock();
+        self.reported_at = Some(self.now_nanos);
     }
 
-    /// Returns the reading before.
-    fn read_clock(&mut self) -> u128 {
-        std::mem::replace(&mut self.now_nanos, self.clock.time().as_nanos())
+    #[inline(never)]
+    fn read_clock(&mut self) {
+        self.now_nanos = self.clock.time().as_nanos();
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
-use tickwheel::TaskHandle;
+use tickwheel::{RawWheel, TaskHandle};
 
 use crate::rig::{HOUR, OnDrop, Rig, holding, ms};
 
@@ -125,4 +125,13 @@ fn schedule_is_refused(rig: &Rig) {
     let owned = Arc::new(());
     assert!(rig.wheel.schedule(HOUR, holding((Arc::clone(&owned), [0_u8; 65_536]))).is_err());
     assert_eq!(Arc::strong_count(&owned), 1);
+}
+
+#[test]
+fn a_raw_wheel_of_large_values_fits_a_threads_stack() {
+    let mut wheel = RawWheel::new();
+    let [first, _] = [1, 2].map(|id| wheel.insert(id.into(), [id; 65_536]));
+    wheel.advance(2);
+    assert_eq!(wheel.remove(first).map(|value| value[9]), Some(1));
+    assert_eq!(wheel.pop().map(|value| value[9]), Some(2_u8));
 }

@@ -52,3 +52,20 @@ fn cancelling_a_shards_first_due_task_does_not_let_its_next_jump_the_line() {
     rig.settle();
     assert_eq!(rig.log.take_ids(), [2, 3, 4, 9]);
 }
+
+/// One worker naps while the other is quick. It must wake when that one is stuck.
+#[test]
+fn a_slow_task_in_a_burst_of_quick_ones_holds_up_none() {
+    const TASKS: u64 = 100_000;
+    let rig = Rig::with(|builder| builder.workers(2));
+    let (open, gate) = crossbeam_channel::bounded(1);
+    for number in 1..=TASKS {
+        let gate = (number == TASKS / 2).then(|| gate.clone());
+        let open = (number == TASKS).then(|| open.clone());
+        let task = move || _ = (gate.as_ref().map(wait), open.map(|open| open.send(())));
+        rig.wheel.schedule(ms(1), task).unwrap();
+    }
+    rig.clock.advance(ms(1));
+    let stats = rig.wheel.stats();
+    assert_eq!((stats.completed, stats.lateness.count()), (TASKS, TASKS));
+}

@@ -1,12 +1,14 @@
 //! A task's life in its shard: accepted, perhaps moved, and cancelled unless it is claimed first.
 
+use std::sync::Arc;
+
 use super::closing::Phase;
 use super::{Claim, Locked, Shard, State};
 use crate::mixed::Tagged;
 use crate::raw::Key;
-use crate::wheel::ScheduleError;
 use crate::wheel::panic::Ending;
 use crate::wheel::task::Task;
+use crate::wheel::{ScheduleError, TaskHandle};
 
 /// The ways out of a shard, for a task of one type. Each is handed the lock, moves the task to its own
 /// stack, and unlocks before any code of the task's is run.
@@ -30,11 +32,11 @@ pub(super) enum Fate {
 
 impl Shard {
     #[inline]
-    pub(in crate::wheel) fn schedule(
-        &self,
+    pub(in crate::wheel) fn schedule<T: Task>(
+        self: &Arc<Self>,
         deadline: u64,
-        task: impl Task,
-    ) -> Result<Key, ScheduleError> {
+        task: T,
+    ) -> Result<TaskHandle, ScheduleError> {
         let mut state = self.lock();
         if state.phase != Phase::Open {
             return Err(self.refuse(state, task, ScheduleError::ShutDown));
@@ -44,7 +46,8 @@ impl Shard {
         }
         let key = state.tasks.insert(deadline, task);
         self.note_deadline(&mut state, deadline);
-        Ok(key)
+        drop(state);
+        Ok(TaskHandle { shard: Arc::clone(self), key, cancel: Self::cancel::<T> })
     }
 
     #[cold]
@@ -55,7 +58,7 @@ impl Shard {
         why
     }
 
-    pub(in crate::wheel) fn cancel<T: Task>(&self, key: Key) -> bool {
+    fn cancel<T: Task>(&self, key: Key) -> bool {
         self.remove_as::<T>(self.lock(), key, Fate::Cancelled)
     }
 
