@@ -27,6 +27,8 @@ const NAP: Duration = Duration::from_micros(200);
 pub(super) struct Progress(AtomicU64);
 
 pub(super) struct Pace<'a> {
+    /// The worker's turn is for the tasks that are due by this tick.
+    pub(super) tick: u64,
     clock: &'a Clock,
     progress: &'a Progress,
     now_nanos: u128,
@@ -36,8 +38,8 @@ pub(super) struct Pace<'a> {
 }
 
 impl<'a> Pace<'a> {
-    pub(super) fn new(clock: &'a Clock, progress: &'a Progress) -> Self {
-        Self { clock, progress, now_nanos: 0, claims: 0, progress_seen: 0, reported_at: None }
+    pub(super) fn new(tick: u64, clock: &'a Clock, progress: &'a Progress) -> Self {
+        Self { tick, clock, progress, now_nanos: 0, claims: 0, progress_seen: 0, reported_at: None }
     }
 
     /// The time at which the next task is taken to start.

@@ -34,9 +34,10 @@ impl DueTasks {
 
     fn run_turn(&self, turn: Turn) {
         let shard = &*self.shards[turn.shard];
-        let (mut pace, mut previous) = (Pace::new(&self.common.clock, &shard.progress), None);
-        while let Some(claim) = shard.claim(turn.tick, pace.next_start(), previous) {
-            previous = Some(claim.run());
+        let mut pace = Pace::new(turn.tick, &self.common.clock, &shard.progress);
+        let mut next = shard.claim(turn.tick, pace.next_start(), None);
+        while let Some(claim) = next {
+            next = claim.run(Some(&mut pace));
         }
     }
 
@@ -48,9 +49,7 @@ impl DueTasks {
             let now = self.common.clock.time().as_nanos();
             let claimed = self.take_first(|shard, tick| shard.claim(tick, now, None));
             drop(spent);
-            if let Some((shard, claim)) = claimed {
-                shard.record_end(claim.run());
-            }
+            claimed.and_then(|claim| claim.run(None));
         });
     }
 
@@ -61,21 +60,17 @@ impl DueTasks {
         if *spent > self.shards.iter().map(|shard| shard.tasks_no_longer_due()).sum() {
             let abandoned = self.take_first(Shard::abandon);
             drop(spent);
-            if let Some((_, task)) = abandoned {
+            if let Some(task) = abandoned {
                 task.discard();
             }
         }
     }
 
-    fn take_first<'a, T>(
-        &'a self,
-        take: impl Fn(&'a Shard, u64) -> Option<T>,
-    ) -> Option<(&'a Shard, T)> {
+    fn take_first<'a, T>(&'a self, take: impl Fn(&'a Shard, u64) -> Option<T>) -> Option<T> {
         loop {
             let turn = self.common.board.next_turn()?;
-            let shard = &self.shards[turn.shard];
-            if let Some(taken) = take(shard, turn.tick) {
-                return Some((shard, taken));
+            if let Some(taken) = take(&self.shards[turn.shard], turn.tick) {
+                return Some(taken);
             }
         }
     }

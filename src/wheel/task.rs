@@ -24,7 +24,7 @@ pub(super) trait Task: Send + Sized + 'static {
 pub(super) struct Inline<F>(pub(super) F);
 
 impl<F: FnOnce() + Send + 'static> Task for Inline<F> {
-    #[inline]
+    #[inline(always)]
     fn run(claim: Claim<'_>) -> Ending {
         let (shard, Self(closure)) = claim.take();
         shard.common.panics.run(closure)

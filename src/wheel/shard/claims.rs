@@ -1,10 +1,13 @@
 //! A due task's way from its shard to a worker, and a series' way back.
 
+use std::ptr;
+
 use super::closing::Phase;
 use super::tasks::{Exits, Fate};
 use super::{Locked, Shard, State};
 use crate::mixed::Popped;
 use crate::raw::Key;
+use crate::wheel::pace::Pace;
 use crate::wheel::panic::Ending;
 use crate::wheel::task::{Recurring, Series, Task};
 
@@ -20,9 +23,29 @@ pub(in crate::wheel) struct Claim<'a> {
 }
 
 impl<'a> Claim<'a> {
+    /// Runs the task. A worker, who has a `pace`, is then given its next claim, if any.
     #[inline(always)]
-    pub(in crate::wheel) fn run(self) -> Ending {
-        (self.exits.run)(self)
+    pub(in crate::wheel) fn run(self, pace: Option<&mut Pace<'_>>) -> Option<Self> {
+        (self.exits.run)(self, pace)
+    }
+
+    /// It goes on for as long as the tasks are of this type, which spares each an indirect call.
+    pub(super) fn run_as<T: Task>(
+        mut claim: Claim<'a>,
+        mut pace: Option<&mut Pace<'_>>,
+    ) -> Option<Claim<'a>> {
+        let (shard, exits) = (claim.shard, claim.exits);
+        loop {
+            let ending = T::run(claim);
+            let Some(pace) = &mut pace else {
+                shard.record_end(ending);
+                return None;
+            };
+            claim = shard.claim(pace.tick, pace.next_start(), Some(ending))?;
+            if !ptr::eq(claim.exits, exits) {
+                return Some(claim);
+            }
+        }
     }
 
     /// Unlocks the shard.
@@ -71,12 +94,17 @@ impl Shard {
         }
         let first = if state.phase == Phase::Closed { None } else { state.tasks.pop_due(tick) };
         let Some((task, exits)) = first else {
-            self.post_first_due(&state);
-            // Only now, for to free memory would hold up the tasks that are due.
-            self.unlock_and_tidy(state);
+            self.end_turn(state);
             return None;
         };
         Some(Claim { shard: self, state, task, exits, now_nanos })
+    }
+
+    /// Memory is freed only now, so that it holds up no task that is due.
+    #[inline(never)]
+    fn end_turn(&self, state: Locked<'_>) {
+        self.post_first_due(&state);
+        self.unlock_and_tidy(state);
     }
 
     /// Like [`claim`](Self::claim), for a job that was dropped.
@@ -96,7 +124,7 @@ impl Shard {
     }
 
     /// Records how a job's task ended.
-    pub(in crate::wheel) fn record_end(&self, ending: Ending) {
+    fn record_end(&self, ending: Ending) {
         let mut state = self.lock();
         state.stats.record_end(ending);
         self.unlock_and_tidy(state);

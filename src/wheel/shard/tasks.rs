@@ -6,19 +6,22 @@ use super::closing::Phase;
 use super::{Claim, Locked, Shard, State};
 use crate::mixed::Tagged;
 use crate::raw::Key;
-use crate::wheel::panic::Ending;
+use crate::wheel::pace::Pace;
 use crate::wheel::task::Task;
 use crate::wheel::{ScheduleError, TaskHandle};
 
 /// The ways out of a shard, for a task of one type. Each is handed the lock, moves the task to its own
 /// stack, and unlocks before any code of the task's is run.
 pub(super) struct Exits {
-    pub(super) run: fn(Claim<'_>) -> Ending,
+    pub(super) run: for<'a> fn(Claim<'a>, Option<&mut Pace<'_>>) -> Option<Claim<'a>>,
     remove: fn(&Shard, Locked<'_>, Key, Fate) -> bool,
 }
 
 impl<T: Task> Tagged<&'static Exits> for T {
-    const TAG: &'static Exits = &Exits { run: T::run, remove: Shard::remove_as::<T> };
+    const TAG: &'static Exits = &Exits {
+        run: |claim, pace| Claim::run_as::<T>(claim, pace),
+        remove: Shard::remove_as::<T>,
+    };
 }
 
 /// Why a task leaves without being claimed.
