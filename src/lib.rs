@@ -28,7 +28,8 @@
 //! # Costs
 //!
 //! To schedule, cancel or reset takes O(1), whatever the delay and however many tasks are pending.
-//! A task takes about 45 bytes beside what its closure captures. An idle wheel uses no CPU.
+//! A task takes about 29 bytes beside what its closure captures, and in a steady flow a call allocates
+//! nothing. Memory goes back as tasks leave. An idle wheel uses no CPU.
 //!
 //! A wheel has 16 to 256 shards, by the number of cores, each with a lock. Threads are given shards in
 //! turn, so beyond that many threads some share a lock. A cancel, a reset, the ticker and the workers take

@@ -1,16 +1,16 @@
 //! A wheel for values of any number of types, none of them boxed. A shard keeps its tasks in one.
 //!
-//! Every closure has a type of its own, so a collection of closures usually puts each in a box. Here
-//! each *type* has one box instead: a *rack*, which is an arena of timers of that type. A value lies
-//! in its rack next to its deadline, and the next value of its type takes its slot when it leaves.
+//! Every closure has a type of its own, so a collection of closures usually puts each in a box. Here a
+//! whole *page* of timers of one type has one box instead. A value lies in its page next to its
+//! deadline, and the next value of its type takes its slot when it leaves. A type's pages are its *rack*.
 //!
-//! All racks share one [`Layout`], which keeps timers in order and knows them only by index. The
-//! *directory* leads from an index to its rack. Say that a ping, a retry and another ping came in:
+//! All pages share one layout, which keeps timers in order and knows them only by index. The
+//! *directory* leads from an index to its page. Say that a ping, a retry and another ping came in:
 //!
 //! ```text
-//!  layout                directory                       racks
-//!  tick 10: index 0      0..1024:    rack 0, page 0 ───► pings:   [ tick 10, ping | tick 30, ping ]
-//!  tick 20: index 1024   1024..2048: rack 1, page 0 ───► retries: [ tick 20, retry ]
+//!  layout                directory           pages
+//!  tick 10: index 0      0..1024:    ───►    pings:   [ tick 10, ping | tick 30, ping | ... ]
+//!  tick 20: index 1024   1024..2048: ───►    retries: [ tick 20, retry | ... ]
 //!  tick 30: index 1
 //! ```
 //!

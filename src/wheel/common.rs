@@ -8,7 +8,7 @@ use crate::clock::{Clock, Driven, Rest};
 /// What all shards of a wheel have in common.
 ///
 /// Locks are taken in one order: the count of jobs, a shard's, the board's or the alarm's, a manual
-/// clock's. The activity's lock is held alone.
+/// clock's. The activity's lock and that of a shard's boxes are each held alone.
 pub(crate) struct Common {
     pub(crate) clock: Clock,
     pub(super) limit: Limit,
