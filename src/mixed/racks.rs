@@ -111,12 +111,13 @@ impl<Tag: Copy> Racks<Tag> {
     fn restock(&mut self, rack: u32, number: usize, was_full: bool) {
         let is_thin = |number: usize| self.directory[number].page.is_thin();
         let stock = &mut self.racks[rack as usize];
+        let had_spare = stock.has_spare();
         if was_full {
             stock.note_room(number);
         } else if is_thin(number) {
             stock.note_thin(number, is_thin);
         }
-        if stock.has_spare() && self.untidy.last() != Some(&rack) {
+        if stock.has_spare() && !had_spare {
             self.untidy.push(rack);
         }
     }

@@ -236,3 +236,13 @@ fn the_intake_is_sorted_a_slice_at_a_time_and_before_its_gate() {
     }
     assert!(turns.into_iter().eq(512..518));
 }
+
+#[test]
+fn a_run_that_goes_on_behind_a_later_timer_is_still_the_earliest() {
+    let mut wheel = Wheel::new();
+    let first = insert_all(&mut wheel, 200, 0..100);
+    insert_all(&mut wheel, 201, 0..1);
+    let second = insert_all(&mut wheel, 200, 0..100);
+    first.iter().chain(&second[..50]).for_each(|&key| _ = wheel.remove::<Value<1>>(key));
+    assert_eq!(wheel.earliest(), Some(200));
+}

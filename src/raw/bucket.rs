@@ -125,9 +125,7 @@ impl Bucket {
 
     #[inline(always)]
     pub(super) fn push(&mut self, chunks: &mut Chunks, timer: u32, deadline: u64) -> Spot {
-        self.len += 1;
-        self.earliest = self.earliest.min(deadline);
-        self.latest = if deadline < self.latest { UNSORTED } else { deadline };
+        self.count_in(1, deadline);
         if let Some(tail) = chunks.get_mut(self.tail) {
             let position = tail.live.ilog2() + 1;
             if let Some(free) = tail.timers.get_mut(position as usize) {
@@ -139,10 +137,17 @@ impl Bucket {
         Spot { chunk: self.push_chunk(chunks, NonZeroU32::MIN, timer), position: 0 }
     }
 
-    /// Adds a chunk with every position in use, for timers with the deadline that was pushed last.
-    pub(super) fn push_full_chunk(&mut self, chunks: &mut Chunks) -> u32 {
-        self.len += CHUNK_LEN as u32;
+    /// Adds a chunk with every position in use, for timers with this deadline.
+    pub(super) fn push_full_chunk(&mut self, chunks: &mut Chunks, deadline: u64) -> u32 {
+        self.count_in(CHUNK_LEN as u32, deadline);
         self.push_chunk(chunks, const { NonZeroU32::new((1 << CHUNK_LEN) - 1).unwrap() }, NONE)
+    }
+
+    #[inline(always)]
+    fn count_in(&mut self, timers: u32, deadline: u64) {
+        self.len += timers;
+        self.earliest = self.earliest.min(deadline);
+        self.latest = if deadline < self.latest { UNSORTED } else { deadline };
     }
 
     fn push_chunk(&mut self, chunks: &mut Chunks, live: NonZeroU32, timer: u32) -> u32 {

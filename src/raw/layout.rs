@@ -123,11 +123,11 @@ impl Layout {
         Place::Level(slot, spot)
     }
 
-    /// Links a full chunk for a [run](super::run), behind a timer of the same deadline.
+    /// Links a full chunk for a [run](super::run), in a bucket that is not empty.
     pub(super) fn link_chunk(&mut self, slot: Slot, deadline: u64) -> u32 {
         let bucket = self.levels.bucket_mut(slot);
         let is_getting_crowded = (bucket.len()..bucket.len() + CHUNK_LEN).contains(&CROWDED);
-        let chunk = bucket.push_full_chunk(&mut self.chunks);
+        let chunk = bucket.push_full_chunk(&mut self.chunks, deadline);
         if is_getting_crowded {
             self.note_growth(slot.level(), deadline, CROWDED);
         }

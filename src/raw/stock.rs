@@ -1,6 +1,7 @@
 //! Which of a set of pages takes the next value, and which should be packed.
 
 use std::collections::VecDeque;
+use std::mem;
 
 /// How far back among the pages with room it looks for a thin one.
 const RECENT: usize = 16;
@@ -15,6 +16,8 @@ pub(crate) struct Stock {
     roomy: Vec<usize>,
     /// Pages that were seen to grow thin, oldest first. Some may have filled up again since.
     thin: VecDeque<usize>,
+    /// By number: whether a page is in `thin`.
+    is_listed: Vec<bool>,
     /// The thin pages that are left as they are, so that a steady flow of values does not allocate.
     kept: usize,
     pages: usize,
@@ -23,7 +26,14 @@ pub(crate) struct Stock {
 impl Stock {
     /// For this many pages, of which the last in `roomy` fills first.
     pub(crate) fn new(pages: usize, roomy: Vec<usize>, kept: usize) -> Self {
-        Self { filling: usize::MAX, roomy, thin: VecDeque::new(), kept, pages }
+        Self {
+            filling: usize::MAX,
+            roomy,
+            thin: VecDeque::new(),
+            is_listed: Vec::new(),
+            kept,
+            pages,
+        }
     }
 
     #[inline]
@@ -41,7 +51,7 @@ impl Stock {
         // A thin page that was kept has the most room, and memory for it.
         let mut recent = self.roomy.len().saturating_sub(RECENT)..self.roomy.len();
         let kept = recent.find(|&at| self.thin.front() == Some(&self.roomy[at]));
-        let kept = kept.and_then(|at| self.thin.pop_front().map(|_| self.roomy.remove(at)));
+        let kept = kept.and_then(|at| self.pop_thin().map(|_| self.roomy.remove(at)));
         self.filling = kept.or_else(|| self.roomy.pop()).unwrap_or_else(|| {
             self.pages += 1;
             add_page()
@@ -55,18 +65,23 @@ impl Stock {
 
     /// A page other than the filling one is thin.
     pub(crate) fn note_thin(&mut self, number: usize, is_thin: impl Fn(usize) -> bool) {
-        // The list grows this long only if the owner takes no spares.
-        let has_repeats = self.thin.len() > 2 * self.pages;
-        if has_repeats {
-            let mut numbers = Vec::from(std::mem::take(&mut self.thin));
-            numbers.sort_unstable();
-            numbers.dedup();
-            self.thin = numbers.into();
+        if !self.has_spare() {
+            // The list is short. Those that have filled up again must not count among the kept.
+            self.thin.retain(|&it| {
+                self.is_listed[it] = it != self.filling && is_thin(it);
+                self.is_listed[it]
+            });
         }
-        if has_repeats || !self.has_spare() {
-            self.thin.retain(|&it| it != number && it != self.filling && is_thin(it));
+        if self.is_listed.len() <= number {
+            self.is_listed.resize(number + 1, false);
         }
-        self.thin.push_back(number);
+        if !mem::replace(&mut self.is_listed[number], true) {
+            self.thin.push_back(number);
+        }
+    }
+
+    fn pop_thin(&mut self) -> Option<usize> {
+        self.thin.pop_front().inspect(|&number| self.is_listed[number] = false)
     }
 
     #[inline]
@@ -77,7 +92,7 @@ impl Stock {
     /// The next page to pack.
     pub(crate) fn take_spare(&mut self, is_thin: impl Fn(usize) -> bool) -> Option<usize> {
         while self.has_spare() {
-            let number = self.thin.pop_front()?;
+            let number = self.pop_thin()?;
             if number != self.filling && is_thin(number) {
                 return Some(number);
             }

@@ -50,7 +50,7 @@ pub(crate) use self::ticker::Tether;
 
 use self::engine::Engine;
 use self::shard::Shard;
-use self::task::{Boxed, Inline, LARGEST_INLINE, Recurring, Series, Task};
+use self::task::{Boxed, Inline, LARGEST_INLINE, LARGEST_MOVED, Recurring, Series, Task};
 use crate::clock::Clock;
 
 /// Runs tasks after a delay, on threads of its own.
@@ -234,6 +234,9 @@ impl Wheel {
     {
         if const { size_of::<F>() <= LARGEST_INLINE } {
             return self.submit(deadline, Inline(closure));
+        }
+        if const { size_of::<F>() > LARGEST_MOVED } {
+            return self.submit(deadline, Inline(Box::new(closure) as Box<dyn FnOnce() + Send>));
         }
         let mut boxed = self.shard().boxes.take_empty();
         *boxed = Some(closure);

@@ -26,6 +26,12 @@ const NAP: Duration = Duration::from_micros(200);
 #[repr(align(128))]
 pub(super) struct Progress(AtomicU64);
 
+#[derive(PartialEq)]
+pub(super) enum Next {
+    Claim,
+    Nap,
+}
+
 pub(super) struct Pace<'a> {
     /// The worker's turn is for the tasks that are due by this tick.
     pub(super) tick: u64,
@@ -39,27 +45,32 @@ pub(super) struct Pace<'a> {
 
 impl<'a> Pace<'a> {
     pub(super) fn new(tick: u64, clock: &'a Clock, progress: &'a Progress) -> Self {
-        Self { tick, clock, progress, now_nanos: 0, claims: 0, progress_seen: 0, reported_at: None }
+        let now_nanos = clock.time().as_nanos();
+        Self { tick, clock, progress, now_nanos, claims: 0, progress_seen: 0, reported_at: None }
     }
 
     /// The time at which the next task is taken to start.
     #[inline(always)]
-    pub(super) fn next_start(&mut self) -> u128 {
-        if self.claims < TIMED_ONE_BY_ONE {
-            self.read_clock();
-        } else if self.claims % STRETCH == 0 {
-            self.begin_stretch();
-        }
-        self.claims += 1;
+    pub(super) fn now_nanos(&self) -> u128 {
         self.now_nanos
     }
 
-    #[inline(never)]
-    fn begin_stretch(&mut self) {
-        self.now_nanos = self.clock.nanos_or_earlier();
-        if self.claims % SAMPLE == 0 && self.report_progress() {
-            self.nap_while_others_are_quick();
+    /// Follows each task.
+    #[inline(always)]
+    pub(super) fn step(&mut self) -> Next {
+        self.claims += 1;
+        if self.claims < TIMED_ONE_BY_ONE {
+            self.read_clock();
+        } else if self.claims % STRETCH == 0 {
+            return self.begin_stretch();
         }
+        Next::Claim
+    }
+
+    #[inline(never)]
+    fn begin_stretch(&mut self) -> Next {
+        self.now_nanos = self.clock.nanos_or_earlier();
+        if self.claims % SAMPLE == 0 && self.report_progress() { Next::Nap } else { Next::Claim }
     }
 
     /// Returns whether the others have been quick since the last report.
@@ -72,7 +83,8 @@ impl<'a> Pace<'a> {
     }
 
     /// It goes by the count alone, because a manual clock stands still.
-    fn nap_while_others_are_quick(&mut self) {
+    #[cold]
+    pub(super) fn nap_while_others_are_quick(&mut self) {
         loop {
             let before = self.progress_seen;
             sync::nap(NAP);

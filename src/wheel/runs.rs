@@ -35,7 +35,7 @@ impl DueTasks {
     fn run_turn(&self, turn: Turn) {
         let shard = &*self.shards[turn.shard];
         let mut pace = Pace::new(turn.tick, &self.common.clock, &shard.progress);
-        let mut next = shard.claim(turn.tick, pace.next_start(), None);
+        let mut next = shard.claim(turn.tick, pace.now_nanos(), None);
         while let Some(claim) = next {
             next = claim.run(Some(&mut pace));
         }

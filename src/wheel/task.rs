@@ -8,6 +8,8 @@ use crate::clock::Clock;
 
 /// The most bytes that a closure may have to be stored [`Inline`].
 pub(super) const LARGEST_INLINE: usize = 512;
+/// The most to be [`Boxed`], and so copied to a worker's stack. A larger one runs in a box of its own.
+pub(super) const LARGEST_MOVED: usize = 128 << 10;
 
 pub(super) trait Task: Send + Sized + 'static {
     /// Takes a task of this type from its claim, which unlocks the shard, and runs it.

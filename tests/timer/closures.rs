@@ -135,3 +135,16 @@ fn a_raw_wheel_of_large_values_fits_a_threads_stack() {
     assert_eq!(wheel.remove(first).map(|value| value[9]), Some(1));
     assert_eq!(wheel.pop().map(|value| value[9]), Some(2_u8));
 }
+
+#[test]
+fn a_closure_may_be_larger_than_a_workers_stack() {
+    let schedule_and_run = || {
+        let (rig, bytes) = (Rig::new(), [7_u8; 3 << 20]);
+        let log = rig.log.clone();
+        rig.wheel.schedule(ms(1), move || log.note(bytes[99].into())).unwrap();
+        rig.clock.advance(ms(1));
+        rig.log.take_ids()
+    };
+    let thread = std::thread::Builder::new().stack_size(64 << 20).spawn(schedule_and_run);
+    assert_eq!(thread.unwrap().join().unwrap(), [7]);
+}

@@ -7,7 +7,7 @@ use super::tasks::{Exits, Fate};
 use super::{Locked, Shard, State};
 use crate::mixed::Popped;
 use crate::raw::Key;
-use crate::wheel::pace::Pace;
+use crate::wheel::pace::{Next, Pace};
 use crate::wheel::panic::Ending;
 use crate::wheel::task::{Recurring, Series, Task};
 
@@ -41,7 +41,13 @@ impl<'a> Claim<'a> {
                 shard.record_end(ending);
                 return None;
             };
-            claim = shard.claim(pace.tick, pace.next_start(), Some(ending))?;
+            let mut previous = Some(ending);
+            if pace.step() == Next::Nap {
+                shard.record_end(ending);
+                previous = None;
+                pace.nap_while_others_are_quick();
+            }
+            claim = shard.claim(pace.tick, pace.now_nanos(), previous)?;
             if !ptr::eq(claim.exits, exits) {
                 return Some(claim);
             }
@@ -104,7 +110,11 @@ impl Shard {
     #[inline(never)]
     fn end_turn(&self, state: Locked<'_>) {
         self.post_first_due(&state);
-        self.unlock_and_tidy(state);
+        let has_spare = state.tasks.has_spare();
+        drop(state);
+        if has_spare {
+            self.free_spare_pages(usize::MAX);
+        }
     }
 
     /// Like [`claim`](Self::claim), for a job that was dropped.
@@ -123,7 +133,6 @@ impl Shard {
         state.starts.note(due, now_nanos, &self.common.clock, &mut state.stats.lateness);
     }
 
-    /// Records how a job's task ended.
     fn record_end(&self, ending: Ending) {
         let mut state = self.lock();
         state.stats.record_end(ending);

@@ -48,6 +48,8 @@ use crate::sync::{AtomicU64, PatientGuard, PatientMutex};
 
 /// The wakers that one visit takes out.
 const WAKERS_PER_VISIT: usize = 256;
+/// The pages that one removal frees. It is more than it can cause, and less than a burst leaves.
+const SPARES_PER_CALL: usize = 4;
 
 /// Aligned so that neither its lock nor its reference count shares a cache line with another's.
 #[repr(align(128))]
@@ -140,13 +142,17 @@ impl Shard {
         let for_tasks = tasks.layout().next_turn();
         let for_sleeps =
             if sleeps.due_len() > 0 { sleeps.next_turn().min(tick) } else { sleeps.next_turn() };
-        // A cascade that is behind gets a slice in every round, but holds up no other shard.
-        let behind = tasks.layout().is_behind() || sleeps.is_behind();
+        // While tasks are due, their memory is left to the worker.
+        let is_idle = tasks.layout().due_len() == 0;
+        let spare = (is_idle.then(|| tasks.take_spare()).flatten(), sleeps.take_spare());
+        let is_untidy = (is_idle && tasks.has_spare()) || sleeps.has_spare();
+        // Work that is behind gets a slice in every round, but holds up no other shard.
+        let behind = is_untidy || tasks.layout().is_behind() || sleeps.is_behind();
         *armed = for_tasks.min(for_sleeps).min(if behind { tick } else { NEVER });
         self.common.alarm.arm(self.index, *armed);
 
-        let has_spare = tasks.has_spare() || sleeps.has_spare();
-        self.unlock(state, has_spare);
+        drop(state);
+        drop(spare);
         let next = if for_tasks <= limit { for_tasks.min(for_sleeps) } else { for_sleeps };
         Some(Visit { fell_due, next })
     }
@@ -184,17 +190,17 @@ impl Shard {
     fn unlock(&self, state: Locked<'_>, has_spare: bool) {
         drop(state);
         if has_spare {
-            self.free_spare_pages();
+            self.free_spare_pages(SPARES_PER_CALL);
         }
     }
 
     #[cold]
-    fn free_spare_pages(&self) {
+    fn free_spare_pages(&self, most: usize) {
         let take = || {
             let mut state = self.lock();
             (state.tasks.take_spare(), state.sleeps.take_spare())
         };
-        while !matches!(take(), (None, None)) {}
+        _ = (0..most).find(|_| matches!(take(), (None, None)));
     }
 }
 
