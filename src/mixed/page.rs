@@ -11,12 +11,17 @@ pub(super) struct AnyPage {
     functions: &'static Functions,
 }
 
-struct Functions {
+/// All that is done to a page without knowing its type.
+pub(super) struct Functions {
+    new: fn() -> Box<dyn Any + Send>,
     header: fn(&dyn Any, usize) -> Option<&Header>,
     header_mut: fn(&mut dyn Any, usize) -> Option<&mut Header>,
     is_thin: fn(&dyn Any) -> bool,
     pack: fn(&mut dyn Any) -> Option<Box<dyn Any>>,
+    is_full: fn(&dyn Any) -> bool,
+    spread: fn(&mut dyn Any, bool),
     len: usize,
+    pub(super) kept: usize,
 }
 
 pub(super) type PageOf<T> = Page<Timer<T>>;
@@ -29,9 +34,11 @@ fn vacant<T>() -> Option<T> {
     black_box(None)
 }
 
-impl AnyPage {
-    pub(super) fn new<T: Send + 'static>() -> Self {
-        let functions = &Functions {
+impl Functions {
+    #[inline(always)]
+    pub(super) fn of<T: Send + 'static>() -> &'static Self {
+        &Self {
+            new: || Box::new(PageOf::<T>::with_capacity(0)),
             header: |page, position| Some(&page.downcast_ref::<PageOf<T>>()?.get(position)?.header),
             header_mut: |page, position| {
                 let Some(timer) = page.downcast_mut::<PageOf<T>>()?.get_mut(position) else {
@@ -41,9 +48,27 @@ impl AnyPage {
             },
             is_thin: |page| page.downcast_ref().is_some_and(PageOf::<T>::is_thin),
             pack: |page| Some(Box::new(page.downcast_mut::<PageOf<T>>()?.pack())),
+            is_full: |page| page.downcast_ref().is_some_and(PageOf::<T>::is_full),
+            spread: |page, is_lone| {
+                _ = page.downcast_mut::<PageOf<T>>().map(|it| it.spread(is_lone))
+            },
             len: PageOf::<T>::LEN,
-        };
-        Self { page: Box::new(PageOf::<T>::with_capacity(0)), functions }
+            kept: PageOf::<T>::KEPT,
+        }
+    }
+}
+
+impl AnyPage {
+    pub(super) fn new(functions: &'static Functions) -> Self {
+        Self { page: (functions.new)(), functions }
+    }
+
+    pub(super) fn is_full(&self) -> bool {
+        (self.functions.is_full)(&*self.page)
+    }
+
+    pub(super) fn spread(&mut self, is_lone: bool) {
+        (self.functions.spread)(&mut *self.page, is_lone);
     }
 
     #[inline(always)]

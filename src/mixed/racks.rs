@@ -5,10 +5,10 @@ use std::collections::HashMap;
 use std::hash::{BuildHasher, BuildHasherDefault, Hasher};
 
 use super::Tagged;
-use super::page::{AnyPage, PageOf};
+use super::page::{AnyPage, Functions, PageOf};
 use crate::raw::{Header, Headers, Key, LONGEST_PAGE, MAX_LEN, Stock, Timer};
 
-const HINTS: usize = 64;
+const HINTS: usize = 256;
 
 pub(super) struct Racks<Tag> {
     /// Each page has [`LONGEST_PAGE`] indices, of which a shorter one uses the first.
@@ -34,10 +34,10 @@ fn split(index: u32) -> (usize, usize) {
     (index as usize / LONGEST_PAGE, index as usize % LONGEST_PAGE)
 }
 
-/// The compiler works it out.
+/// Where the type is known, the compiler works it out.
 #[inline(always)]
-fn hint_of<T: 'static>() -> usize {
-    BuildHasherDefault::<Unhashed>::default().hash_one(TypeId::of::<T>()) as usize % HINTS
+fn hint(id: TypeId) -> usize {
+    BuildHasherDefault::<Unhashed>::default().hash_one(id) as usize % HINTS
 }
 
 impl<Tag: Copy> Racks<Tag> {
@@ -52,35 +52,32 @@ impl<Tag: Copy> Racks<Tag> {
         &mut self,
         make: impl FnOnce(u32) -> Timer<T>,
     ) -> u32 {
-        let hinted = self.hints[hint_of::<T>()] as usize;
-        let (number, page) = match self.page_mut(hinted) {
-            Some(page) if !page.is_full() => (hinted, page),
-            _ => self.find_room(),
+        let mut number = self.hints[hint(TypeId::of::<T>())] as usize;
+        let page = loop {
+            match self.page_mut::<T>(number) {
+                Some(page) if !page.is_full() => break page,
+                _ => number = self.find_room(TypeId::of::<T>(), T::TAG, Functions::of::<T>()),
+            }
         };
         let index = (number * LONGEST_PAGE + page.vacant()) as u32;
         page.insert(make(index));
         index
     }
 
-    #[inline(never)]
-    fn find_room<T: Tagged<Tag>>(&mut self) -> (usize, &mut PageOf<T>) {
-        let rack = self.rack_of(TypeId::of::<T>(), PageOf::<T>::KEPT);
-        let filling = self.racks[rack as usize].filling();
-        let is_full = self.page_mut::<T>(filling).is_none_or(|page| page.is_full());
+    /// Returns the number of a page of this type that has room.
+    #[cold]
+    fn find_room(&mut self, id: TypeId, tag: Tag, functions: &'static Functions) -> usize {
+        let rack = self.rack_of(id, functions.kept);
         let stock = &mut self.racks[rack as usize];
-        if is_full {
+        if self.directory.get(stock.filling()).is_none_or(|entry| entry.page.is_full()) {
             stock.fill_another(|| {
-                self.directory.push(Entry { page: AnyPage::new::<T>(), tag: T::TAG, rack });
+                self.directory.push(Entry { page: AnyPage::new(functions), tag, rack });
                 self.directory.len() - 1
             });
+            self.directory[stock.filling()].page.spread(stock.is_lone());
         }
-        let (number, is_lone) = (stock.filling(), stock.is_lone());
-        self.hints[hint_of::<T>()] = number as u32;
-        let page = self.page_mut(number).expect("a rack has pages of its type");
-        if is_full {
-            page.spread(is_lone);
-        }
-        (number, page)
+        self.hints[hint(id)] = stock.filling() as u32;
+        stock.filling()
     }
 
     fn rack_of(&mut self, id: TypeId, kept: usize) -> u32 {
