@@ -30,7 +30,7 @@ use std::mem;
 use std::num::NonZeroU64;
 
 use self::racks::Racks;
-use crate::raw::{Express, Header, Headers, Key, Layout, Place, SPIKE, Timer};
+use crate::raw::{Express, Header, Key, Layout, Place, SPIKE, Timer, TimerHeaders};
 
 /// A type whose values a [`MixedWheel`] can hold.
 pub(crate) trait Tagged<Tag>: Send + 'static {

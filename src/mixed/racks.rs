@@ -6,7 +6,7 @@ use std::hash::{BuildHasher, BuildHasherDefault, Hasher};
 
 use super::Tagged;
 use super::page::{AnyPage, Functions, PageOf};
-use crate::raw::{Header, Headers, Key, LONGEST_PAGE, MAX_LEN, Stock, Timer};
+use crate::raw::{Header, Key, LONGEST_PAGE, MAX_LEN, Stock, Timer, TimerHeaders};
 
 const HINTS: usize = 256;
 
@@ -173,7 +173,7 @@ impl<Tag: Copy> Racks<Tag> {
     }
 }
 
-impl<Tag: Copy> Headers for Racks<Tag> {
+impl<Tag: Copy> TimerHeaders for Racks<Tag> {
     #[inline]
     fn header(&self, index: u32) -> &Header {
         self.find(index).expect("a linked index is occupied")

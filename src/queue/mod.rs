@@ -63,7 +63,7 @@ pub use self::delay_queue::DelayQueue;
 pub use self::delivery::Delivery;
 pub use self::rules::{Overflow, Undecodable};
 #[cfg(feature = "postgres")]
-pub use self::store::postgres::POSTGRES_SCHEMA;
+pub use self::store::server::postgres::POSTGRES_SCHEMA;
 #[cfg(feature = "sqlite")]
 pub use self::store::sqlite::SqliteSync;
 pub use self::supervision::Interruption;

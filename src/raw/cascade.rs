@@ -8,8 +8,8 @@
 use std::hint::black_box;
 
 use super::layout::{CROWDED, Layout, Place};
-use super::levels::{Front, Level, Slot};
-use super::timer::Headers;
+use super::levels::{BucketId, Front, Level};
+use super::timer::TimerHeaders;
 
 /// The timers that one turn moves, give or take the rest of a chunk.
 pub(super) const SLICE: usize = 512;
@@ -25,7 +25,7 @@ impl Layout {
 
     /// Moves the cursor towards `now` until it is there or `budget` is spent, and sets `wake`.
     #[inline]
-    pub(super) fn turn(&mut self, budget: usize, timers: &mut impl Headers) {
+    pub(super) fn turn(&mut self, budget: usize, timers: &mut impl TimerHeaders) {
         self.flush_vacated();
         if !self.uses_buckets() {
             (self.cursor, self.wake, self.backlog) = (self.now, u64::MAX, 0);
@@ -53,7 +53,7 @@ impl Layout {
         self.cursor = self.now;
     }
 
-    fn turn_all(&mut self, mut budget: usize, timers: &mut impl Headers) {
+    fn turn_all(&mut self, mut budget: usize, timers: &mut impl TimerHeaders) {
         while let Some(front) = self.levels.front().filter(|front| front.start <= self.now) {
             if budget == 0 {
                 (self.wake, self.calm, self.backlog) = (front.start, front.start, 0);
@@ -74,7 +74,7 @@ impl Layout {
         &mut self,
         &Front { level, start, clear_until }: &Front,
         budget: usize,
-        timers: &mut impl Headers,
+        timers: &mut impl TimerHeaders,
     ) -> usize {
         if level == Level::LOWEST {
             self.reach(start);
@@ -96,7 +96,13 @@ impl Layout {
     }
 
     /// Makes a whole bucket the near list. Returns the number of timers moved.
-    fn gather(&mut self, level: Level, start: u64, end: u64, timers: &mut impl Headers) -> usize {
+    fn gather(
+        &mut self,
+        level: Level,
+        start: u64,
+        end: u64,
+        timers: &mut impl TimerHeaders,
+    ) -> usize {
         let mut bucket = self.levels.take(level, start);
         let moved = bucket.len();
         while !bucket.is_empty() {
@@ -116,11 +122,11 @@ impl Layout {
         level: Level,
         start: u64,
         budget: usize,
-        timers: &mut impl Headers,
+        timers: &mut impl TimerHeaders,
     ) -> usize {
         let mut moved = 0;
         while moved < budget {
-            let bucket = self.levels.bucket_mut(level.slot(start));
+            let bucket = self.levels.bucket_mut(level.bucket_id(start));
             let chunk = bucket.pop_chunk(&mut self.chunks);
             let emptied = bucket.is_empty();
             if !emptied {
@@ -168,12 +174,12 @@ impl Layout {
 
     /// Moves the near list into the levels. Returns the number of timers moved.
     #[cold]
-    pub(super) fn spill(&mut self, timers: &mut impl Headers) -> usize {
+    pub(super) fn spill(&mut self, timers: &mut impl TimerHeaders) -> usize {
         let mut moved = 0;
         self.levels.allocate();
         while let Some((deadline, index)) = self.near.pop_if(|_| true) {
             timers.header_mut(index).place = if deadline <= self.cursor {
-                Place::Level(Slot::ANY, self.reached.push(&mut self.chunks, index, deadline))
+                Place::Level(BucketId::ANY, self.reached.push(&mut self.chunks, index, deadline))
             } else {
                 self.link_to_bucket(index, deadline, None)
             };

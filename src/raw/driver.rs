@@ -6,7 +6,7 @@ use std::mem;
 use super::bucket::{Chunk, Chunks};
 use super::cascade::SLICE;
 use super::page::Page;
-use super::{Headers, Key, Layout, RawWheel, Timer};
+use super::{Key, Layout, RawWheel, Timer, TimerHeaders};
 
 /// A wheel that has had room for more timers than this starts afresh when it empties.
 pub(crate) const SPIKE: usize = 2_048;
@@ -28,7 +28,7 @@ impl Default for Layout {
 impl Layout {
     /// Moves time forward, but never more than a slice of timers. Returns how many timers have fallen
     /// due since the last call.
-    pub(crate) fn advance_slice(&mut self, now: u64, timers: &mut impl Headers) -> usize {
+    pub(crate) fn advance_slice(&mut self, now: u64, timers: &mut impl TimerHeaders) -> usize {
         self.now = self.now.max(now);
         if self.needs_turn() {
             self.turn(SLICE, timers);

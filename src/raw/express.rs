@@ -9,25 +9,25 @@ use std::ops::Deref;
 use super::bucket::{CHUNK_LEN, Chunk};
 use super::front::FrontChunk;
 use super::layout::{Layout, Place};
-use super::levels::Slot;
+use super::levels::BucketId;
 use super::page::Page;
-use super::run::Run;
-use super::timer::{Header, Headers};
+use super::run::OpenRun;
+use super::timer::{Header, TimerHeaders};
 
 pub(crate) struct Express {
     layout: Layout,
-    run: Run,
+    run: OpenRun,
     front: FrontChunk,
 }
 
 impl Express {
     pub(crate) fn new(layout: Layout) -> Self {
-        Self { layout, run: Run::ended(), front: FrontChunk::default() }
+        Self { layout, run: OpenRun::ended(), front: FrontChunk::default() }
     }
 
     /// Comes before a timer with this deadline is linked.
     #[inline(always)]
-    pub(crate) fn make_room(&mut self, deadline: u64, timers: &mut impl Headers) {
+    pub(crate) fn make_room(&mut self, deadline: u64, timers: &mut impl TimerHeaders) {
         self.layout.help_intake(timers);
         self.layout.make_room(deadline, timers);
     }
@@ -42,9 +42,9 @@ impl Express {
         }
         self.front.is_contested |= deadline < self.layout.cursor;
         let place = self.layout.link(timer, deadline);
-        if let Place::Level(slot, spot) = place {
+        if let Place::Level(bucket_id, spot) = place {
             if usize::from(spot.position) == CHUNK_LEN - 1 {
-                self.note_full_chunk(slot, deadline);
+                self.note_full_chunk(bucket_id, deadline);
             }
         }
         place
@@ -52,12 +52,12 @@ impl Express {
 
     /// It is the sign of a busy wheel. A quiet one is spared the ticker's visit to sort an intake.
     #[inline(never)]
-    fn note_full_chunk(&mut self, slot: Slot, deadline: u64) {
+    fn note_full_chunk(&mut self, bucket_id: BucketId, deadline: u64) {
         if self.layout.open_intake(deadline) {
             // Or a timer could join it later, ahead of those that the intake has sorted behind it.
             self.run.end(&mut self.layout);
         } else {
-            self.run.offer(&mut self.layout, slot, deadline);
+            self.run.offer(&mut self.layout, bucket_id, deadline);
         }
     }
 
@@ -71,7 +71,7 @@ impl Express {
     }
 
     /// See [`Layout::advance_slice`].
-    pub(crate) fn advance_slice(&mut self, now: u64, timers: &mut impl Headers) -> usize {
+    pub(crate) fn advance_slice(&mut self, now: u64, timers: &mut impl TimerHeaders) -> usize {
         self.run.end(&mut self.layout);
         let now = self.layout.advance_intake(now, timers);
         self.layout.advance_slice(now, timers)
@@ -81,14 +81,14 @@ impl Express {
         self.front.len() + self.layout.due_len
     }
 
-    pub(crate) fn first_due(&self, timers: &impl Headers) -> Option<u32> {
+    pub(crate) fn first_due(&self, timers: &impl TimerHeaders) -> Option<u32> {
         let firsts = self.front.first().into_iter().chain(self.layout.first_due(timers));
         firsts.min_by_key(|&timer| timers.header(timer).deadline)
     }
 
     /// Unlinks the timer of [`first_due`](Self::first_due), if it is due by `tick`.
     #[inline(always)]
-    pub(crate) fn pop_due(&mut self, tick: u64, timers: &impl Headers) -> Option<u32> {
+    pub(crate) fn pop_due(&mut self, tick: u64, timers: &impl TimerHeaders) -> Option<u32> {
         match self.front.first() {
             Some(timer) if self.layout.cursor <= tick && !self.front.is_contested => {
                 self.front.remove_first();
@@ -99,7 +99,7 @@ impl Express {
     }
 
     #[inline(never)]
-    fn pop_due_with_care(&mut self, tick: u64, timers: &impl Headers) -> Option<u32> {
+    fn pop_due_with_care(&mut self, tick: u64, timers: &impl TimerHeaders) -> Option<u32> {
         let layout = &mut self.layout;
         if self.front.first().is_none() && layout.reached.len() > CHUNK_LEN {
             self.front = FrontChunk::of(&layout.reached.pop_chunk(&mut layout.chunks));
@@ -119,7 +119,7 @@ impl Express {
     }
 
     /// The timer that is first in line, due or not. It may bring the next turn forward.
-    pub(crate) fn find_earliest(&mut self, timers: &mut impl Headers) -> Option<u32> {
+    pub(crate) fn find_earliest(&mut self, timers: &mut impl TimerHeaders) -> Option<u32> {
         self.run.end(&mut self.layout);
         self.layout.sort_intake(usize::MAX, timers);
         self.first_due(timers).or_else(|| self.layout.earliest(timers))

@@ -10,7 +10,7 @@
 use super::bucket::Bucket;
 use super::cascade::SLICE;
 use super::layout::{Layout, Place};
-use super::timer::Headers;
+use super::timer::TimerHeaders;
 
 const TICKS_TO_GATE: u64 = 1_024;
 /// A wheel with more chunks keeps its timers for long, and does without an intake. That also leaves
@@ -40,7 +40,7 @@ impl Intake {
 
 impl Layout {
     #[inline(always)]
-    pub(super) fn help_intake(&mut self, timers: &mut impl Headers) {
+    pub(super) fn help_intake(&mut self, timers: &mut impl TimerHeaders) {
         if self.chunks.len() >= self.intake.help_from {
             self.sort_intake(1, timers);
         }
@@ -65,7 +65,7 @@ impl Layout {
     }
 
     /// Sorts a slice, if it is time. Returns how far towards `now` the wheel may be turned.
-    pub(super) fn advance_intake(&mut self, now: u64, timers: &mut impl Headers) -> u64 {
+    pub(super) fn advance_intake(&mut self, now: u64, timers: &mut impl TimerHeaders) -> u64 {
         if now >= self.intake.sort_at {
             self.intake.sort_at = now.min(self.intake.gate).saturating_add(1);
             self.sort_intake(SLICE, timers);
@@ -75,7 +75,7 @@ impl Layout {
 
     /// Links at least `count` timers from the head of the intake, or else all, and then closes it.
     #[cold]
-    pub(super) fn sort_intake(&mut self, count: usize, timers: &mut impl Headers) {
+    pub(super) fn sort_intake(&mut self, count: usize, timers: &mut impl TimerHeaders) {
         self.intake.help_from = 0;
         let left = self.intake.timers.len().saturating_sub(count);
         while self.intake.timers.len() > left {

@@ -2,10 +2,10 @@
 
 use super::bucket::{Bucket, CHUNK_LEN, Chunks, Spot};
 use super::intake::Intake;
-use super::levels::{Level, Levels, Slot};
+use super::levels::{BucketId, Level, Levels};
 use super::near::Near;
 use super::overdue::Overdue;
-use super::timer::{Header, Headers};
+use super::timer::{Header, TimerHeaders};
 use super::vacated::Vacated;
 
 /// A bucket with more timers than this is cascaded early. A smaller one is not worth a wake-up.
@@ -17,7 +17,7 @@ pub(super) const CROWDED: usize = 256;
 pub(crate) enum Place {
     /// In this bucket of a level, or among the reached once the cursor is at its deadline. A bucket can so fall
     /// due without its timers being touched.
-    Level(Slot, Spot),
+    Level(BucketId, Spot),
     Overdue(Spot),
     Intake(Spot),
     Near,
@@ -82,7 +82,7 @@ impl Layout {
 
     /// Comes before a timer with this deadline is linked. It spills the near list if that is full.
     #[inline(always)]
-    pub(super) fn make_room(&mut self, deadline: u64, timers: &mut impl Headers) {
+    pub(super) fn make_room(&mut self, deadline: u64, timers: &mut impl TimerHeaders) {
         if self.near.is_full() && (deadline <= self.near.horizon || !self.uses_buckets()) {
             self.spill(timers);
         }
@@ -113,23 +113,23 @@ impl Layout {
         if deadline <= self.cursor {
             return self.link_due(timer, deadline);
         }
-        let slot = self.levels.level_for(deadline, self.cursor, leaving).slot(deadline);
-        let bucket = self.levels.bucket_mut(slot);
+        let bucket_id = self.levels.level_for(deadline, self.cursor, leaving).bucket_id(deadline);
+        let bucket = self.levels.bucket_mut(bucket_id);
         let len_before = bucket.len();
         let spot = bucket.push(&mut self.chunks, timer, deadline);
         if len_before % CROWDED == 0 {
-            self.note_growth(slot.level(), deadline, len_before);
+            self.note_growth(bucket_id.level(), deadline, len_before);
         }
-        Place::Level(slot, spot)
+        Place::Level(bucket_id, spot)
     }
 
     /// Links a full chunk for a [run](super::run), in a bucket that is not empty.
-    pub(super) fn link_chunk(&mut self, slot: Slot, deadline: u64) -> u32 {
-        let bucket = self.levels.bucket_mut(slot);
+    pub(super) fn link_chunk(&mut self, bucket_id: BucketId, deadline: u64) -> u32 {
+        let bucket = self.levels.bucket_mut(bucket_id);
         let is_getting_crowded = (bucket.len()..bucket.len() + CHUNK_LEN).contains(&CROWDED);
         let chunk = bucket.push_full_chunk(&mut self.chunks, deadline);
         if is_getting_crowded {
-            self.note_growth(slot.level(), deadline, CROWDED);
+            self.note_growth(bucket_id.level(), deadline, CROWDED);
         }
         chunk
     }
@@ -153,7 +153,7 @@ impl Layout {
     fn link_due(&mut self, timer: u32, deadline: u64) -> Place {
         self.count_due(1);
         if deadline == self.cursor {
-            Place::Level(Slot::ANY, self.reached.push(&mut self.chunks, timer, deadline))
+            Place::Level(BucketId::ANY, self.reached.push(&mut self.chunks, timer, deadline))
         } else {
             Place::Overdue(self.overdue.push(&mut self.chunks, timer, deadline))
         }
@@ -162,8 +162,8 @@ impl Layout {
     #[inline(always)]
     pub(super) fn unlink(&mut self, timer: u32, Header { deadline, place, .. }: Header) {
         match place {
-            Place::Level(slot, spot) if deadline > self.cursor => {
-                self.vacated.remove(&mut self.levels, &mut self.chunks, slot, spot);
+            Place::Level(bucket_id, spot) if deadline > self.cursor => {
+                self.vacated.remove(&mut self.levels, &mut self.chunks, bucket_id, spot);
             }
             _ => self.unlink_off_levels(timer, deadline, place),
         }
@@ -194,7 +194,7 @@ impl Layout {
     }
 
     #[inline]
-    pub(super) fn first_due(&self, timers: &impl Headers) -> Option<u32> {
+    pub(super) fn first_due(&self, timers: &impl TimerHeaders) -> Option<u32> {
         if self.due_len == 0 {
             return None;
         }
@@ -214,7 +214,7 @@ impl Layout {
     #[inline(always)]
     pub(super) fn pop_due_if(
         &mut self,
-        timers: &impl Headers,
+        timers: &impl TimerHeaders,
         wanted: impl FnOnce(u32) -> bool,
     ) -> Option<u32> {
         let timer = if self.due_len == 0 {
@@ -233,7 +233,7 @@ impl Layout {
     }
 
     /// The timer that is first in line, due or not.
-    pub(super) fn earliest(&self, timers: &impl Headers) -> Option<u32> {
+    pub(super) fn earliest(&self, timers: &impl TimerHeaders) -> Option<u32> {
         if let Some((_, timer)) = self.near.get(0) {
             return Some(timer);
         }

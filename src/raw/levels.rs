@@ -51,8 +51,8 @@ impl Level {
     }
 
     #[inline]
-    pub(super) fn slot(self, tick: u64) -> Slot {
-        Slot(u16::from(self.0) * RING as u16 + (tick >> self.shift()) as u16 % RING as u16)
+    pub(super) fn bucket_id(self, tick: u64) -> BucketId {
+        BucketId(u16::from(self.0) * RING as u16 + (tick >> self.shift()) as u16 % RING as u16)
     }
 
     #[inline]
@@ -63,10 +63,10 @@ impl Level {
 
 /// Names a bucket: a level, and a place on its ring.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Slot(u16);
+pub(crate) struct BucketId(u16);
 
-impl Slot {
-    /// For a timer that is due, whose slot is never read.
+impl BucketId {
+    /// For a timer that is due, whose bucket is never read.
     pub(super) const ANY: Self = Self(0);
 
     #[inline]
@@ -97,7 +97,7 @@ pub(super) struct Front {
 pub(super) struct Levels {
     /// One for each level, or none until [`allocate`](Self::allocate).
     rings: Vec<Ring>,
-    /// By slot.
+    /// By id.
     buckets: Vec<Bucket>,
     /// A bit for each level that holds a timer, so that a sparse wheel skips the rest.
     active: u16,
@@ -177,20 +177,20 @@ impl Levels {
     /// The bucket that holds `tick`.
     #[inline]
     pub(super) fn bucket(&self, level: Level, tick: u64) -> &Bucket {
-        &self.buckets[level.slot(tick).index()]
+        &self.buckets[level.bucket_id(tick).index()]
     }
 
     /// A caller who starts the bucket must then [mark](Self::mark_occupied) it, and one who empties
     /// it must [`take`](Self::take) it.
     #[inline]
-    pub(super) fn bucket_mut(&mut self, slot: Slot) -> &mut Bucket {
-        &mut self.buckets[slot.index()]
+    pub(super) fn bucket_mut(&mut self, id: BucketId) -> &mut Bucket {
+        &mut self.buckets[id.index()]
     }
 
     /// An active level's buckets, in order from its first occupied one.
     pub(super) fn buckets(&self, level: Level) -> impl Iterator<Item = &Bucket> {
         let (before, from_first) =
-            self.ring(level).split_at(level.slot(self.first(level)).on_ring());
+            self.ring(level).split_at(level.bucket_id(self.first(level)).on_ring());
         from_first.iter().chain(before)
     }
 
@@ -202,21 +202,21 @@ impl Levels {
     pub(super) fn remove_all(
         &mut self,
         chunks: &mut Chunks,
-        slot: Slot,
+        id: BucketId,
         chunk: u32,
         positions: u32,
     ) {
-        let bucket = self.bucket_mut(slot);
+        let bucket = self.bucket_mut(id);
         bucket.remove_all(chunks, chunk, positions);
         if bucket.is_empty() {
-            let (level, earliest) = (slot.level(), bucket.earliest());
+            let (level, earliest) = (id.level(), bucket.earliest());
             self.take(level, level.start(earliest));
         }
     }
 
     #[inline]
     pub(super) fn mark_occupied(&mut self, level: Level, start: u64) {
-        let (ring, slot) = (&mut self.rings[level.index()], level.slot(start).on_ring());
+        let (ring, slot) = (&mut self.rings[level.index()], level.bucket_id(start).on_ring());
         ring.first = if ring.occupied == [0; 2] { start } else { ring.first.min(start) };
         ring.occupied[slot / LAP] |= 1 << (slot % LAP);
         self.active |= 1 << level.index();
@@ -225,7 +225,7 @@ impl Levels {
     /// Takes an occupied bucket off its ring.
     #[inline]
     pub(super) fn take(&mut self, level: Level, start: u64) -> Bucket {
-        let (ring, slot) = (&mut self.rings[level.index()], level.slot(start).on_ring());
+        let (ring, slot) = (&mut self.rings[level.index()], level.bucket_id(start).on_ring());
         let (this_lap, next_lap) =
             (ring.occupied[slot / LAP] & !(1 << (slot % LAP)), ring.occupied[1 - slot / LAP]);
         ring.occupied[slot / LAP] = this_lap;
@@ -235,7 +235,7 @@ impl Levels {
             let next = (u128::from(next_lap) << LAP | u128::from(this_lap)).trailing_zeros();
             ring.first += (u64::from(next) - (slot % LAP) as u64) << level.shift();
         }
-        mem::take(self.bucket_mut(level.slot(start)))
+        mem::take(self.bucket_mut(level.bucket_id(start)))
     }
 
     /// Every occupied bucket, highest level first, with the summaries checked on the way.
@@ -249,7 +249,7 @@ impl Levels {
                 assert_eq!(ring.occupied[slot / LAP] >> (slot % LAP) & 1 == 0, bucket.is_empty());
                 if !bucket.is_empty() {
                     let start = level.start(bucket.earliest());
-                    assert_eq!(level.slot(start).on_ring(), slot);
+                    assert_eq!(level.bucket_id(start).on_ring(), slot);
                     first = Some(start.min(first.unwrap_or(start)));
                     found.push((level, start, bucket));
                 }

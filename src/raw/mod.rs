@@ -54,7 +54,7 @@ pub(crate) use self::express::Express;
 pub(crate) use self::layout::{Layout, Place};
 pub(crate) use self::page::{LONGEST_PAGE, Page};
 pub(crate) use self::stock::Stock;
-pub(crate) use self::timer::{Header, Headers, Timer};
+pub(crate) use self::timer::{Header, Timer, TimerHeaders};
 
 use self::arena::Arena;
 use self::bucket::CHUNK_LEN;

@@ -9,11 +9,11 @@
 
 use super::bucket::{CHUNK_LEN, Spot};
 use super::layout::{Layout, Place};
-use super::levels::Slot;
+use super::levels::BucketId;
 
-pub(super) struct Run {
+pub(super) struct OpenRun {
     deadline: u64,
-    slot: Slot,
+    bucket_id: BucketId,
     chunk: u32,
     timers: [u32; CHUNK_LEN],
     /// The positions that are taken. All are, once the run has ended.
@@ -22,10 +22,10 @@ pub(super) struct Run {
     candidate: u64,
 }
 
-impl Run {
+impl OpenRun {
     pub(super) fn ended() -> Self {
-        let (slot, timers) = (Slot::ANY, [0; CHUNK_LEN]);
-        Self { deadline: 0, slot, chunk: 0, timers, len: CHUNK_LEN, candidate: 0 }
+        let (bucket_id, timers) = (BucketId::ANY, [0; CHUNK_LEN]);
+        Self { deadline: 0, bucket_id, chunk: 0, timers, len: CHUNK_LEN, candidate: 0 }
     }
 
     #[inline(always)]
@@ -34,7 +34,8 @@ impl Run {
         if deadline != self.deadline || position >= CHUNK_LEN {
             return None;
         }
-        let place = Place::Level(self.slot, Spot { chunk: self.chunk, position: position as u8 });
+        let place =
+            Place::Level(self.bucket_id, Spot { chunk: self.chunk, position: position as u8 });
         (self.timers[position], self.len) = (timer, position + 1);
         if self.len == CHUNK_LEN {
             self.go_on(layout);
@@ -45,15 +46,15 @@ impl Run {
     #[inline(never)]
     fn go_on(&mut self, layout: &mut Layout) {
         layout.chunks[self.chunk].name(self.timers);
-        (self.chunk, self.len) = (layout.link_chunk(self.slot, self.deadline), 0);
+        (self.chunk, self.len) = (layout.link_chunk(self.bucket_id, self.deadline), 0);
     }
 
-    /// A timer with this deadline has just filled a chunk of the bucket in `slot`.
-    pub(super) fn offer(&mut self, layout: &mut Layout, slot: Slot, deadline: u64) {
+    /// A timer with this deadline has just filled a chunk of that bucket.
+    pub(super) fn offer(&mut self, layout: &mut Layout, bucket_id: BucketId, deadline: u64) {
         if deadline == self.candidate && deadline > layout.cursor {
             self.end(layout);
-            (self.deadline, self.slot) = (deadline, slot);
-            (self.chunk, self.len) = (layout.link_chunk(slot, deadline), 0);
+            (self.deadline, self.bucket_id) = (deadline, bucket_id);
+            (self.chunk, self.len) = (layout.link_chunk(bucket_id, deadline), 0);
         }
         self.candidate = deadline;
     }
@@ -63,7 +64,7 @@ impl Run {
         if self.len < CHUNK_LEN {
             layout.chunks[self.chunk].name(self.timers);
             let unused = (1 << CHUNK_LEN) - (1 << self.len);
-            layout.levels.remove_all(&mut layout.chunks, self.slot, self.chunk, unused);
+            layout.levels.remove_all(&mut layout.chunks, self.bucket_id, self.chunk, unused);
             self.len = CHUNK_LEN;
         }
     }

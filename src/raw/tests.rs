@@ -8,7 +8,7 @@ use proptest::test_runner::RngSeed;
 
 use super::bucket::{Bucket, Chunk, Spot};
 use super::layout::CROWDED;
-use super::levels::{Level, Slot};
+use super::levels::{BucketId, Level};
 use super::near::FEW;
 use super::*;
 
@@ -145,10 +145,10 @@ fn check_structure(wheel: &RawWheel<u64>) {
     let mut walk = |bucket: &Bucket, place: &dyn Fn(Spot) -> Place| -> Vec<(u64, u64)> {
         let entries = bucket.walk(&layout.chunks).into_iter().map(|(spot, index)| {
             let timer = &wheel.timers[index];
-            // A timer that is reached keeps the slot of the bucket that it came in.
+            // A timer that is reached keeps the id of the bucket that it came in.
             let stored = match timer.header.place {
                 Place::Level(_, spot) if timer.header.deadline <= layout.cursor => {
-                    Place::Level(Slot::ANY, spot)
+                    Place::Level(BucketId::ANY, spot)
                 }
                 other => other,
             };
@@ -170,7 +170,7 @@ fn check_structure(wheel: &RawWheel<u64>) {
     assert!(near.iter().all(|at| at.0 <= layout.cursor || layout.wake <= at.0));
     let mut due = near.iter().filter(|at| at.0 <= layout.cursor).count();
 
-    let reached = walk(&layout.reached, &|spot| Place::Level(Slot::ANY, spot));
+    let reached = walk(&layout.reached, &|spot| Place::Level(BucketId::ANY, spot));
     assert!(reached.is_sorted() && reached.iter().all(|at| at.0 <= layout.cursor));
     due += reached.len();
     for (&deadline, bucket) in &layout.overdue.0 {
@@ -183,7 +183,7 @@ fn check_structure(wheel: &RawWheel<u64>) {
 
     let mut lowest_first = Vec::new();
     for (level, start, bucket) in layout.levels.walk().into_iter().rev() {
-        let found = walk(bucket, &|spot| Place::Level(level.slot(start), spot));
+        let found = walk(bucket, &|spot| Place::Level(level.bucket_id(start), spot));
         assert!(start > layout.cursor && (start - layout.cursor) / level.span() < 128);
         assert!(found.iter().all(|at| level.start(at.0) == start && layout.wake <= at.0));
         if level > Level::LOWEST && found.len() > CROWDED && layout.cursor == now {
@@ -422,7 +422,7 @@ fn the_earliest_of_rising_deadlines_is_found_without_a_search() {
 /// Counts the looks at a wheel's timers.
 struct Counted<'a>(&'a RawWheel<u64>, Cell<usize>);
 
-impl Headers for Counted<'_> {
+impl TimerHeaders for Counted<'_> {
     fn header(&self, index: u32) -> &Header {
         self.1.set(self.1.get() + 1);
         self.0.timers.header(index)

@@ -41,12 +41,12 @@ impl Header {
 }
 
 /// Timers by index. The layout asks only for those that it has linked.
-pub(crate) trait Headers {
+pub(crate) trait TimerHeaders {
     fn header(&self, index: u32) -> &Header;
     fn header_mut(&mut self, index: u32) -> &mut Header;
 }
 
-impl<T> Headers for Arena<Timer<T>> {
+impl<T> TimerHeaders for Arena<Timer<T>> {
     #[inline(always)]
     fn header(&self, index: u32) -> &Header {
         &self[index].header

@@ -6,7 +6,7 @@
 use std::hint::black_box;
 
 use super::bucket::{Chunks, Spot};
-use super::levels::{Levels, Slot};
+use super::levels::{BucketId, Levels};
 
 const GROUP: usize = 32;
 /// Fewer chunks than this stay in the cache. Tests reach both sides of the limit with small wheels.
@@ -14,7 +14,7 @@ const MANY_CHUNKS: usize = if cfg!(test) { 8 } else { 2_048 };
 
 /// Where each stood. The wheel has not been turned since they left.
 #[derive(Clone, Default)]
-pub(super) struct Vacated(Vec<(Spot, Slot)>);
+pub(super) struct Vacated(Vec<(Spot, BucketId)>);
 
 impl Vacated {
     /// Takes a timer out of its bucket, now or with the next [`flush`](Self::flush).
@@ -23,13 +23,13 @@ impl Vacated {
         &mut self,
         levels: &mut Levels,
         chunks: &mut Chunks,
-        slot: Slot,
+        bucket_id: BucketId,
         spot: Spot,
     ) {
         if chunks.len() < MANY_CHUNKS && self.0.is_empty() {
-            return levels.remove_all(chunks, slot, spot.chunk, 1 << spot.position);
+            return levels.remove_all(chunks, bucket_id, spot.chunk, 1 << spot.position);
         }
-        self.0.push((spot, slot));
+        self.0.push((spot, bucket_id));
         if self.0.len() == GROUP {
             self.remove_group(levels, chunks);
         }
@@ -51,8 +51,8 @@ impl Vacated {
     #[inline(never)]
     fn remove_group(&mut self, levels: &mut Levels, chunks: &mut Chunks) {
         black_box(self.0.iter().filter(|(spot, ..)| chunks.get(spot.chunk).is_some()).count());
-        for (spot, slot) in self.0.drain(..) {
-            levels.remove_all(chunks, slot, spot.chunk, 1 << spot.position);
+        for (spot, bucket_id) in self.0.drain(..) {
+            levels.remove_all(chunks, bucket_id, spot.chunk, 1 << spot.position);
         }
     }
 }

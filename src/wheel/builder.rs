@@ -7,10 +7,10 @@ use super::activity::Activity;
 use super::alarm::Alarm;
 use super::board::Board;
 use super::common::Common;
-use super::engine::Engine;
 use super::limit::Limit;
 use super::panic::{PanicGuard, PanicHook};
 use super::pool::Runner;
+use super::works::Works;
 use super::{BuildError, CaughtPanic, Job, Wheel};
 use crate::clock::{Clock, ManualClock};
 
@@ -122,7 +122,7 @@ impl WheelBuilder {
     /// If a setting is out of range, or a thread cannot be spawned.
     pub fn build(self) -> Result<Wheel, BuildError> {
         let wheel = self.build_without_workers()?;
-        wheel.engine.pool.start().map_err(BuildError::Spawn)?;
+        wheel.works.pool.start().map_err(BuildError::Spawn)?;
         Ok(wheel)
     }
 
@@ -142,8 +142,8 @@ impl WheelBuilder {
             board: Board::new(shards),
             activity: Activity::default(),
         };
-        let engine = Engine::start(&self.thread_name, common, shards, runner);
-        Ok(Wheel { engine: Arc::new(engine.map_err(BuildError::Spawn)?) })
+        let works = Works::start(&self.thread_name, common, shards, runner);
+        Ok(Wheel { works: Arc::new(works.map_err(BuildError::Spawn)?) })
     }
 
     fn check(&self) -> Result<(), BuildError> {

@@ -39,6 +39,6 @@ impl Wheel {
     }
 
     pub(super) fn is_global(&self) -> bool {
-        GLOBAL.get().is_some_and(|global| Arc::ptr_eq(&global.engine, &self.engine))
+        GLOBAL.get().is_some_and(|global| Arc::ptr_eq(&global.works, &self.works))
     }
 }

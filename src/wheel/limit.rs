@@ -2,15 +2,15 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 /// The cap on pending tasks. An exact cap needs one count for all threads, so only a wheel that has
 /// a cap keeps it.
-pub(super) struct Limit(Option<Box<Room>>);
+pub(super) struct Limit(Option<Box<Allowance>>);
 
 /// On a cache line of its own, away from what every `schedule` reads.
 #[repr(align(128))]
-struct Room(AtomicUsize);
+struct Allowance(AtomicUsize);
 
 impl Limit {
     pub(super) fn new(max: Option<usize>) -> Self {
-        Self(max.map(|max| Box::new(Room(AtomicUsize::new(max)))))
+        Self(max.map(|max| Box::new(Allowance(AtomicUsize::new(max)))))
     }
 
     #[inline]

@@ -6,7 +6,6 @@ mod board;
 mod boxes;
 mod builder;
 mod common;
-mod engine;
 mod error;
 mod global;
 mod handle;
@@ -28,6 +27,7 @@ mod shard;
 mod stats;
 mod task;
 mod ticker;
+mod works;
 
 use std::fmt;
 use std::panic::{RefUnwindSafe, UnwindSafe};
@@ -35,7 +35,6 @@ use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 pub use self::builder::WheelBuilder;
-pub use self::engine::ShutdownReport;
 pub use self::error::{BuildError, ScheduleError};
 pub use self::handle::{TaskGuard, TaskHandle};
 pub use self::job::Job;
@@ -47,10 +46,11 @@ pub(crate) use self::panic::contain;
 pub use self::repeat::{Repeat, Run};
 pub use self::stats::Stats;
 pub(crate) use self::ticker::Tether;
+pub use self::works::ShutdownReport;
 
-use self::engine::Engine;
 use self::shard::Shard;
 use self::task::{Boxed, Inline, LARGEST_INLINE, LARGEST_MOVED, Recurring, Series, Task};
+use self::works::Works;
 use crate::clock::Clock;
 
 /// Runs tasks after a delay, on threads of its own.
@@ -73,7 +73,7 @@ use crate::clock::Clock;
 /// ```
 #[derive(Clone)]
 pub struct Wheel {
-    engine: Arc<Engine>,
+    works: Arc<Works>,
 }
 
 impl Wheel {
@@ -132,7 +132,7 @@ impl Wheel {
     /// counts between its runs.
     #[must_use]
     pub fn pending(&self) -> usize {
-        self.engine.shards.iter().map(|shard| shard.pending()).sum()
+        self.works.shards.iter().map(|shard| shard.pending()).sum()
     }
 
     /// Counts of tasks by state, and how late they started. They are always kept. With the feature
@@ -150,10 +150,10 @@ impl Wheel {
     #[must_use]
     pub fn stats(&self) -> Stats {
         let mut stats = Stats::default();
-        self.engine.shards.iter().for_each(|shard| shard.add_stats_to(&mut stats));
-        stats.wakeups = self.engine.common.alarm.wakeups();
+        self.works.shards.iter().for_each(|shard| shard.add_stats_to(&mut stats));
+        stats.wakeups = self.works.common.alarm.wakeups();
         #[cfg(feature = "metrics")]
-        meters::publish(&self.engine.pool.name, &stats);
+        meters::publish(&self.works.pool.name, &stats);
         stats
     }
 
@@ -187,7 +187,7 @@ impl Wheel {
         if self.is_global() {
             return ShutdownReport { discarded: 0 };
         }
-        self.engine.shutdown()
+        self.works.shutdown()
     }
 
     /// Like [`shutdown`](Self::shutdown), but tasks that are due within `grace` still run, each at its time.
@@ -209,22 +209,22 @@ impl Wheel {
         if self.is_global() {
             return ShutdownReport { discarded: 0 };
         }
-        self.engine.shutdown_with_grace(grace)
+        self.works.shutdown_with_grace(grace)
     }
 
     #[inline]
     pub(crate) fn clock(&self) -> &Clock {
-        &self.engine.common.clock
+        &self.works.common.clock
     }
 
     #[inline]
     pub(crate) fn tether(&self) -> Arc<Tether> {
-        Arc::clone(&self.engine.tethers[self.engine.shard_index()])
+        Arc::clone(&self.works.tethers[self.works.shard_index()])
     }
 
     #[inline]
     fn shard(&self) -> &Arc<Shard> {
-        &self.engine.shards[self.engine.shard_index()]
+        &self.works.shards[self.works.shard_index()]
     }
 
     #[inline]
@@ -253,8 +253,8 @@ impl Wheel {
 
     #[inline]
     fn submit(&self, deadline: u64, task: impl Task) -> Result<TaskHandle, ScheduleError> {
-        if !self.engine.pool.is_started() {
-            self.engine.pool.start().map_err(|_| ScheduleError::Spawn)?;
+        if !self.works.pool.is_started() {
+            self.works.pool.start().map_err(|_| ScheduleError::Spawn)?;
         }
         self.shard().schedule(deadline, task)
     }

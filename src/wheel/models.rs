@@ -45,7 +45,7 @@ fn schedule_on(
     tick: u64,
     task: impl FnOnce() + Send + 'static,
 ) -> TaskHandle {
-    wheel.engine.shards[shard].schedule(tick, Inline(task)).unwrap()
+    wheel.works.shards[shard].schedule(tick, Inline(task)).unwrap()
 }
 
 #[derive(Clone, Default)]
@@ -170,7 +170,7 @@ impl Wake for Signal {
 #[test]
 fn a_look_at_the_tickers_progress_against_its_visit() {
     model(1, 3, |clock, wheel| {
-        let ((signal, woken), shard) = (channel::unbounded(), &wheel.engine.shards[0]);
+        let ((signal, woken), shard) = (channel::unbounded(), &wheel.works.shards[0]);
         shard.start_sleep(1, Waker::from(Arc::new(Signal(signal))));
         assert!(shard.will_wake(1));
         clock.jump(TICK);
@@ -282,7 +282,7 @@ fn a_job_that_runs_against_one_that_is_dropped() {
 fn the_last_cancel_against_a_grace_period_that_waits() {
     model(1, 2, |_, wheel| {
         let handle = wheel.schedule(HOUR, || {}).unwrap();
-        let shard = &wheel.engine.shards[wheel.engine.shard_index()];
+        let shard = &wheel.works.shards[wheel.works.shard_index()];
         shard.enter(Phase::Grace(u64::MAX));
         let canceller = thread::spawn(move || handle.cancel());
         shard.wait_until_empty();

@@ -27,7 +27,7 @@ const NAP: Duration = Duration::from_micros(200);
 pub(super) struct Progress(AtomicU64);
 
 #[derive(PartialEq)]
-pub(super) enum Next {
+pub(super) enum Cue {
     Claim,
     Nap,
 }
@@ -57,20 +57,20 @@ impl<'a> Pace<'a> {
 
     /// Follows each task.
     #[inline(always)]
-    pub(super) fn step(&mut self) -> Next {
+    pub(super) fn step(&mut self) -> Cue {
         self.claims += 1;
         if self.claims < TIMED_ONE_BY_ONE {
             self.read_clock();
         } else if self.claims % STRETCH == 0 {
             return self.begin_stretch();
         }
-        Next::Claim
+        Cue::Claim
     }
 
     #[inline(never)]
-    fn begin_stretch(&mut self) -> Next {
+    fn begin_stretch(&mut self) -> Cue {
         self.now_nanos = self.clock.nanos_or_earlier();
-        if self.claims % SAMPLE == 0 && self.report_progress() { Next::Nap } else { Next::Claim }
+        if self.claims % SAMPLE == 0 && self.report_progress() { Cue::Nap } else { Cue::Claim }
     }
 
     /// Returns whether the others have been quick since the last report.

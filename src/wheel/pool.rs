@@ -18,7 +18,7 @@ pub(super) enum Runner {
     Executor(Executor),
 }
 
-enum Order {
+enum Summons {
     Answer(Call),
     Stop,
 }
@@ -26,7 +26,7 @@ enum Order {
 /// The sending end of the channel.
 #[derive(Clone)]
 pub(super) struct Feed {
-    orders: Sender<Order>,
+    summonses: Sender<Summons>,
     threads: usize,
     tasks: Arc<DueTasks>,
     executor: Option<Arc<Foreign>>,
@@ -50,9 +50,9 @@ impl Feed {
         if let Some(foreign) = &self.executor {
             *foreign.jobs_owed.lock() += count;
         }
-        for _ in 0..count.min(self.threads.saturating_sub(self.orders.len())) {
+        for _ in 0..count.min(self.threads.saturating_sub(self.summonses.len())) {
             // This fails only after shutdown, which discards the tasks itself.
-            _ = self.orders.send(Order::Answer(Call::new(&self.tasks)));
+            _ = self.summonses.send(Summons::Answer(Call::new(&self.tasks)));
         }
     }
 }
@@ -60,7 +60,7 @@ impl Feed {
 pub(super) struct Pool {
     pub(super) feed: Feed,
     pub(super) name: String,
-    orders: Receiver<Order>,
+    summonses: Receiver<Summons>,
     threads: Mutex<Vec<JoinHandle<()>>>,
     /// Spares a look at `threads`.
     is_started: AtomicBool,
@@ -69,7 +69,7 @@ pub(super) struct Pool {
 impl Pool {
     /// A pool with no threads yet.
     pub(super) fn new(name: &str, tasks: DueTasks, runner: Runner) -> Self {
-        let (sender, orders) = channel::unbounded();
+        let (sender, summonses) = channel::unbounded();
         let (threads, executor) = match runner {
             Runner::Workers(count) => (count, None),
             Runner::Executor(executor) => {
@@ -77,9 +77,9 @@ impl Pool {
             }
         };
         Self {
-            feed: Feed { orders: sender, threads, tasks: Arc::new(tasks), executor },
+            feed: Feed { summonses: sender, threads, tasks: Arc::new(tasks), executor },
             name: name.to_owned(),
-            orders,
+            summonses,
             threads: Mutex::default(),
             is_started: AtomicBool::new(false),
         }
@@ -95,10 +95,10 @@ impl Pool {
     pub(super) fn start(&self) -> io::Result<()> {
         let mut threads = self.threads.lock();
         for number in threads.len()..self.feed.threads {
-            let (tasks, orders) = (Arc::clone(&self.feed.tasks), self.orders.clone());
+            let (tasks, summonses) = (Arc::clone(&self.feed.tasks), self.summonses.clone());
             let executor = self.feed.executor.clone();
             let thread = thread::Builder::new().name(format!("{}-{number}", self.name));
-            threads.push(thread.spawn(move || work(&tasks, &orders, executor.as_deref()))?);
+            threads.push(thread.spawn(move || work(&tasks, &summonses, executor.as_deref()))?);
         }
         self.is_started.store(true, Relaxed);
         Ok(())
@@ -106,7 +106,7 @@ impl Pool {
 
     pub(super) fn stop(&self) {
         for _ in 0..self.feed.threads {
-            _ = self.feed.orders.send(Order::Stop);
+            _ = self.feed.summonses.send(Summons::Stop);
         }
     }
 
@@ -120,10 +120,10 @@ impl Pool {
     }
 }
 
-fn work(tasks: &Arc<DueTasks>, orders: &Receiver<Order>, foreign: Option<&Foreign>) {
+fn work(tasks: &Arc<DueTasks>, summonses: &Receiver<Summons>, foreign: Option<&Foreign>) {
     let common = &tasks.common;
     common.activity.adopt_thread();
-    while let Ok(Order::Answer(_call)) = orders.recv() {
+    while let Ok(Summons::Answer(_call)) = summonses.recv() {
         let Some(Foreign { executor, jobs_owed }) = foreign else {
             tasks.run_all();
             continue;
@@ -165,8 +165,8 @@ mod tests {
                 assert!(thread::scope(|scope| scope.spawn(every_other).join().unwrap()));
             }
             clock.jump(Duration::from_secs(1));
-            wheel.engine.common.alarm.wait_for_rest(wheel.clock());
-            assert_eq!((wheel.stats().due, wheel.engine.pool.orders.len()), (1_000, 1));
+            wheel.works.common.alarm.wait_for_rest(wheel.clock());
+            assert_eq!((wheel.stats().due, wheel.works.pool.summonses.len()), (1_000, 1));
 
             drop(gate);
             clock.advance(Duration::ZERO);

@@ -10,7 +10,7 @@ mod sqlite;
 use std::time::Duration;
 
 use super::store::Lobbies;
-use super::store::stored::{Backend, Stored};
+use super::store::dispatch::{Backend, Stored};
 use super::types::check_name;
 use super::{DelayQueue, Payload, QueueBuilder, QueueError};
 
@@ -19,7 +19,7 @@ use super::{DelayQueue, Payload, QueueBuilder, QueueError};
 pub(super) struct StoreSettings {
     timeout: Duration,
     #[cfg(feature = "redis")]
-    redis: super::store::redis::Options,
+    redis: super::store::server::redis::Options,
     #[cfg(feature = "sqlite")]
     sqlite: super::SqliteSync,
 }

@@ -1,4 +1,4 @@
-use crate::queue::store::postgres::{Address, Postgres};
+use crate::queue::store::server::postgres::{Address, Postgres};
 use crate::queue::{DelayQueue, Payload, QueueBuilder, QueueError};
 
 impl<T: Payload> QueueBuilder<T> {

@@ -1,6 +1,6 @@
 use std::sync::Arc;
 
-use crate::queue::store::redis::{Login, Redis, Route, queue_names};
+use crate::queue::store::server::redis::{Login, Redis, Route, queue_names};
 use crate::queue::{DelayQueue, Payload, QueueBuilder, QueueError};
 
 impl<T: Payload> QueueBuilder<T> {

@@ -1,8 +1,13 @@
 //! Where messages are kept.
 //!
-//! Every store answers the same [`Step`]s, and decides nothing of its own. Memory and SQLite keep
-//! [`Records`](local::Records) for the [`Engine`](local::Engine), which asks the rules. A server has to
-//! decide by itself to be atomic, so its steps carry the rules as data.
+//! Every store answers the same [`Step`]s. They differ in who applies the rules, and in how a step
+//! gets there:
+//!
+//! | Store | The rules are applied by | A step |
+//! |---|---|---|
+//! | `memory` | The `engine` | Runs on the caller's thread, under a lock |
+//! | `sqlite` | The `engine` | Goes through `dispatch`, and shares a commit with others |
+//! | `server::redis`, `server::postgres` | Lua or SQL, which is sent each rule as data | Goes through `dispatch`, and shares a round trip |
 //!
 //! # Catching up
 //!
@@ -16,24 +21,18 @@
 //! - A claim does one slice, and goes on with what is ready.
 //! - A step on the whole queue does one slice, and answers [`Answer::Behind`] while more is left.
 
+#[cfg(feature = "_stored")]
+pub(crate) mod dispatch;
+mod engine;
 pub(crate) mod lobby;
-mod local;
 pub(crate) mod memory;
 mod news;
-#[cfg(feature = "postgres")]
-pub(crate) mod postgres;
-#[cfg(feature = "redis")]
-pub(crate) mod redis;
 mod reply;
 #[cfg(feature = "_server")]
-mod runs;
-#[cfg(feature = "_server")]
-mod server;
+pub(crate) mod server;
 #[cfg(feature = "sqlite")]
 pub(crate) mod sqlite;
 mod step;
-#[cfg(feature = "_stored")]
-pub(crate) mod stored;
 
 use std::sync::Arc;
 

@@ -7,7 +7,7 @@ use super::tasks::{Exits, Fate};
 use super::{Locked, Shard, State};
 use crate::mixed::Popped;
 use crate::raw::Key;
-use crate::wheel::pace::{Next, Pace};
+use crate::wheel::pace::{Cue, Pace};
 use crate::wheel::panic::Ending;
 use crate::wheel::task::{Recurring, Series, Task};
 
@@ -42,7 +42,7 @@ impl<'a> Claim<'a> {
                 return None;
             };
             let mut previous = Some(ending);
-            if pace.step() == Next::Nap {
+            if pace.step() == Cue::Nap {
                 shard.record_end(ending);
                 previous = None;
                 pace.nap_while_others_are_quick();

@@ -68,17 +68,17 @@ mod tests {
         let schedule = |shard: usize, due| {
             let done = done.clone();
             let task = Inline(move || done.send(due).unwrap());
-            wheel.engine.shards[shard].schedule(due, task).unwrap()
+            wheel.works.shards[shard].schedule(due, task).unwrap()
         };
         let next_run = || runs.recv_timeout(Duration::from_secs(60)).unwrap();
         // These leave the alarm set for a task that is gone.
         (0..super::RAISED_EVERY).for_each(|_| assert!(schedule(0, 1).cancel()));
         let _handles = [(1, 2), (1, 4), (0, 5), (1, 6)].map(|(shard, due)| schedule(shard, due));
 
-        let preempted = wheel.engine.shards[0].lock();
+        let preempted = wheel.works.shards[0].lock();
         clock.jump(Duration::from_millis(10));
         assert_eq!([next_run(), next_run()], [2, 4]);
-        assert_eq!(wheel.engine.shards[1].pending(), 1);
+        assert_eq!(wheel.works.shards[1].pending(), 1);
         drop(preempted);
         assert_eq!([next_run(), next_run()], [5, 6]);
     }

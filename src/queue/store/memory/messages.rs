@@ -14,7 +14,7 @@ use super::keys::Keys;
 use super::listing::Listing;
 use crate::queue::rules::Settings;
 use crate::queue::rules::life::{Kind, Lease, Life};
-use crate::queue::store::local::{DueCount, Head};
+use crate::queue::store::engine::{DueCount, Head};
 use crate::queue::store::{Pile, Target};
 use crate::queue::types::time::{self, Millis, NEVER};
 use crate::queue::types::{MessageId, Notes};

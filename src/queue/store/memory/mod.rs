@@ -15,7 +15,7 @@ use std::sync::Arc;
 use self::clock::Clock;
 use self::entry::Body;
 use self::records::Shelves;
-use super::local::Engine;
+use super::engine::Engine;
 use super::{Act, Acted, Answer, Checked, Lobbies, News, Reply, Sent, Step, Store, Target};
 use crate::Wheel;
 use crate::queue::rules::Settings;

@@ -8,7 +8,7 @@ use super::graveyard::Graveyard;
 use super::messages::Messages;
 use crate::queue::rules::Settings;
 use crate::queue::rules::life::Life;
-use crate::queue::store::local::{Counts, Head, Listed, Records};
+use crate::queue::store::engine::{Counts, Head, Listed, Records};
 use crate::queue::store::{Mark, Pile, Target};
 use crate::queue::types::time::{Millis, Now};
 use crate::queue::types::{

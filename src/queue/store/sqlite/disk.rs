@@ -9,7 +9,7 @@ use rusqlite::Connection;
 
 use super::file::LOG_LIMIT;
 use super::row::number;
-use crate::queue::store::stored::Request;
+use crate::queue::store::dispatch::Request;
 
 /// A quarter of a small disk is kept free, and this much of a large one.
 const MAX_RESERVE: u64 = 64 << 20;
@@ -19,14 +19,14 @@ const ROW_BYTES: usize = 256;
 
 /// The bytes that sends may still take.
 #[derive(Clone, Copy)]
-pub(super) struct Room {
+pub(super) struct Space {
     /// On the disk, beside the reserve.
     disk: u64,
     /// In the file, left by earlier messages.
     free_pages: u64,
 }
 
-impl Room {
+impl Space {
     /// A file system that does not tell is left to refuse by itself.
     pub(super) fn beside(file: &Path, connection: &Connection) -> rusqlite::Result<Self> {
         let disk = fs4::statvfs(file).ok().filter(|disk| disk.total_space() > 0);

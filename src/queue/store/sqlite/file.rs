@@ -8,7 +8,7 @@ use rusqlite::{
     Connection, ErrorCode, OpenFlags, OptionalExtension, Transaction, TransactionBehavior,
 };
 
-use super::format::{self, Contents};
+use super::format::{self, Occupant};
 use super::{SqliteSync, failure};
 use crate::queue::types::{QueueError, StoreErrorKind};
 
@@ -43,7 +43,7 @@ impl QueueFile {
         configure(&connection, sync).map_err(explain)?;
         let transaction = begin(&connection).map_err(explain)?;
         // Another process may have got there first.
-        if Contents::of(&transaction).map_err(explain)?.check(&path)?.is_none() {
+        if Occupant::of(&transaction).map_err(explain)?.check(&path)?.is_none() {
             format::lay_out(&transaction).map_err(explain)?;
         }
         let queue = register(&transaction, name).map_err(explain)?;
@@ -128,7 +128,7 @@ fn connect(path: &Path, flags: OpenFlags) -> Result<(Connection, bool), QueueErr
     if connection.is_readonly(rusqlite::MAIN_DB).map_err(explain)? {
         return Err(failure::read_only(path));
     }
-    let format = Contents::of(&connection).map_err(explain)?.check(path)?;
+    let format = Occupant::of(&connection).map_err(explain)?.check(path)?;
     Ok((connection, format.is_some()))
 }
 

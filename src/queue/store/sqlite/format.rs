@@ -22,13 +22,13 @@ pub(super) enum Format {
 
 /// What a database holds.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Contents {
+pub(super) enum Occupant {
     Nothing,
     Queues { format: i32 },
     Foreign,
 }
 
-impl Contents {
+impl Occupant {
     pub(super) fn of(connection: &Connection) -> Result<Self> {
         let sql = "SELECT application_id, user_version, EXISTS (SELECT * FROM sqlite_master)
                    FROM pragma_application_id, pragma_user_version";

@@ -19,13 +19,13 @@ use std::time::{Duration, Instant};
 
 use rusqlite::ErrorCode;
 
-use self::disk::Room;
+use self::disk::Space;
 use self::file::QueueFile;
-use self::format::{Contents, Format};
+use self::format::{Format, Occupant};
 pub use self::sync::SqliteSync;
 use self::tables::{Known, Tables};
-use super::local::Engine;
-use super::stored::{Backend, Request, Response};
+use super::dispatch::{Backend, Request, Response};
+use super::engine::Engine;
 use super::{Answer, News, Step};
 use crate::Wheel;
 use crate::queue::rules::Settings;
@@ -88,10 +88,10 @@ impl Sqlite {
         let transaction = file::begin(connection)?;
         if self.known.format == Format::First {
             // Whoever has another queue of the file open may have upgraded it.
-            let format = Contents::of(&transaction)?.check(path).map_err(Undone::Format)?;
+            let format = Occupant::of(&transaction)?.check(path).map_err(Undone::Format)?;
             self.known.format = format.unwrap_or(Format::First);
         }
-        let (settings, mut room) = (&self.settings, Room::beside(path, &transaction)?);
+        let (settings, mut room) = (&self.settings, Space::beside(path, &transaction)?);
         let mut tables = Tables::read(&transaction, *queue, self.known, settings.guest)?;
         let max_dead = settings.max_dead.map(|max| max.min(i64::MAX as u64));
         tables.tally.counts.max_dead = max_dead.or(tables.tally.counts.max_dead);

@@ -8,7 +8,7 @@ use rusqlite::{Connection, Result, Row};
 use super::format::Format;
 use super::row::{self, Stored, dead_letter_columns, head_columns, int, message_columns, number};
 use super::tables::{Budget, Tables};
-use crate::queue::store::local::{DueCount, Head, Listed, Records};
+use crate::queue::store::engine::{DueCount, Head, Listed, Records};
 use crate::queue::store::{Mark, Pile};
 use crate::queue::types::time::Millis;
 use crate::queue::types::{Cursor, MAX_BATCH, MAX_STEP_BYTES, Record};

@@ -11,7 +11,7 @@ use super::row::{
 };
 use super::tables::{Budget, Tables};
 use crate::queue::rules::life::{Kind, Life};
-use crate::queue::store::local::{Counts, Head, Listed, Records};
+use crate::queue::store::engine::{Counts, Head, Listed, Records};
 use crate::queue::store::{Mark, Pile, Target};
 use crate::queue::types::time::{Millis, NEVER};
 use crate::queue::types::{Cursor, DeadReason, MessageId, Notes, Receipt};

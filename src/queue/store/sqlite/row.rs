@@ -5,7 +5,7 @@ use std::sync::Arc;
 use rusqlite::{Error, Result, Row};
 
 use crate::queue::rules::life::{Kind, Lapse, Lease, Life};
-use crate::queue::store::local::Head;
+use crate::queue::store::engine::Head;
 use crate::queue::types::time::{Millis, NEVER};
 use crate::queue::types::{DeadReason, Headers, MessageId, Notes, Record, Series, Status};
 

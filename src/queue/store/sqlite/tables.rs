@@ -8,7 +8,7 @@ use super::format::{self, Format};
 use super::row::{self, Stored, int};
 use super::tally::Tally;
 use crate::queue::rules::life::{Kind, Life};
-use crate::queue::store::local::{DueCount, Head};
+use crate::queue::store::engine::{DueCount, Head};
 use crate::queue::types::time::Millis;
 use crate::queue::types::{MessageId, Notes, Series};
 

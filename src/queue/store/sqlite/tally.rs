@@ -5,7 +5,7 @@ use rusqlite::{Connection, Result};
 use super::format::Format;
 use super::row::{int, number};
 use crate::queue::rules::life::Life;
-use crate::queue::store::local::Counts;
+use crate::queue::store::engine::Counts;
 use crate::queue::types::Receipt;
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -7,9 +7,9 @@ use redis::{Cmd, ToRedisArgs};
 use super::script::{Names, SCRIPT};
 use crate::queue::rules::Settings;
 use crate::queue::rules::admit::{Draft, Intent};
-use crate::queue::store::runs::{Part, ack, drafts, pile_name};
-use crate::queue::store::server::{self, Ladder, Order, When};
-use crate::queue::store::stored::Request;
+use crate::queue::store::dispatch::Request;
+use crate::queue::store::server::rules::{self, Ladder, Order, When};
+use crate::queue::store::server::trips::{Part, ack, drafts, pile_name};
 use crate::queue::store::{Act, Mark, Pile, Step, Target};
 use crate::queue::types::Receipt;
 
@@ -33,11 +33,11 @@ impl Preamble {
             .fold(format!("{attempts} {jitter}"), |text, wait| text + &format!(" {wait}"));
         let memo_life = MEMO_LIFE.max(timeout.saturating_mul(2));
         let settings = (
-            (&names.channel, server::millis(settings.lease)),
+            (&names.channel, rules::millis(settings.lease)),
             (text(settings.max_len), settings.evicts()),
             (text(settings.max_dead), settings.usual_max_dead()),
             (settings.retry_given, ladder),
-            server::millis(memo_life) as u64,
+            rules::millis(memo_life) as u64,
         );
         Self { keys: names.keys.clone(), settings: settings.to_redis_args() }
     }
@@ -97,7 +97,7 @@ fn add_messages<'a>(command: &'a mut Cmd, requests: &[Request]) -> &'a mut Cmd {
     for Draft { payload, key, headers, terms } in messages() {
         let (When { absolute, millis }, key) = (terms.due.into(), key.as_deref().unwrap_or(""));
         packed.clear();
-        packed.extend([server::intent_number(&terms.intent), absolute.into()]);
+        packed.extend([rules::intent_number(&terms.intent), absolute.into()]);
         packed.extend(millis.to_be_bytes());
         packed.extend(number(terms.time_to_live));
         packed.extend(length(key));

@@ -45,10 +45,11 @@ pub(crate) use self::options::{Login, Options};
 use self::request::Preamble;
 pub(crate) use self::route::Route;
 use self::script::Names;
-use super::runs::{self, Part};
-use super::stored::{Backend, Request, Response};
-use super::{Lobbies, News, Step, server};
+use super::trips::{self, Part};
 use crate::queue::rules::Settings;
+use crate::queue::store::dispatch::{Backend, Request, Response};
+use crate::queue::store::server::rules;
+use crate::queue::store::{Lobbies, News, Step};
 use crate::queue::types::{QueueError, Receipt, StoreErrorKind};
 
 pub(crate) struct Redis {
@@ -74,7 +75,7 @@ impl Redis {
         timeout: Duration,
         lobbies: Lobbies,
     ) -> Result<Self, QueueError> {
-        let (client, deadline) = (server::client_id(), Instant::now() + timeout);
+        let (client, deadline) = (rules::client_id(), Instant::now() + timeout);
         let mut names = Names::new(name, client);
         if route.is_cluster() {
             // While a slot moves, a script may not touch a key that it has just emptied, and would
@@ -107,7 +108,7 @@ impl Redis {
     }
 
     fn receipt(&self) -> Receipt {
-        server::receipt(self.client, self.serial)
+        rules::receipt(self.client, self.serial)
     }
 
     /// Runs the script once.
@@ -126,7 +127,7 @@ impl Redis {
         unconfirmed: &mut Option<QueueError>,
         deadline: Instant,
     ) -> Result<Vec<Response>, QueueError> {
-        let parts = runs::parts(requests);
+        let parts = trips::parts(requests);
         let reply = self.invoke(&parts, deadline)?;
         *unconfirmed = reply.unconfirmed;
         let (now, values) = answer::envelope(reply.value, parts.len())?;
@@ -160,14 +161,14 @@ fn needs_replicas(part: Part<'_>) -> bool {
 impl Backend for Redis {
     fn apply(&mut self, requests: &[Request], _: &mut News, deadline: Instant) -> Vec<Response> {
         let mut unconfirmed: Option<QueueError> = None;
-        let responses = runs::each(requests, deadline, self.timeout, |run, deadline| {
+        let responses = trips::each(requests, deadline, self.timeout, |run, deadline| {
             match &unconfirmed {
                 // The replicas have used up one timeout, and each later run would cost another.
                 Some(error) => Err(error.clone()),
                 None => self.run(run, &mut unconfirmed, deadline),
             }
         });
-        if self.subscriber.is_none() && requests.iter().zip(&responses).any(runs::may_wait) {
+        if self.subscriber.is_none() && requests.iter().zip(&responses).any(trips::may_wait) {
             // If the thread cannot start, the receivers' re-check finds the messages and comes here again.
             let (route, channel) = (self.link.route().clone(), self.channel.clone());
             self.subscriber = subscriber::start(route, channel, self.lobbies.clone()).ok();

@@ -6,9 +6,10 @@ use std::time::Duration;
 use redis::{FromRedisValue, Value};
 
 use crate::queue::rules::life::Standing;
-use crate::queue::store::runs::{self, Part, verdict_on};
-use crate::queue::store::stored::{Request, Response};
-use crate::queue::store::{Acted, Answer, Look, Mark, Pile, Step, server};
+use crate::queue::store::dispatch::{Request, Response};
+use crate::queue::store::server::rules;
+use crate::queue::store::server::trips::{self, Part, verdict_on};
+use crate::queue::store::{Acted, Answer, Look, Mark, Pile, Step};
 use crate::queue::types::time::{Millis, NEVER, Next, Now};
 use crate::queue::types::{
     DeadReason, Headers, MessageId, Notes, QueueError, QueueStats, Receipt, Record, Replaced,
@@ -128,12 +129,12 @@ fn acted(value: Value) -> Parsed<Acted> {
     let mut items = items(value)?.into_iter();
     let standing = items.next().map(parse::<String>).transpose()?;
     let successor = items.next().map(id).transpose()?;
-    Ok(Acted { standing: standing.and_then(|letter| server::standing(&letter)), successor })
+    Ok(Acted { standing: standing.and_then(|letter| rules::standing(&letter)), successor })
 }
 
 fn inserted(value: Value, requests: &[Request]) -> Parsed<Vec<Response>> {
     let [before, remarks] = fields(value)?;
-    let counts = requests.iter().map(|request| runs::drafts(request).len());
+    let counts = requests.iter().map(|request| trips::drafts(request).len());
     let ids = (parse::<u64>(before)? + 1..).map(MessageId::stored).take(counts.clone().sum());
     let mut results: Vec<_> = ids.map(|id| Ok(Replaced { id, previous: None })).collect();
     for remark in items(remarks)? {

@@ -17,7 +17,8 @@ use tokio_postgres::types::Type;
 use super::address::{Address, Wire};
 use super::fault::Fault;
 use super::{answer, runtime};
-use crate::queue::store::{Lobbies, News, runs};
+use crate::queue::store::server::trips;
+use crate::queue::store::{Lobbies, News};
 use crate::queue::types::QueueError;
 
 const CONNECT_LIMIT: Duration = Duration::from_secs(10);
@@ -85,7 +86,7 @@ impl Subscription {
         loop {
             failures = if self.listen().await.is_ok() { 0 } else { failures.saturating_add(1) };
             // Always pause a little, or a server that drops each connection would make this spin.
-            sleep(runs::pause(failures.max(2))).await;
+            sleep(trips::pause(failures.max(2))).await;
         }
     }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use super::backend::{Request, Response};
-use super::dispatch::{Dispatcher, Mailbox, Post};
+use super::dispatcher::{Dispatcher, Mailbox, Post};
 
 /// The request starts when this is waited for, polled or dropped.
 pub(super) struct Ticket {

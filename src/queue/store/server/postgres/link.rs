@@ -14,7 +14,7 @@ use super::address::Address;
 use super::fault::Fault;
 use super::request::{Run, Try};
 use super::schema;
-use crate::queue::store::runs;
+use crate::queue::store::server::trips;
 use crate::queue::types::{QueueError, StoreErrorKind};
 
 /// The time that a try gets, however little is left of `store_timeout`.
@@ -104,7 +104,7 @@ impl Link {
             }
             self.session = None;
             failures += 1;
-            let pause = runs::pause(failures);
+            let pause = trips::pause(failures);
             if Instant::now() + pause >= deadline {
                 return Err(fault.explain(&self.address));
             }

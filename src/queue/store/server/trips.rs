@@ -2,10 +2,11 @@
 
 use std::time::{Duration, Instant};
 
-use super::stored::{Request, Response};
-use super::{Act, Answer, Pile, Step, Target, server};
 use crate::queue::rules::admit::{Clash, Draft, Intent};
 use crate::queue::rules::life::Event;
+use crate::queue::store::dispatch::{Request, Response};
+use crate::queue::store::server::rules;
+use crate::queue::store::{Act, Answer, Pile, Step, Target};
 use crate::queue::types::{MAX_BATCH, MAX_STEP_BYTES, MessageId, QueueError, Receipt, Replaced};
 
 /// The most work in one run, counted in messages. It bounds how long a run holds up other clients.
@@ -126,7 +127,7 @@ pub(super) fn verdict_on(
     new: Option<MessageId>,
     other: Option<MessageId>,
 ) -> Result<Replaced, QueueError> {
-    let (Some(clash), Some(new), Some(other)) = (server::clash(verdict), new, other) else {
+    let (Some(clash), Some(new), Some(other)) = (rules::clash(verdict), new, other) else {
         return Err(QueueError::Full);
     };
     match clash.refusal(other) {

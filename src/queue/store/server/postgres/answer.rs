@@ -6,9 +6,10 @@ use std::{iter, mem};
 use tokio_postgres::Row;
 use tokio_postgres::types::FromSql;
 
-use crate::queue::store::runs::{self, Part};
-use crate::queue::store::stored::{Request, Response};
-use crate::queue::store::{Acted, Answer, Look, Mark, News, Pile, Step, server};
+use crate::queue::store::dispatch::{Request, Response};
+use crate::queue::store::server::rules;
+use crate::queue::store::server::trips::{self, Part};
+use crate::queue::store::{Acted, Answer, Look, Mark, News, Pile, Step};
 use crate::queue::types::time::{Millis, NEVER, Next, Now};
 use crate::queue::types::{
     DeadReason, Headers, MessageId, Notes, QueueError, QueueStats, Receipt, Record, Replaced,
@@ -96,7 +97,7 @@ impl Reader {
         match part {
             Part::Inserts(requests) => {
                 let results = |request: &Request| {
-                    let own = triples.by_ref().take(runs::drafts(request).len());
+                    let own = triples.by_ref().take(trips::drafts(request).len());
                     Response::Inserted(own.map(inserted).collect())
                 };
                 requests.iter().map(results).collect()
@@ -185,7 +186,7 @@ fn acted(numbers: &[Number]) -> Read<Answer<Vec<u8>>> {
     match *numbers {
         [LOCKED, ..] => Err(locked()),
         [standing, successor, _] => Ok(Answer::Acted(Acted {
-            standing: letter(standing).and_then(|letter| server::standing(&letter)),
+            standing: letter(standing).and_then(|letter| rules::standing(&letter)),
             successor: successor.map(MessageId::stored),
         })),
         _ => Err(unreadable()),
@@ -198,7 +199,7 @@ fn inserted(numbers: &[Number]) -> Read<Replaced> {
         [LOCKED, ..] => Err(locked()),
         [None, Some(new), _] => Ok(Replaced { id: MessageId::stored(new), previous: None }),
         [verdict, new, other] => {
-            runs::verdict_on(&letter(verdict).unwrap_or_default(), id(new), id(other))
+            trips::verdict_on(&letter(verdict).unwrap_or_default(), id(new), id(other))
         }
         _ => Err(unreadable()),
     }

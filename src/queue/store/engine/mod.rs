@@ -1,14 +1,14 @@
 //! The steps of a store that runs in this process, as memory and SQLite do.
 
 mod due_count;
-mod engine;
+mod effects;
 mod insert;
 mod steps;
 
 use std::sync::Arc;
 
 pub(crate) use self::due_count::DueCount;
-pub(crate) use self::engine::Engine;
+pub(crate) use self::effects::Engine;
 use super::{Mark, Pile, Target};
 use crate::queue::rules::life::Life;
 use crate::queue::types::time::Millis;

@@ -24,7 +24,7 @@ pub struct ShutdownReport {
     pub discarded: usize,
 }
 
-pub(super) struct Engine {
+pub(super) struct Works {
     pub(super) common: Arc<Common>,
     /// A power of two of them.
     pub(super) shards: Box<[Arc<Shard>]>,
@@ -33,7 +33,7 @@ pub(super) struct Engine {
     ticker: Arc<Ticker>,
 }
 
-impl Engine {
+impl Works {
     /// Starts the ticker. The workers wait for [`Pool::start`].
     pub(super) fn start(
         name: &str,
@@ -101,7 +101,7 @@ impl Engine {
     }
 }
 
-impl Drop for Engine {
+impl Drop for Works {
     fn drop(&mut self) {
         self.shutdown();
         self.tethers.clear();
@@ -147,7 +147,7 @@ mod tests {
     #[test]
     fn threads_keep_to_shards_of_their_own() {
         let wheel = crate::Wheel::new();
-        let look_twice = || [wheel.engine.shard_index(), wheel.engine.shard_index()];
+        let look_twice = || [wheel.works.shard_index(), wheel.works.shard_index()];
         let on_new_thread = |_| thread::scope(|scope| scope.spawn(look_twice).join().unwrap());
         let seen: HashSet<_> = (0..8).map(on_new_thread).collect();
         assert!(seen.len() == 8 && seen.iter().all(|[first, second]| first == second), "{seen:?}");

@@ -2,7 +2,7 @@
 //! thread, and steps go through a [`Dispatcher`] to a [`Backend`].
 
 mod backend;
-mod dispatch;
+mod dispatcher;
 mod round;
 mod ticket;
 
@@ -13,7 +13,7 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 pub(crate) use self::backend::{Backend, Request, Response};
-use self::dispatch::Dispatcher;
+use self::dispatcher::Dispatcher;
 use self::ticket::Ticket;
 use super::reply::Pending;
 use super::{Act, Acted, Answer, Checked, Lobbies, Look, Reply, Sent, Step, Store, Target};

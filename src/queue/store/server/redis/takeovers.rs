@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex};
 
-use crate::queue::store::runs;
+use crate::queue::store::server::trips;
 
 /// Counts the takeovers that this process has heard of. A thread reads the count before it looks for
 /// the primary; once the count has risen, what it found is out of date.
@@ -31,7 +31,7 @@ impl Takeovers {
     /// Pauses after this many failures in a row, for `limit` at most. A takeover since the count was
     /// `seen` ends the pause, because the next try may then succeed.
     pub(super) fn pause(&self, seen: u64, failures: u32, limit: Duration) {
-        let pause = runs::pause(failures).min(self.max_pause).min(limit);
+        let pause = trips::pause(failures).min(self.max_pause).min(limit);
         self.risen.wait_while_for(&mut self.count.lock(), |count| *count == seen, pause);
     }
 }

@@ -6,14 +6,15 @@ use std::sync::LazyLock;
 use redis::Script;
 
 use crate::queue::rules::life::{LEASE_LAPSED, TIME_TO_PLAN};
-use crate::queue::store::{SLICE, SLICE_PER_INSERT, server};
+use crate::queue::store::server::rules;
+use crate::queue::store::{SLICE, SLICE_PER_INSERT};
 use crate::queue::types::time::NEVER;
 use crate::queue::types::{MAX_BATCH, MAX_STEP_BYTES};
 
 pub(super) static SCRIPT: LazyLock<Script> = LazyLock::new(|| Script::new(&CODE));
 
 pub(super) static CODE: LazyLock<String> = LazyLock::new(|| {
-    let (clashes, time_to_plan) = (server::clash_tables().join("', '"), TIME_TO_PLAN.as_millis());
+    let (clashes, time_to_plan) = (rules::clash_tables().join("', '"), TIME_TO_PLAN.as_millis());
     let constants = format!(
         "local NEVER, MAX_BATCH, MAX_STEP_BYTES = {NEVER}, {MAX_BATCH}, {MAX_STEP_BYTES}
          local SLICE, SLICE_PER_INSERT, TIME_TO_PLAN = {SLICE}, {SLICE_PER_INSERT}, {time_to_plan}

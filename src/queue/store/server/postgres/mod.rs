@@ -22,10 +22,11 @@ use self::listener::{Hearing, Listener};
 use self::request::{Preamble, Turn};
 use self::runtime::OnThread;
 pub use self::schema::POSTGRES_SCHEMA;
-use super::runs::{self, Part};
-use super::stored::{Backend, Request, Response};
-use super::{Lobbies, News, Step, server};
+use super::trips::{self, Part};
 use crate::queue::rules::Settings;
+use crate::queue::store::dispatch::{Backend, Request, Response};
+use crate::queue::store::server::rules;
+use crate::queue::store::{Lobbies, News, Step};
 use crate::queue::types::{QueueError, StoreErrorKind};
 
 /// The longest that anyone sleeps while notifications are not known to arrive.
@@ -68,7 +69,7 @@ impl Postgres {
         timeout: Duration,
         lobbies: Lobbies,
     ) -> Result<Self, QueueError> {
-        let (client, creates) = (server::client_id(), !settings.guest);
+        let (client, creates) = (rules::client_id(), !settings.guest);
         let mut postgres = Self {
             link: start_link(&address)?,
             address,
@@ -113,7 +114,7 @@ impl Postgres {
     ) -> Result<RunReply, QueueError> {
         self.serial += 1;
         let (serial, probe) = (self.serial, self.hearing() == Hearing::WantsProbe);
-        let receipt = server::receipt(self.client, serial);
+        let receipt = rules::receipt(self.client, serial);
         let turn = Turn { serial, last_memo: self.last_memo, receipt, probe };
         let run = self.preamble.run(turn, parts, counted.place);
         let rows = self.link.with(async move |link| link.run(&run, deadline).await)?;
@@ -141,14 +142,14 @@ impl Postgres {
             _ => PartialCount::default(),
         };
 
-        let parts = runs::parts(requests);
+        let parts = trips::parts(requests);
         let reply = self.invoke(&parts, counted, deadline)?;
         // The listener ignores this client's own notifications, so its news comes with the reply.
         let resumes = asks(|step| matches!(step, Step::Pause(false)));
         answer::add_news(news, if resumes { [Some(0); 2] } else { reply.news });
         let mut reader = Reader {
             now: reply.now,
-            receipt: server::receipt(self.client, self.serial),
+            receipt: rules::receipt(self.client, self.serial),
             recheck: if self.hearing() == Hearing::Proven { Duration::MAX } else { DEAF_RECHECK },
             counted,
             unfinished: None,
@@ -162,10 +163,10 @@ impl Postgres {
 
 impl Backend for Postgres {
     fn apply(&mut self, requests: &[Request], news: &mut News, deadline: Instant) -> Vec<Response> {
-        let responses = runs::each(requests, deadline, self.timeout, |run, deadline| {
+        let responses = trips::each(requests, deadline, self.timeout, |run, deadline| {
             self.run(run, news, deadline)
         });
-        if self.listener.is_none() && requests.iter().zip(&responses).any(runs::may_wait) {
+        if self.listener.is_none() && requests.iter().zip(&responses).any(trips::may_wait) {
             // If no thread can be started, receivers look each second, and each look tries again.
             let (address, name) = (self.address.clone(), self.name.clone());
             let lobbies = self.lobbies.clone();

@@ -8,8 +8,8 @@ use super::schema::VERSION;
 use crate::queue::rules::Settings;
 use crate::queue::rules::admit::{Draft, Intent};
 use crate::queue::rules::life::{Event, LEASE_LAPSED, TIME_TO_PLAN};
-use crate::queue::store::runs::{self, Part};
-use crate::queue::store::server::{self, Ladder, Order, When};
+use crate::queue::store::server::rules::{self, Ladder, Order, When};
+use crate::queue::store::server::trips::{self, Part};
 use crate::queue::store::{Pile, SLICE, SLICE_PER_INSERT, Step, Target};
 use crate::queue::types::{MAX_BATCH, MAX_STEP_BYTES, Receipt};
 
@@ -19,7 +19,7 @@ const MEMO_LIFE: Duration = Duration::from_secs(3600);
 /// The most waiting messages that one step counts.
 const COUNT_SLICE: usize = 100_000;
 
-static CLASHES: LazyLock<[String; 3]> = LazyLock::new(server::clash_tables);
+static CLASHES: LazyLock<[String; 3]> = LazyLock::new(rules::clash_tables);
 
 /// The fields of a JSON object. What a user has written goes in as hexadecimal digits.
 #[derive(Clone, Default)]
@@ -76,7 +76,7 @@ impl Fields {
     }
 
     fn intent(self, intent: &Intent) -> Self {
-        let fields = self.word("clashes", &CLASHES[usize::from(server::intent_number(intent)) - 1]);
+        let fields = self.word("clashes", &CLASHES[usize::from(rules::intent_number(intent)) - 1]);
         match intent {
             Intent::Recur(series) => {
                 fields.text("schedule", &series.schedule).maybe("times", series.times, Self::with)
@@ -86,7 +86,7 @@ impl Fields {
     }
 
     fn pile(self, pile: Pile, place: (u64, u64)) -> Self {
-        self.word("pile", runs::pile_name(pile)).with("place", [place.0, place.1])
+        self.word("pile", trips::pile_name(pile)).with("place", [place.0, place.1])
     }
 }
 
@@ -128,7 +128,7 @@ impl Preamble {
             .with("version", VERSION)
             .with("id", client)
             .text("queue", queue)
-            .with("lease", micros(server::millis(settings.lease)))
+            .with("lease", micros(rules::millis(settings.lease)))
             .with("attempts", attempts)
             .with("jitter", jitter)
             .with("waits", waits)
@@ -220,12 +220,12 @@ fn step_fields(part: Part<'_>, drafts: &mut Drafts, counted: (u64, u64)) -> Fiel
     match part {
         Part::Inserts(requests) => {
             let first = drafts.payloads.len() + 1;
-            requests.iter().flat_map(runs::drafts).for_each(|draft| drafts.push(draft));
+            requests.iter().flat_map(trips::drafts).for_each(|draft| drafts.push(draft));
             let range = step("insert").with("first", first).with("last", drafts.payloads.len());
-            range.intent(runs::intent(&requests[0]).unwrap_or(&Intent::Send))
+            range.intent(trips::intent(&requests[0]).unwrap_or(&Intent::Send))
         }
         Part::Acks(requests) => {
-            let (ids, receipts): (Vec<_>, Vec<_>) = requests.iter().filter_map(runs::ack).unzip();
+            let (ids, receipts): (Vec<_>, Vec<_>) = requests.iter().filter_map(trips::ack).unzip();
             let range = step("ack").with("first", 1).with("last", ids.len());
             range.numbers("ids", &ids).numbers("receipts", &receipts).order(Event::Ack)
         }
