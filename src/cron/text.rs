@@ -152,12 +152,19 @@ impl Field {
     }
 }
 
+impl Cron {
+    /// Queues store it and compare it, so it must never change.
+    pub(crate) fn stored_text(&self) -> String {
+        match self.zone_name() {
+            zone::UTC => self.fields.text.to_string(),
+            zone => format!("CRON_TZ={zone} {}", self.fields.text),
+        }
+    }
+}
+
 /// Prints text that parses back to an equal `Cron`, with `CRON_TZ=` first unless the zone is UTC.
 impl fmt::Display for Cron {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.zone_name() {
-            zone::UTC => f.pad(&self.fields.text),
-            zone => f.pad(&format!("CRON_TZ={zone} {}", self.fields.text)),
-        }
+        f.pad(&self.stored_text())
     }
 }

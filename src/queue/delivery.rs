@@ -114,12 +114,12 @@ impl<T> Delivery<T> {
     /// The value of a [header](super::Message::header).
     #[must_use]
     pub fn header(&self, name: &str) -> Option<&str> {
-        self.record.notes().headers.get(name)
+        self.record.notes().extras.headers().get(name)
     }
 
     /// The names and values of all its headers.
     pub fn headers(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.record.notes().headers.iter()
+        self.record.notes().extras.headers().iter()
     }
 
     /// The last error that an earlier attempt left.

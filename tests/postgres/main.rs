@@ -18,6 +18,7 @@ mod sharing;
 mod site;
 #[cfg(feature = "postgres-tls")]
 mod tls;
+mod upgrade;
 
 use std::thread;
 use std::time::{Duration, Instant};

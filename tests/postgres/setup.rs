@@ -46,11 +46,12 @@ fn a_newer_or_a_foreign_schema_is_refused() {
     let (queue, session) = (connect(&database.url), database.session());
     let open = || builder().connect_postgres(&database.url, "q");
     session.run(
-        "CREATE OR REPLACE FUNCTION tickwheel.version() RETURNS integer LANGUAGE sql AS 'SELECT 2'",
+        "CREATE OR REPLACE FUNCTION tickwheel.version() RETURNS integer LANGUAGE sql AS 'SELECT 3'",
     );
     assert_eq!(kind(queue.send(message("x"))), StoreErrorKind::NewerFormat);
-    assert!(open().unwrap_err().to_string().contains("version 2 of the schema"));
-    session.run("DROP FUNCTION tickwheel.run");
+    assert!(open().unwrap_err().to_string().contains("version 3 of the schema"));
+    let run = session.run("SELECT proname FROM pg_proc WHERE proname ~ '^r[0-9]+_run$'");
+    session.run(&format!("DROP FUNCTION tickwheel.{run}"));
     assert_eq!(kind(queue.stats()), StoreErrorKind::NewerFormat);
 
     session.run("DROP SCHEMA tickwheel CASCADE");
@@ -66,9 +67,9 @@ fn a_newer_schema_may_go_on_serving_this_release() {
     let database = Database::create();
     let queue = connect(&database.url);
     database.session().run(
-        "CREATE OR REPLACE FUNCTION tickwheel.version() RETURNS integer LANGUAGE sql AS 'SELECT 2';
+        "CREATE OR REPLACE FUNCTION tickwheel.version() RETURNS integer LANGUAGE sql AS 'SELECT 3';
          CREATE OR REPLACE FUNCTION tickwheel.serves(client_version integer) RETURNS boolean
-         LANGUAGE sql AS 'SELECT client_version IN (1, 2)';
+         LANGUAGE sql AS 'SELECT client_version IN (2, 3)';
          ALTER TABLE tickwheel.messages ADD COLUMN priority integer",
     );
     queue.send(message("x")).unwrap();

@@ -8,10 +8,11 @@ use serde_json::json;
 use tickwheel::queue::{Outcome, QueueError, QueueStats};
 
 use crate::args::{Cancel, Reschedule, Target};
+use crate::confirm::confirm;
 use crate::error::{Error, Result};
 use crate::output::{Output, counted};
 use crate::store::Queue;
-use crate::terminal::{Progress, confirm};
+use crate::terminal::Progress;
 
 /// The time between the counts that show a purge's progress. Each is work for the store.
 const COUNT_PERIOD: Duration = Duration::from_secs(1);

@@ -120,6 +120,16 @@ The options hold for each line that does not give its own."#)]
     Pause(QueueName),
     /// End a pause
     Resume(QueueName),
+    /// Create PostgreSQL's schema, or bring it up to date
+    #[command(
+        after_help = "Examples:\n  tickwheel --store postgres://owner@localhost/shop migrate\n  \
+        tickwheel migrate --print > tickwheel.sql"
+    )]
+    Migrate {
+        /// Print the SQL, and connect to nothing
+        #[arg(long)]
+        print: bool,
+    },
     /// Give RabbitMQ any delay: hold each message for as long as its x-delay header says
     #[command(after_help = "Examples:\n  tickwheel relay --target amq.topic\n  \
         RELAY_URL=amqps://broker tickwheel --store redis://localhost relay --target events\n\n\

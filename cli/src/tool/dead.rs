@@ -6,11 +6,12 @@ use serde_json::json;
 use tickwheel::queue::{DeadLetter, MessageId, QueueError};
 
 use crate::args::{Dead, Letters, Purge, Target};
+use crate::confirm::confirm;
 use crate::error::{Error, Result};
 use crate::output::{Output, counted};
 use crate::pages::{self, PAGE};
 use crate::store::Queue;
-use crate::terminal::{Progress, confirm, note};
+use crate::terminal::{Progress, note};
 use crate::{act, view};
 
 type Letter = DeadLetter<Vec<u8>>;

@@ -3,11 +3,13 @@
 mod act;
 mod address;
 mod args;
+mod confirm;
 mod dead;
 mod error;
 mod escape;
 mod lines;
 mod look;
+mod migrate;
 mod output;
 mod pages;
 mod relay;
@@ -56,6 +58,7 @@ fn run(Cli { command, store: options, json, yes }: Cli) -> Result<()> {
         Command::Purge(purge) => act::purge(&open(&purge.queue)?, &purge.queue.name, yes, out),
         Command::Pause(queue) => act::pause(&open(&queue)?, &queue.name, out),
         Command::Resume(queue) => act::resume(&open(&queue)?, &queue.name, out),
+        Command::Migrate { print } => migrate::run(&options, print, out),
         Command::Relay(flags) => relay::run(&flags, &options),
         Command::Completions { shell } => {
             // The generator panics if it cannot write.

@@ -102,6 +102,16 @@ impl<'a> Store<'a> {
         }?)
     }
 
+    pub fn is_postgres(&self) -> bool {
+        matches!(self.address, Address::Postgres(_))
+    }
+
+    /// The other stores need no migration to be run.
+    pub fn migrate(&self) -> Result<()> {
+        let Address::Postgres(url) = &self.address else { return self.names().map(drop) };
+        Ok(self.configure(Queue::builder(Wheel::global())).migrate_postgres(url)?)
+    }
+
     fn visit(&self, name: &str) -> Result<Queue> {
         Ok(self.connect(Queue::builder(Wheel::global()).guest(), name)?)
     }

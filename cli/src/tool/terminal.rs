@@ -1,11 +1,10 @@
-//! Standard error: notes, progress and questions.
+//! Standard error: notes and progress.
 
 use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use crate::error::{Error, Result};
 use crate::escape;
 
 /// The time before progress is first shown, and between its updates.
@@ -14,7 +13,7 @@ const PROGRESS_PERIOD: Duration = Duration::from_millis(200);
 static SHOWS_PROGRESS: AtomicBool = AtomicBool::new(false);
 
 /// Unlike `eprint`, it does not panic when nobody reads.
-fn write(text: &str) {
+pub fn write(text: &str) {
     let _ = io::stderr().write_all(text.as_bytes());
 }
 
@@ -63,19 +62,5 @@ impl Progress {
 impl Drop for Progress {
     fn drop(&mut self) {
         clear_progress();
-    }
-}
-
-/// Asks before a `deed` such as "remove 3 messages". A script has nobody to ask, and its standard
-/// input is not an answer.
-pub fn confirm(deed: &str) -> Result<()> {
-    if !io::stdin().is_terminal() {
-        return Err(Error::Refused(format!("this would {deed}; add --yes to go ahead")));
-    }
-    write(&format!("This will {}. Go ahead? [y/N] ", escape::text(deed)));
-    let mut answer = String::new();
-    match io::stdin().read_line(&mut answer) {
-        Ok(_) if matches!(&*answer.trim().to_lowercase(), "y" | "yes") => Ok(()),
-        _ => Err(Error::Refused("nothing was removed".into())),
     }
 }

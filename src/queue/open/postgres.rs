@@ -7,7 +7,8 @@ impl<T: Payload> QueueBuilder<T> {
     ///
     /// `url` is `postgres://[user[:password]@]host[:port][/database][?sslmode=...]`. The name is any
     /// text of 1 to 255 bytes. Time is the server's, so the wheel must run on the real clock. The
-    /// schema `tickwheel` is created if it is missing; see [`POSTGRES_SCHEMA`](crate::queue::POSTGRES_SCHEMA).
+    /// schema `tickwheel` is created or migrated if need be, though never by a guest; see
+    /// [`POSTGRES_SCHEMA`](crate::queue::POSTGRES_SCHEMA).
     ///
     /// The SQL functions `tickwheel.send` and `tickwheel.cancel_key` do what [`DelayQueue::send`] and
     /// [`DelayQueue::cancel_key`] do, as a part of the caller's own transaction. While that is open, a
@@ -38,6 +39,16 @@ impl<T: Payload> QueueBuilder<T> {
             let address = Address::parse(url.as_ref())?;
             Postgres::connect(address, name, &builder.settings, builder.store.timeout, lobbies)
         })
+    }
+
+    /// Creates the schema `tickwheel` or brings it up to date, and opens no queue. It is for a deploy
+    /// whose application has a role that may not.
+    ///
+    /// # Errors
+    ///
+    /// As for [`connect_postgres`](Self::connect_postgres).
+    pub fn migrate_postgres(&self, url: impl AsRef<str>) -> Result<(), QueueError> {
+        Postgres::migrate(&Address::parse(url.as_ref())?, self.store.timeout)
     }
 
     /// The names of the queues in a PostgreSQL database, in order. It changes nothing.

@@ -9,11 +9,10 @@ use crate::queue::types::{Due, Message, MessageId, QueueError, Series, Timing, c
 
 /// A message that is within the limits, on its way into a file or a server.
 #[cfg(feature = "_stored")]
-#[derive(Debug)]
-pub(crate) struct Draft<P> {
-    pub(crate) payload: P,
-    pub(crate) key: Option<Arc<str>>,
-    pub(crate) headers: crate::queue::types::Headers,
+#[derive(Clone, Debug)]
+pub(crate) struct Draft {
+    pub(crate) payload: Vec<u8>,
+    pub(crate) notes: Option<Arc<crate::queue::types::Notes>>,
     pub(crate) terms: Terms,
 }
 
@@ -117,7 +116,7 @@ impl Settings {
     ) -> Result<Terms, QueueError> {
         if let Some(notes) = &message.notes {
             notes.key.as_deref().map_or(Ok(()), check_key)?;
-            notes.headers.check()?;
+            notes.extras.headers().check()?;
         }
         let due = match message.timing {
             Timing::Due(due) => due,

@@ -33,14 +33,14 @@ pub(crate) fn first(
         }
     };
     let times = recurrence.times.map(|times| times.min(MAX_TIMES));
-    Ok((NewSeries { schedule: recurrence.to_string().into(), times }, due))
+    Ok((NewSeries { schedule: recurrence.schedule().into(), times }, due))
 }
 
 /// The [`Event::Plan`] for an unplanned occurrence. `None` if the message is none, or this process
 /// cannot read its schedule and must leave it to another.
 pub(crate) fn plan(notes: &Notes, now: Millis) -> Option<Event> {
     let series = notes.series.as_ref()?;
-    let (ended, recurrence) = (series.ended?, Recurrence::read(&series.schedule)?);
+    let (ended, recurrence) = (series.ended?, Recurrence::from_schedule(&series.schedule)?);
     if let Some(start) = series.start {
         return Some(Event::Plan(Some(start)));
     }

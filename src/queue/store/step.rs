@@ -11,6 +11,10 @@ use crate::queue::types::{
 
 #[derive(Clone, Debug)]
 pub(crate) enum Step {
+    /// Adds each message that is admitted: 1 to `MAX_BATCH` of one intent, of which all but the last come
+    /// to less than `MAX_STEP_BYTES`. Gives [`Answer::Inserted`]. Memory takes messages as they are instead.
+    #[cfg(feature = "_stored")]
+    Insert(Vec<crate::queue::rules::admit::Draft>),
     /// Leases up to `max` due messages, by due time and then id, unless the queue is paused. `max` is
     /// 1 to `MAX_BATCH`. Gives [`Answer::Found`]; if that is dropped unread, they are released.
     Claim { max: usize },
@@ -93,6 +97,9 @@ pub(crate) struct Mark {
 
 #[derive(Debug)]
 pub(crate) enum Answer<P> {
+    /// One result for each message.
+    #[cfg(feature = "_stored")]
+    Inserted(Vec<Result<crate::queue::types::Replaced, QueueError>>),
     Found(Look<P>),
     Acted(Acted),
     /// The new id, if there was such a letter.
@@ -153,6 +160,8 @@ impl<P> Answer<P> {
                 let found = found.into_iter().map(|record| record.map(&mut convert)).collect();
                 Answer::Found(Look { found, more, unplanned, now, next, answered })
             }
+            #[cfg(feature = "_stored")]
+            Self::Inserted(results) => Answer::Inserted(results),
             Self::Acted(acted) => Answer::Acted(acted),
             Self::Resent(id) => Answer::Resent(id),
             Self::Removed(removed) => Answer::Removed(removed),

@@ -32,7 +32,7 @@ pub(super) fn span<P>(queue: &str, record: &Record<P>) -> Span {
         id = %record.id,
         key = record.notes().key.as_deref(),
         attempt = record.attempts,
-        traceparent = record.notes().headers.get("traceparent"),
+        traceparent = record.notes().extras.headers().get("traceparent"),
     )
 }
 

@@ -122,6 +122,9 @@ pub enum StoreErrorKind {
     Unreachable,
     /// Any other failure. A later release may give it a kind of its own.
     Other,
+    /// The store must be migrated for this release, which a [guest](crate::queue::QueueBuilder::guest)
+    /// never does.
+    OlderFormat,
 }
 
 /// A message that the queue refused, and the reason. `?` turns it into a [`QueueError`].

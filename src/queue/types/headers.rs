@@ -4,7 +4,7 @@ const MAX_HEADERS: usize = 64;
 
 /// The names and values of a message's headers, in the order of their setting.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Headers(Vec<(Box<str>, Box<str>)>);
+pub(crate) struct Headers(pub(super) Vec<(Box<str>, Box<str>)>);
 
 impl Headers {
     pub(crate) const NONE: Self = Self(Vec::new());
@@ -38,30 +38,5 @@ impl Headers {
             _ if self.get("").is_some() => "a header's name is empty".to_owned(),
             _ => return Ok(()),
         }))
-    }
-}
-
-/// The stored form: each name and value as its length in bytes, a colon and its text.
-#[cfg(feature = "_stored")]
-impl Headers {
-    pub(crate) fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-
-    pub(crate) fn encode(&self) -> Option<String> {
-        let texts = self.iter().flat_map(|(name, value)| [name, value]);
-        (!self.is_empty()).then(|| texts.map(|text| format!("{}:{text}", text.len())).collect())
-    }
-
-    /// Reads up to the first damage.
-    pub(crate) fn decode(stored: &[u8]) -> Self {
-        let mut rest = stored.utf8_chunks().next().map_or("", |chunk| chunk.valid());
-        let mut text = || {
-            let (len, after) = rest.split_once(':')?;
-            let (text, after) = after.split_at_checked(len.parse().ok()?)?;
-            rest = after;
-            Some(text.into())
-        };
-        Self(std::iter::from_fn(|| Some((text()?, text()?))).collect())
     }
 }

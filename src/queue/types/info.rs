@@ -75,12 +75,12 @@ impl<T> MessageInfo<T> {
     /// The value of a [header](crate::queue::Message::header).
     #[must_use]
     pub fn header(&self, name: &str) -> Option<&str> {
-        self.record.notes().headers.get(name)
+        self.record.notes().extras.headers().get(name)
     }
 
     /// The names and values of all its headers.
     pub fn headers(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.record.notes().headers.iter()
+        self.record.notes().extras.headers().iter()
     }
 
     /// The slot that it is for, if it is an occurrence of a [series](crate::queue::DelayQueue::recur).
@@ -92,7 +92,7 @@ impl<T> MessageInfo<T> {
     /// The recurrence of its series, if it is an occurrence of one.
     #[must_use]
     pub fn recurrence(&self) -> Option<Recurrence> {
-        Recurrence::read(&self.record.notes().series.as_ref()?.schedule)
+        Recurrence::from_schedule(&self.record.notes().series.as_ref()?.schedule)
     }
 
     /// When its lease ends, if a consumer holds it.

@@ -84,12 +84,12 @@ impl<T> DeadLetter<T> {
     /// The value of a [header](crate::queue::Message::header).
     #[must_use]
     pub fn header(&self, name: &str) -> Option<&str> {
-        self.record.notes().headers.get(name)
+        self.record.notes().extras.headers().get(name)
     }
 
     /// The names and values of all its headers.
     pub fn headers(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.record.notes().headers.iter()
+        self.record.notes().extras.headers().iter()
     }
 
     /// The slot that it is for, if it is an occurrence of a [series](crate::queue::DelayQueue::recur).

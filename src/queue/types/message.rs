@@ -91,7 +91,7 @@ impl<T> Message<T> {
     /// # Ok::<(), QueueError>(())
     /// ```
     pub fn header(mut self, name: impl AsRef<str>, value: impl AsRef<str>) -> Self {
-        Notes::edit(&mut self.notes).headers.set(name.as_ref(), value.as_ref());
+        Notes::edit(&mut self.notes).extras.headers_mut().set(name.as_ref(), value.as_ref());
         self
     }
 
@@ -118,7 +118,7 @@ impl<T: fmt::Debug> fmt::Debug for Message<T> {
             .field("timing", &self.timing)
             .field("key", &self.notes().key)
             .field("time_to_live", &self.time_to_live)
-            .field("headers", &self.notes().headers)
+            .field("headers", self.notes().extras.headers())
             .finish()
     }
 }

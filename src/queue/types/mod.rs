@@ -2,6 +2,7 @@
 
 mod cursor;
 mod error;
+mod extras;
 mod headers;
 mod id;
 mod info;
@@ -13,11 +14,13 @@ mod message;
 mod payload;
 mod record;
 mod recurrence;
+mod schedule;
 pub(crate) mod time;
 
 pub use self::cursor::{Cursor, ParseCursorError};
 pub use self::error::{QueueError, SendError, StoreError, StoreErrorKind};
-pub(crate) use self::headers::Headers;
+pub(crate) use self::extras::Extras;
+use self::headers::Headers;
 pub use self::id::{MessageId, ParseIdError};
 pub use self::info::{MessageInfo, MessageState, Outcome, Page, QueueStats, Replaced};
 #[cfg(feature = "serde")]

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::time::Millis;
-use super::{Cursor, DeadReason, Headers, MessageId};
+use super::{Cursor, DeadReason, Extras, MessageId};
 
 /// Tells one lease on a message from all its others. Above 0 and below 2^53.
 pub(crate) type Receipt = u64;
@@ -34,7 +34,7 @@ pub(crate) enum Status {
 pub(crate) struct Notes {
     pub(crate) key: Option<Arc<str>>,
     pub(crate) last_error: Option<Arc<str>>,
-    pub(crate) headers: Headers,
+    pub(crate) extras: Extras,
     /// A dead letter has it here for when it is sent again, and an occurrence for when it is planned.
     /// Other records may leave it out.
     pub(crate) time_to_live: Option<Millis>,
@@ -69,7 +69,7 @@ impl Notes {
     pub(crate) const NONE: Self = Self {
         key: None,
         last_error: None,
-        headers: Headers::NONE,
+        extras: Extras::NONE,
         time_to_live: None,
         slot: None,
         series: None,

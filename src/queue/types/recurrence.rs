@@ -2,7 +2,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::{Backoff, Missed};
+use crate::Missed;
 
 /// When the occurrences of a [series](crate::queue::DelayQueue::recur) fall due. Each such time is a
 /// *slot*. The options are those of a wheel's [`Repeat`](crate::Repeat).
@@ -32,9 +32,6 @@ pub(crate) enum Rhythm {
     Cron(Arc<str>),
 }
 
-const MISSED: [(Missed, &str); 3] =
-    [(Missed::Skip, "skip"), (Missed::Burst, "burst"), (Missed::Delay, "delay")];
-
 impl Recurrence {
     /// A slot each `period`, which rounds up to a whole millisecond.
     pub fn every(period: Duration) -> Self {
@@ -52,10 +49,10 @@ impl Recurrence {
     /// ```
     #[cfg(feature = "cron")]
     pub fn cron(cron: crate::Cron) -> Self {
-        Self::new(Rhythm::Cron(cron.to_string().into()))
+        Self::new(Rhythm::Cron(cron.stored_text().into()))
     }
 
-    fn new(rhythm: Rhythm) -> Self {
+    pub(super) fn new(rhythm: Rhythm) -> Self {
         Self { first: rhythm.usual_first(), rhythm, times: None, missed: Missed::Skip }
     }
 
@@ -75,27 +72,10 @@ impl Recurrence {
     pub fn missed(self, missed: Missed) -> Self {
         Self { missed, ..self }
     }
-
-    /// Reads what `Display` wrote.
-    pub(crate) fn read(text: &str) -> Option<Self> {
-        let span = |text: &str| text.parse::<Backoff>().ok()?.level(1).ok();
-        let mut parts = text.split("; ");
-        let rhythm = match parts.next()?.split_once(' ')? {
-            ("every", period) => Rhythm::Every(span(period)?),
-            ("cron", cron) => Rhythm::Cron(cron.into()),
-            _ => return None,
-        };
-        parts.try_fold(Self::new(rhythm), |so_far, part| match part.rsplit_once(' ')? {
-            ("first after", delay) => Some(so_far.first_after(span(delay)?)),
-            ("times", count) => Some(so_far.times(count.parse().ok()?)),
-            ("missed", word) => Some(so_far.missed(MISSED.iter().find(|(_, w)| *w == word)?.0)),
-            _ => None,
-        })
-    }
 }
 
 impl Rhythm {
-    fn usual_first(&self) -> Duration {
+    pub(super) fn usual_first(&self) -> Duration {
         match self {
             Self::Every(period) => *period,
             Self::Cron(_) => Duration::ZERO,
@@ -103,22 +83,8 @@ impl Rhythm {
     }
 }
 
-// This text is a stored format. `recur` compares it to tell whether a series has a new recurrence.
 impl fmt::Display for Recurrence {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.rhythm {
-            Rhythm::Every(period) => write!(f, "every {}", Backoff::ladder([*period]))?,
-            Rhythm::Cron(cron) => write!(f, "cron {cron}")?,
-        }
-        if self.first != self.rhythm.usual_first() {
-            write!(f, "; first after {}", Backoff::ladder([self.first]))?;
-        }
-        if let Some(count) = self.times {
-            write!(f, "; times {count}")?;
-        }
-        match MISSED[1..].iter().find(|(missed, _)| *missed == self.missed) {
-            Some((_, word)) => write!(f, "; missed {word}"),
-            None => Ok(()),
-        }
+        f.write_str(&self.schedule())
     }
 }

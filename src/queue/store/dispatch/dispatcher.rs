@@ -1,9 +1,9 @@
-//! Brings the requests of many callers to one [`Backend`], in order and in rounds.
+//! Brings the steps of many callers to one [`Backend`], in order and in rounds.
 //!
-//! Requests wait in a line. Whoever takes the backend out of the line runs all that waits, as one
-//! round, and puts it back; requests that arrive meanwhile make the next round. A blocking caller who
+//! Steps wait in a line. Whoever takes the backend out of the line runs all that waits, as one
+//! round, and puts it back; steps that arrive meanwhile make the next round. A blocking caller who
 //! finds the backend free runs the round itself, which spares a lone caller two thread switches. All
-//! other work falls to the queue's own thread, which is called whenever requests wait and nobody has
+//! other work falls to the queue's own thread, which is called whenever steps wait and nobody has
 //! the backend.
 
 use std::collections::VecDeque;
@@ -14,7 +14,7 @@ use std::{mem, thread};
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
-use super::backend::{Backend, Request, Response};
+use super::backend::{Answered, Backend};
 use super::round;
 use crate::Wheel;
 use crate::queue::rules::life::Event;
@@ -22,20 +22,20 @@ use crate::queue::store::{Act, Answer, Lobbies, News, Step};
 use crate::queue::types::{MAX_STEP_BYTES, QueueError};
 use crate::wheel::contain;
 
-/// The most requests in a round.
-const MAX_REQUESTS: usize = 1024;
+/// The most steps in a round.
+const MAX_STEPS: usize = 1024;
 
 /// The longest that a round waits for the callers of the one before it.
 const MAX_GATHER: Duration = Duration::from_micros(200);
 
-/// Where a response is left for its caller. Unlike with a channel, the caller is woken later, when
+/// Where an answer is left for its caller. Unlike with a channel, the caller is woken later, when
 /// the backend is free, and a claim that nobody wants is known to be so before the next round.
 pub(super) type Mailbox = Arc<Mutex<Post>>;
 
 pub(super) enum Post {
     Awaited(Option<Waker>),
-    Arrived(Response),
-    /// The caller has the response, or has gone.
+    Arrived(Answered),
+    /// The caller has the answer, or has gone.
     Unwanted,
 }
 
@@ -54,7 +54,7 @@ struct Line {
     waiting: VecDeque<Waiting>,
     /// `None` while a round runs, and once the store is shut.
     backend: Option<Box<dyn Backend>>,
-    /// How many requests the next round may hope for, and until when.
+    /// How many steps the next round may hope for, and until when.
     expected: Option<(usize, Instant)>,
     /// When the backend was last reached.
     reached: Instant,
@@ -64,14 +64,14 @@ struct Line {
 }
 
 struct Waiting {
-    request: Request,
+    step: Step,
     mailbox: Mailbox,
     since: Instant,
 }
 
 enum Phase {
     Open,
-    /// No caller's request is taken. `shut` finishes those in the line.
+    /// No caller's step is taken. `shut` finishes those in the line.
     Draining,
     /// The queue's thread has these to wake, and then ends.
     Shut(Vec<Waker>),
@@ -100,14 +100,14 @@ impl Dispatcher {
         Ok(dispatcher)
     }
 
-    /// Puts a request in the line, without starting it.
-    pub(super) fn submit(&self, request: Request) -> Mailbox {
+    /// Puts a step in the line, without starting it.
+    pub(super) fn submit(&self, step: Step) -> Mailbox {
         let (mailbox, since) = (Arc::new(Mutex::new(Post::Awaited(None))), Instant::now());
         let mut line = self.line.lock();
         if matches!(line.phase, Phase::Open) {
-            line.waiting.push_back(Waiting { request, mailbox: mailbox.clone(), since });
+            line.waiting.push_back(Waiting { step, mailbox: mailbox.clone(), since });
         } else {
-            *mailbox.lock() = Post::Arrived(Response::Failed(QueueError::Closed));
+            *mailbox.lock() = Post::Arrived(Err(QueueError::Closed));
         }
         mailbox
     }
@@ -120,8 +120,8 @@ impl Dispatcher {
         self.lobbies.announce(news);
     }
 
-    /// Leaves the line to the queue's thread, after taking back a response that was never read.
-    pub(super) fn run_elsewhere(&self, unread: Option<Response>) {
+    /// Leaves the line to the queue's thread, after taking back an answer that was never read.
+    pub(super) fn run_elsewhere(&self, unread: Option<Answered>) {
         let mut line = self.line.lock();
         line.take_back(unread);
         if line.backend.is_some() && !line.waiting.is_empty() {
@@ -169,38 +169,35 @@ impl Dispatcher {
     fn run_round(&self, mut line: MutexGuard<'_, Line>) -> (Vec<Waker>, News) {
         let (mut wakers, mut news) = (Vec::new(), News::NONE);
         let Some(mut backend) = line.backend.take() else { return (wakers, news) };
-        if let Some((requests, until)) = line.expected.take() {
-            while line.waiting.len() < requests && Instant::now() < until {
+        if let Some((steps, until)) = line.expected.take() {
+            while line.waiting.len() < steps && Instant::now() < until {
                 MutexGuard::unlocked(&mut line, thread::yield_now);
             }
         }
-        let (requests, mailboxes, deadline) = line.take_round(self.timeout);
+        let (steps, mailboxes, deadline) = line.take_round(self.timeout);
         let start = Instant::now();
         let too_late = line.outage.clone().filter(|_| deadline <= start);
         drop(line);
 
-        let responses = match too_late {
-            Some(outage) => requests.iter().map(|_| Response::Failed(outage.clone())).collect(),
-            None if requests.is_empty() => Vec::new(),
-            None => round::run(&mut *backend, requests, &mut news, deadline, &self.wheel),
+        let answers = match too_late {
+            Some(outage) => steps.iter().map(|_| Err(outage.clone())).collect(),
+            None if steps.is_empty() => Vec::new(),
+            None => round::run(&mut *backend, steps, &mut news, deadline, &self.wheel),
         };
-        let outage = responses.last().map(|last| outage(last).cloned());
+        let outage = answers.last().map(|last| outage(last).cloned());
 
         let mut line = self.line.lock();
-        for (mailbox, mut response) in mailboxes.iter().zip(responses) {
+        for (mailbox, mut answer) in mailboxes.iter().zip(answers) {
             let mut post = mailbox.lock();
             if let Post::Awaited(waker) = &mut *post {
                 wakers.extend(waker.take());
                 // Once the store is shut, its caller could neither settle nor release what it claimed.
-                if is_claimed(&response) && !matches!(line.phase, Phase::Open) {
-                    line.take_back(Some(mem::replace(
-                        &mut response,
-                        Response::Failed(QueueError::Closed),
-                    )));
+                if is_claimed(&answer) && !matches!(line.phase, Phase::Open) {
+                    line.take_back(Some(mem::replace(&mut answer, Err(QueueError::Closed))));
                 }
-                *post = Post::Arrived(response);
+                *post = Post::Arrived(answer);
             } else {
-                line.take_back(Some(response));
+                line.take_back(Some(answer));
             }
         }
         let end = Instant::now();
@@ -228,53 +225,53 @@ fn wake(wakers: Vec<Waker>) {
     }
 }
 
-fn is_claimed(response: &Response) -> bool {
-    matches!(response, Response::Answered(Answer::Found(look)) if look.answered.is_some())
+fn is_claimed(answer: &Answered) -> bool {
+    matches!(answer, Ok(Answer::Found(look)) if look.answered.is_some())
 }
 
-fn outage(response: &Response) -> Option<&QueueError> {
-    let error = match response {
-        Response::Inserted(results) => results.last()?.as_ref().err(),
-        Response::Failed(error) => Some(error),
-        Response::Answered(_) => None,
+fn outage(answer: &Answered) -> Option<&QueueError> {
+    let error = match answer {
+        Ok(Answer::Inserted(results)) => results.last()?.as_ref().err(),
+        Err(error) => Some(error),
+        Ok(_) => None,
     };
     error.filter(|error| error.is_unreachable())
 }
 
 impl Line {
-    /// Takes the requests at the head that have about the same deadline, and returns the earliest.
+    /// Takes the steps at the head that have about the same deadline, and returns the earliest.
     /// Time in the line counts only while the backend is out of reach.
-    fn take_round(&mut self, timeout: Duration) -> (Vec<Request>, Vec<Mailbox>, Instant) {
+    fn take_round(&mut self, timeout: Duration) -> (Vec<Step>, Vec<Mailbox>, Instant) {
         let first =
             self.waiting.front().map_or(self.reached, |first| first.since.max(self.reached));
-        let (mut requests, mut mailboxes, mut bytes) = (Vec::new(), Vec::new(), 0);
-        while requests.len() < MAX_REQUESTS && bytes < MAX_STEP_BYTES {
+        let (mut steps, mut mailboxes, mut bytes) = (Vec::new(), Vec::new(), 0);
+        while steps.len() < MAX_STEPS && bytes < MAX_STEP_BYTES {
             let Some(next) = self.waiting.pop_front() else { break };
             // Calls that have waited out one slice of a backlog are not made to wait for the next.
-            let would_delay = round::may_take_a_slice(&next.request)
-                && requests.first().is_some_and(|first| !round::may_take_a_slice(first));
+            let would_delay = round::may_take_a_slice(&next.step)
+                && steps.first().is_some_and(|first| !round::may_take_a_slice(first));
             if would_delay || next.since > first + timeout / 10 {
                 self.waiting.push_front(next);
                 break;
             }
-            let is_claim = round::claim_size(&next.request).is_some();
+            let is_claim = round::claim_size(&next.step).is_some();
             if !is_claim || matches!(*next.mailbox.lock(), Post::Awaited(_)) {
-                bytes += next.request.bytes();
-                requests.push(next.request);
+                bytes += next.step.bytes();
+                steps.push(next.step);
                 mailboxes.push(next.mailbox);
             }
         }
-        (requests, mailboxes, first + timeout)
+        (steps, mailboxes, first + timeout)
     }
 
     /// Releases the messages of a claim whose caller has gone.
-    fn take_back(&mut self, unread: Option<Response>) {
-        let Some(Response::Answered(Answer::Found(look))) = unread.filter(is_claimed) else {
+    fn take_back(&mut self, unread: Option<Answered>) {
+        let Some(Ok(Answer::Found(look))) = unread.filter(is_claimed) else {
             return;
         };
         for record in &look.found {
             self.waiting.push_front(Waiting {
-                request: Request::Step(Step::Act(Act::on_lease(record, Event::Release, None))),
+                step: Step::Act(Act::on_lease(record, Event::Release, None)),
                 mailbox: Arc::new(Mutex::new(Post::Unwanted)),
                 since: self.waiting.front().map_or_else(Instant::now, |first| first.since),
             });

@@ -12,7 +12,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-pub(crate) use self::backend::{Backend, Request, Response};
+pub(crate) use self::backend::{Answered, Backend};
 use self::dispatcher::Dispatcher;
 use self::ticket::Ticket;
 use super::reply::Pending;
@@ -30,21 +30,21 @@ pub(crate) struct Stored<T> {
     payload: PhantomData<fn() -> T>,
 }
 
-/// A request under way, and how to turn its response into the caller's result.
-struct Call<F> {
+/// A step under way, and how to turn its answer into the caller's result.
+struct Finish<F> {
     ticket: Ticket,
     finish: Option<F>,
 }
 
-impl<R, F: FnOnce(Response) -> R + Send> Pending<R> for Call<F> {
+impl<R, F: FnOnce(Answered) -> R + Send> Pending<R> for Finish<F> {
     fn wait(mut self: Box<Self>) -> R {
-        let response = self.ticket.wait();
-        self.finish.take().expect("a reply is read once")(response)
+        let answer = self.ticket.wait();
+        self.finish.take().expect("a reply is read once")(answer)
     }
 
     fn poll(&mut self, cx: &Context<'_>) -> Poll<R> {
         let poll = self.ticket.poll(cx);
-        poll.map(|response| self.finish.take().expect("a reply is read once")(response))
+        poll.map(|answer| self.finish.take().expect("a reply is read once")(answer))
     }
 }
 
@@ -60,13 +60,13 @@ impl<T: Payload> Stored<T> {
         Ok(Self { dispatcher, payload: PhantomData })
     }
 
-    fn call<R>(
+    fn submit_then<R>(
         &self,
-        request: Request,
-        finish: impl FnOnce(Response) -> R + Send + 'static,
+        step: Step,
+        finish: impl FnOnce(Answered) -> R + Send + 'static,
     ) -> Reply<R> {
-        let ticket = Ticket::new(&self.dispatcher, request);
-        Reply::Pending(Box::new(Call { ticket, finish: Some(finish) }))
+        let ticket = Ticket::new(&self.dispatcher, step);
+        Reply::Pending(Box::new(Finish { ticket, finish: Some(finish) }))
     }
 
     fn ask<R: 'static>(
@@ -77,13 +77,10 @@ impl<T: Payload> Stored<T> {
         if let Some(answer) = answer_if_hopeless(&step) {
             return Reply::Ready(finish(answer));
         }
-        self.call(Request::Step(step), move |response| match response {
-            Response::Answered(answer) => finish(answer),
-            other => Err(failure(other)),
-        })
+        self.submit_then(step, move |answered| answered.and_then(finish))
     }
 
-    /// Inserts as many as make one request, and hands the results for all that it took to `finish`.
+    /// Inserts as many as make one step, and hands the results for all that it took to `finish`.
     fn insert_from<R: 'static>(
         &self,
         messages: impl Iterator<Item = Checked<T>>,
@@ -104,10 +101,10 @@ impl<T: Payload> Stored<T> {
             }
         }
 
-        let pair_up = move |response| {
-            let (results, rest) = match response {
-                Response::Inserted(results) => (results, None),
-                other => (Vec::new(), Some(failure(other))),
+        let pair_up = move |answered: Answered| {
+            let (results, rest) = match answered {
+                Ok(Answer::Inserted(results)) => (results, None),
+                other => (Vec::new(), other.err()),
             };
             let mut results = results.into_iter();
             let unanswered = || Err(rest.clone().unwrap_or_else(round::no_answer));
@@ -119,17 +116,10 @@ impl<T: Payload> Stored<T> {
             finish(kept.into_iter().map(result).collect())
         };
         if drafts.is_empty() {
-            Reply::Ready(pair_up(Response::Inserted(Vec::new())))
+            Reply::Ready(pair_up(Ok(Answer::Inserted(Vec::new()))))
         } else {
-            self.call(Request::Insert(drafts), pair_up)
+            self.submit_then(Step::Insert(drafts), pair_up)
         }
-    }
-}
-
-fn failure(response: Response) -> QueueError {
-    match response {
-        Response::Failed(error) => error,
-        _ => round::no_answer(),
     }
 }
 
@@ -150,14 +140,13 @@ fn answer_if_hopeless(step: &Step) -> Option<Answer<Vec<u8>>> {
     }
 }
 
-fn encode<T: Payload>(message: &Message<T>, terms: Terms) -> Result<Draft<Vec<u8>>, QueueError> {
+fn encode<T: Payload>(message: &Message<T>, terms: Terms) -> Result<Draft, QueueError> {
     let payload =
         message.payload.encode().map_err(|error| QueueError::Encode(error.to_string()))?;
     if payload.len() > MAX_PAYLOAD_LEN {
         return Err(QueueError::PayloadTooLarge(payload.len()));
     }
-    let notes = message.notes();
-    Ok(Draft { payload, key: notes.key.clone(), headers: notes.headers.clone(), terms })
+    Ok(Draft { payload, notes: message.notes.clone(), terms })
 }
 
 /// Damaged bytes can make a decoder panic, which must not end every consumer that meets them.

@@ -143,7 +143,7 @@ impl<R: Records> Engine<'_, R> {
         self.records.remove_dead(id)?;
         self.make_way(way)?;
         let life = Life::new(self.now.millis(), notes.time_to_live, Kind::Single);
-        let notes = Notes { key, headers: notes.headers.clone(), slot: notes.slot, ..Notes::NONE };
+        let notes = Notes { key, extras: notes.extras.clone(), slot: notes.slot, ..Notes::NONE };
         self.add(letter.payload.into(), notes.unless_empty(), &life).map(|id| Ok(Some(id)))
     }
 }

@@ -15,6 +15,9 @@ impl<R: Records> Engine<'_, R> {
         step: &Step,
     ) -> Result<Result<Answer<R::Payload>, QueueError>, R::Error> {
         Ok(Ok(match *step {
+            // A store that has bytes for payloads lets them in itself.
+            #[cfg(feature = "_stored")]
+            Step::Insert(_) => return Ok(Err(Answer::<()>::Done.unexpected())),
             Step::Claim { max } => Answer::Found(self.claim(max)?),
             Step::Act(ref act) => Answer::Acted(self.act(act)?),
             Step::Get(ref target) => {

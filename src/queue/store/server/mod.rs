@@ -3,7 +3,7 @@
 //! | Module | Job |
 //! |---|---|
 //! | `rules` | The rules as data, for the server's code to apply |
-//! | `trips` | Cuts a round into round trips, and groups the steps that a server takes together |
+//! | `trips` | Cuts a round into round trips, and bundles the steps that a server takes together |
 //! | `redis`, `postgres` | The code on the server, and the way there |
 
 #[cfg(feature = "postgres")]

@@ -1,43 +1,69 @@
 //! The rules as data, for a store that must decide on its server.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use crate::Backoff;
-use crate::queue::rules::admit::{Clash, Holder, Intent, NewSeries};
+use crate::queue::rules::admit::{Clash, Holder, Intent};
 use crate::queue::rules::life::{Effect, Rule, Standing};
 use crate::queue::types::time::{self, Millis, NEVER};
-use crate::queue::types::{Due, Receipt};
+use crate::queue::types::{Due, MessageId, QueueError, Receipt, Replaced};
 
-const STANDINGS: [(Standing, char); 4] = [
-    (Standing::Waiting, 'W'),
-    (Standing::Unplanned, 'U'),
-    (Standing::Held, 'H'),
-    (Standing::InFlight, 'F'),
+const STANDINGS: [(Standing, &str); 4] = [
+    (Standing::Waiting, "waiting"),
+    (Standing::Unplanned, "unplanned"),
+    (Standing::Held, "held"),
+    (Standing::InFlight, "in_flight"),
 ];
 
-const CLASHES: [(Clash, char); 5] = [
-    (Clash::Duplicate, 'd'),
-    (Clash::InFlight, 'f'),
-    (Clash::Replace, 'r'),
-    (Clash::Refresh, 'p'),
-    (Clash::Succeed, 's'),
+const CLASHES: [(Clash, &str); 5] = [
+    (Clash::Duplicate, "duplicate"),
+    (Clash::InFlight, "in_flight"),
+    (Clash::Replace, "replace"),
+    (Clash::Refresh, "refresh"),
+    (Clash::Succeed, "succeed"),
 ];
 
-fn letter<T: PartialEq>(letters: &[(T, char)], value: &T) -> Option<char> {
-    letters.iter().find(|(known, _)| known == value).map(|&(_, letter)| letter)
+const HOLDERS: [(Holder, &str); 6] = [
+    (Holder { leased: false, same_schedule: None }, "waiting_single"),
+    (Holder { leased: true, same_schedule: None }, "leased_single"),
+    (Holder { leased: false, same_schedule: Some(true) }, "waiting_same_series"),
+    (Holder { leased: true, same_schedule: Some(true) }, "leased_same_series"),
+    (Holder { leased: false, same_schedule: Some(false) }, "waiting_other_series"),
+    (Holder { leased: true, same_schedule: Some(false) }, "leased_other_series"),
+];
+
+fn name<T: PartialEq>(names: &[(T, &'static str)], value: &T) -> &'static str {
+    names.iter().find(|(known, _)| known == value).map_or("", |&(_, name)| name)
 }
 
-fn meaning<T: Copy>(letters: &[(T, char)], text: &str) -> Option<T> {
-    letters.iter().find(|(_, letter)| text.starts_with(*letter)).map(|&(value, _)| value)
+fn meaning<T: Copy>(names: &[(T, &str)], name: &str) -> Option<T> {
+    names.iter().find(|&&(_, known)| known == name).map(|&(value, _)| value)
 }
 
-pub(super) fn standing(letter: &str) -> Option<Standing> {
-    meaning(&STANDINGS, letter)
+pub(super) fn standing(name: &str) -> Option<Standing> {
+    meaning(&STANDINGS, name)
 }
 
-pub(super) fn clash(letter: &str) -> Option<Clash> {
-    meaning(&CLASHES, letter)
+/// What a taken key does, for each kind of holder.
+pub(super) fn clashes(intent: &Intent) -> [(&'static str, &'static str); 6] {
+    HOLDERS.map(|(holder, kind)| (kind, name(&CLASHES, &intent.clash(holder))))
+}
+
+/// The result of a send that was not simply added. `verdict` names a clash with the key's holder, `other`,
+/// or else a full queue. `new` is the id that the message was to have.
+pub(super) fn verdict_on(
+    verdict: &str,
+    new: Option<MessageId>,
+    other: Option<MessageId>,
+) -> Result<Replaced, QueueError> {
+    let (Some(clash), Some(new), Some(other)) = (meaning(&CLASHES, verdict), new, other) else {
+        return Err(QueueError::Full);
+    };
+    match clash.refusal(other) {
+        Some(refusal) => Err(refusal),
+        None if clash == Clash::Replace => Ok(Replaced { id: new, previous: Some(other) }),
+        None => Ok(Replaced { id: other, previous: None }),
+    }
 }
 
 /// A time that the server works out on its own clock.
@@ -65,9 +91,8 @@ pub(super) fn millis(span: Duration) -> f64 {
 
 /// A [`Rule`], flattened.
 #[derive(Debug)]
-pub(super) struct Order {
-    /// A letter for each standing that it applies to.
-    pub(super) applies_to: String,
+pub(super) struct FlatRule {
+    pub(super) applies_to: Vec<&'static str>,
     /// `remove`, `end`, `return`, `refund` (a return that does not count the attempt), `move` or `hold`.
     pub(super) effect: &'static str,
     pub(super) when: Option<When>,
@@ -75,7 +100,7 @@ pub(super) struct Order {
     pub(super) reason: Option<&'static str>,
 }
 
-impl From<Rule> for Order {
+impl From<Rule> for FlatRule {
     fn from(Rule { applies_to, effect }: Rule) -> Self {
         let (effect, due, reason) = match effect {
             Effect::Remove => ("remove", None, None),
@@ -84,40 +109,13 @@ impl From<Rule> for Order {
             Effect::Move(due) => ("move", Some(due), None),
             Effect::Hold(span) => ("hold", Some(Due::After(span)), None),
         };
-        let applies_to =
-            applies_to.iter().filter_map(|standing| letter(&STANDINGS, standing)).collect();
+        let applies_to = applies_to.iter().map(|standing| name(&STANDINGS, standing)).collect();
         Self { applies_to, effect, when: due.map(When::from), reason }
     }
 }
 
-/// What a send does when its key is taken: one row of six letters for each [`intent_number`].
-///
-/// The columns are the key's holder: a plain message, an occurrence of the same schedule, and one of
-/// another schedule. Each has two columns, for when it waits and for when it is leased.
-pub(super) fn clash_tables() -> [String; 3] {
-    let series = Arc::new(NewSeries { schedule: "".into(), times: None });
-    [Intent::Send, Intent::Replace, Intent::Recur(series)].map(|intent| {
-        let holders = [None, Some(true), Some(false)]
-            .map(|same_schedule| [false, true].map(|leased| Holder { leased, same_schedule }));
-        holders
-            .as_flattened()
-            .iter()
-            .filter_map(|&holder| letter(&CLASHES, &intent.clash(holder)))
-            .collect()
-    })
-}
-
-/// From 1, as Lua and SQL count.
-pub(super) fn intent_number(intent: &Intent) -> u8 {
-    match intent {
-        Intent::Send => 1,
-        Intent::Replace => 2,
-        Intent::Recur(_) => 3,
-    }
-}
-
 /// A backoff, from which a server works out what the lapse of a lease will do. On the last of the
-/// `attempts` the message dies. Before that it gets its attempt's wait, less a random part of up to
+/// `attempts` the message dies. Before that it gets its attempt's wait, less a random group of up to
 /// `jitter`.
 #[derive(Debug)]
 pub(super) struct Ladder {
@@ -147,7 +145,7 @@ pub(super) fn client_id() -> u128 {
     (half() << 64) | half()
 }
 
-/// The receipt for the leases that a client takes in its request with this number. Each client counts from
+/// The receipt for the leases that a client takes in its trip with this number. Each client counts from
 /// its random id, so two are very unlikely to use the same. It fits the 53 bits of a number in Lua.
 pub(super) fn receipt(client: u128, serial: u64) -> Receipt {
     (client as u64).wrapping_add(serial) % (1 << 52) + 1

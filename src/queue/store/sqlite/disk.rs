@@ -9,7 +9,7 @@ use rusqlite::Connection;
 
 use super::file::LOG_LIMIT;
 use super::row::number;
-use crate::queue::store::dispatch::Request;
+use crate::queue::store::Step;
 
 /// A quarter of a small disk is kept free, and this much of a large one.
 const MAX_RESERVE: u64 = 64 << 20;
@@ -43,10 +43,10 @@ impl Space {
         Ok(room)
     }
 
-    /// Takes what a request needs, if there is that much.
-    pub(super) fn take(&mut self, request: &Request) -> bool {
-        let Request::Insert(drafts) = request else { return true };
-        let bytes = (request.bytes() + drafts.len() * ROW_BYTES) as u64;
+    /// Takes what a step needs, if there is that much.
+    pub(super) fn take(&mut self, step: &Step) -> bool {
+        let Step::Insert(drafts) = step else { return true };
+        let bytes = (step.bytes() + drafts.len() * ROW_BYTES) as u64;
         // Once in the log, and once in the file. The log of a send into free pages may borrow from
         // the reserve, for consumers use the same log.
         if let Some(left) = self.free_pages.checked_sub(2 * bytes) {

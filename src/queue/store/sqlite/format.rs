@@ -13,11 +13,64 @@ use crate::queue::types::{QueueError, StoreErrorKind};
 /// Marks a database as ours, in `PRAGMA application_id`.
 const APPLICATION_ID: i32 = i32::from_be_bytes(*b"tkwl");
 
-/// The numbers are those of `PRAGMA user_version`. There is no format 2.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Format {
-    First = 1,
-    Latest = 3,
+#[derive(Debug)]
+pub(super) struct Format {
+    /// As in `PRAGMA user_version`.
+    number: i32,
+    /// Makes this format of the one before it.
+    sql: &'static str,
+    /// A table that `sql` adds.
+    table: &'static str,
+    /// Columns that not every format has, or what stands in for them.
+    pub(super) lease_columns: &'static str,
+    pub(super) note_columns: &'static str,
+    pub(super) tally_columns: &'static str,
+    pub(super) has_series: bool,
+}
+
+/// Oldest first. There is no format 2.
+const FORMATS: &[Format] = &[
+    Format {
+        number: 1,
+        sql: include_str!("format-1.sql"),
+        table: "queues",
+        lease_columns: "NULL, NULL, NULL",
+        note_columns: "NULL, NULL",
+        tally_columns: "0, NULL, 0, 0",
+        has_series: false,
+    },
+    Format {
+        number: 3,
+        sql: include_str!("format-3.sql"),
+        table: "series",
+        lease_columns: "receipt, lapse, planned",
+        note_columns: "slot, headers",
+        tally_columns: "paused, max_dead, last_receipt, guest_commits",
+        has_series: true,
+    },
+];
+
+impl Format {
+    pub(super) const OLDEST: &Self = &FORMATS[0];
+
+    /// The formats that follow it.
+    pub(super) fn later(&self) -> impl DoubleEndedIterator<Item = &'static Self> {
+        FORMATS.iter().filter(|later| later.number > self.number)
+    }
+
+    pub(super) fn is_latest(&self) -> bool {
+        self.later().next().is_none()
+    }
+
+    /// Call this within a transaction, on a file in the format before.
+    pub(super) fn install(&self, connection: &Connection) -> Result<()> {
+        // A file that was taken back to an earlier format still has what was added.
+        let sql = "SELECT EXISTS (SELECT * FROM sqlite_master WHERE name = ?)";
+        if !connection.query_row(sql, [self.table], |row| row.get(0))? {
+            connection.execute_batch(self.sql)?;
+        }
+        connection.pragma_update(None, "user_version", self.number)
+    }
 }
 
 /// What a database holds.
@@ -40,33 +93,25 @@ impl Occupant {
     }
 
     /// The format, or `None` for an empty database.
-    pub(super) fn check(self, path: &Path) -> std::result::Result<Option<Format>, QueueError> {
+    pub(super) fn check(self, path: &Path) -> Result<Option<&'static Format>, QueueError> {
         match self {
             Self::Nothing => Ok(None),
-            Self::Queues { format: 1 } => Ok(Some(Format::First)),
-            Self::Queues { format: 3 } => Ok(Some(Format::Latest)),
-            Self::Queues { format } => Err(failure::error(
-                path,
-                StoreErrorKind::NewerFormat,
-                format_args!("it is in format {format}; this release of tickwheel reads 1 and 3"),
-            )),
+            Self::Queues { format } => {
+                FORMATS.iter().find(|known| known.number == format).map(Some).ok_or_else(|| {
+                    let known = Vec::from_iter(FORMATS.iter().map(|it| it.number.to_string()));
+                    let known = known.join(" and ");
+                    let problem = format!(
+                        "it is in format {format}; this release of tickwheel reads {known}"
+                    );
+                    failure::error(path, StoreErrorKind::NewerFormat, problem)
+                })
+            }
             Self::Foreign => Err(failure::not_a_queue(path, "another program's database")),
         }
     }
 }
 
 pub(super) fn lay_out(connection: &Connection) -> Result<()> {
-    connection.execute_batch(include_str!("format-1.sql"))?;
     connection.pragma_update(None, "application_id", APPLICATION_ID)?;
-    connection.pragma_update(None, "user_version", Format::First as i32)
-}
-
-/// Call this within a transaction, on a file in the first format.
-pub(super) fn upgrade(connection: &Connection) -> Result<()> {
-    // A file that was taken back to format 1 still has what the upgrade added.
-    let sql = "SELECT EXISTS (SELECT * FROM sqlite_master WHERE name = 'series')";
-    if !connection.query_row(sql, [], |row| row.get(0))? {
-        connection.execute_batch(include_str!("format-3.sql"))?;
-    }
-    connection.pragma_update(None, "user_version", Format::Latest as i32)
+    Format::OLDEST.install(connection)
 }

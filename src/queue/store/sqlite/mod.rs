@@ -1,4 +1,4 @@
-//! The SQLite store: one transaction for each round of requests, in which the [`Engine`] works on the
+//! The SQLite store: one transaction for each round of steps, in which the [`Engine`] works on the
 //! queue's [`Tables`].
 
 mod disk;
@@ -24,7 +24,7 @@ use self::file::QueueFile;
 use self::format::{Format, Occupant};
 pub use self::sync::SqliteSync;
 use self::tables::{Known, Tables};
-use super::dispatch::{Backend, Request, Response};
+use super::dispatch::{Answered, Backend};
 use super::engine::Engine;
 use super::{Answer, News, Step};
 use crate::Wheel;
@@ -83,13 +83,13 @@ impl Sqlite {
         QueueFile::names(path)
     }
 
-    fn commit(&mut self, requests: &[Request], news: &mut News) -> Result<Vec<Response>, Undone> {
+    fn commit(&mut self, steps: &[Step], news: &mut News) -> Result<Vec<Answered>, Undone> {
         let QueueFile { path, connection, queue, .. } = &self.file;
         let transaction = file::begin(connection)?;
-        if self.known.format == Format::First {
+        if !self.known.format.is_latest() {
             // Whoever has another queue of the file open may have upgraded it.
             let format = Occupant::of(&transaction)?.check(path).map_err(Undone::Format)?;
-            self.known.format = format.unwrap_or(Format::First);
+            self.known.format = format.unwrap_or(Format::OLDEST);
         }
         let (settings, mut room) = (&self.settings, Space::beside(path, &transaction)?);
         let mut tables = Tables::read(&transaction, *queue, self.known, settings.guest)?;
@@ -97,28 +97,28 @@ impl Sqlite {
         tables.tally.counts.max_dead = max_dead.or(tables.tally.counts.max_dead);
 
         let now = Now::new(time::since_epoch(self.wheel.system_time()));
-        let mut responses = Vec::with_capacity(requests.len());
-        for request in requests {
-            let only_looks = settings.guest && tables.format == Format::First && is_read(request);
+        let mut answers = Vec::with_capacity(steps.len());
+        for step in steps {
+            let only_looks = settings.guest && !tables.format.is_latest() && is_read(step);
             let engine = Engine::new(&mut tables, settings, now, news);
-            responses.push(match request {
-                _ if !room.take(request) => Response::Failed(failure::no_room(path)),
-                _ if only_looks => respond(engine.without_catching_up(), request)?,
-                _ => respond(engine, request)?,
+            answers.push(match step {
+                _ if !room.take(step) => Err(failure::no_room(path)),
+                _ if only_looks => respond(engine.without_catching_up(), step)?,
+                _ => respond(engine, step)?,
             });
         }
         let (known, logged) = tables.finish()?;
         transaction.commit()?;
         self.known = known;
 
-        for response in &mut responses {
-            match response {
-                Response::Answered(Answer::Found(look)) => look.next = look.next.within(RECHECK),
-                Response::Answered(Answer::Stats(stats)) if settings.guest => {
+        for answer in &mut answers {
+            match answer {
+                Ok(Answer::Found(look)) => look.next = look.next.within(RECHECK),
+                Ok(Answer::Stats(stats)) if settings.guest => {
                     match piles::count_ready(connection, *queue, now.millis()) {
                         Ok(ready) => stats.ready = ready.min(stats.delayed),
                         Err(error) => {
-                            *response = Response::Failed(failure::explain(path, &error));
+                            *answer = Err(failure::explain(path, &error));
                             continue;
                         }
                     }
@@ -128,21 +128,20 @@ impl Sqlite {
             }
         }
         // Other calls wait for a checkpoint, so a backlog is worked off with shorter ones.
-        let is_behind = |response| matches!(response, &Response::Answered(Answer::Behind));
-        let logged = if responses.iter().any(is_behind) { 4 * logged } else { logged };
+        let is_behind = |answer| matches!(answer, &Ok(Answer::Behind));
+        let logged = if answers.iter().any(is_behind) { 4 * logged } else { logged };
         self.file.note_commit(if logged > 0 && room.is_tight() { u64::MAX } else { logged });
-        Ok(responses)
+        Ok(answers)
     }
 
-    /// After a failure that one request may be to blame for, so that it does not fail the others.
-    fn commit_alone(&mut self, request: &Request, news: &mut News) -> Response {
+    /// After a failure that one step may be to blame for, so that it does not fail the others.
+    fn commit_alone(&mut self, step: &Step, news: &mut News) -> Answered {
         // A smaller claim needs less room.
-        let least = &Request::Step(Step::Claim { max: 1 });
-        let request =
-            if matches!(request, Request::Step(Step::Claim { .. })) { least } else { request };
-        match self.commit(slice::from_ref(request), news) {
-            Ok(mut responses) => responses.swap_remove(0),
-            Err(undone) => Response::Failed(self.explain(undone)),
+        let least = &Step::Claim { max: 1 };
+        let step = if matches!(step, Step::Claim { .. }) { least } else { step };
+        match self.commit(slice::from_ref(step), news) {
+            Ok(mut answers) => answers.swap_remove(0),
+            Err(undone) => Err(self.explain(undone)),
         }
     }
 
@@ -154,33 +153,26 @@ impl Sqlite {
     }
 }
 
-fn is_read(request: &Request) -> bool {
-    matches!(request, Request::Step(Step::Get(_) | Step::List { .. } | Step::Stats))
+fn is_read(step: &Step) -> bool {
+    matches!(step, Step::Get(_) | Step::List { .. } | Step::Stats)
 }
 
-fn respond<'a>(
-    mut engine: Engine<'_, Tables<'a>>,
-    request: &'a Request,
-) -> rusqlite::Result<Response> {
-    let drafts = match request {
-        Request::Insert(drafts) => drafts,
-        Request::Step(step) => return engine.run(step).map(Response::from),
-    };
-    let insert = |Draft { payload, key, headers, terms }: &'a Draft<Vec<u8>>| {
-        let way = match engine.admit(key.as_ref(), &terms.intent)? {
+fn respond<'a>(mut engine: Engine<'_, Tables<'a>>, step: &'a Step) -> rusqlite::Result<Answered> {
+    let Step::Insert(drafts) = step else { return engine.run(step) };
+    let insert = |Draft { payload, notes, terms }: &'a Draft| {
+        let way = match engine.admit(Notes::or_none(notes).key.as_ref(), &terms.intent)? {
             Ok(way) => way,
             Err(refusal) => return Ok(Err(refusal)),
         };
-        let notes = Notes { key: key.clone(), headers: headers.clone(), ..Notes::NONE };
-        engine.insert(way, Cow::from(payload), notes.unless_empty(), terms).map(Ok)
+        engine.insert(way, Cow::from(payload), notes.clone(), terms).map(Ok)
     };
-    drafts.iter().map(insert).collect::<Result<_, _>>().map(Response::Inserted)
+    drafts.iter().map(insert).collect::<Result<_, _>>().map(|results| Ok(Answer::Inserted(results)))
 }
 
 impl Backend for Sqlite {
-    fn apply(&mut self, requests: &[Request], news: &mut News, _: Instant) -> Vec<Response> {
-        let undone = match self.commit(requests, news) {
-            Ok(responses) => return responses,
+    fn apply(&mut self, steps: &[Step], news: &mut News, _: Instant) -> Vec<Answered> {
+        let undone = match self.commit(steps, news) {
+            Ok(answers) => return answers,
             Err(undone) => undone,
         };
         let code = match &undone {
@@ -192,9 +184,9 @@ impl Backend for Sqlite {
             self.file.checkpoint();
         }
         if let Some(ErrorCode::DiskFull | ErrorCode::DatabaseCorrupt) = code {
-            return requests.iter().map(|request| self.commit_alone(request, news)).collect();
+            return steps.iter().map(|step| self.commit_alone(step, news)).collect();
         }
         let error = self.explain(undone);
-        requests.iter().map(|_| Response::Failed(error.clone())).collect()
+        steps.iter().map(|_| Err(error.clone())).collect()
     }
 }

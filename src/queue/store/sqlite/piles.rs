@@ -6,7 +6,7 @@
 use rusqlite::{Connection, Result, Row};
 
 use super::format::Format;
-use super::row::{self, Stored, dead_letter_columns, head_columns, int, message_columns, number};
+use super::row::{self, Columns, Query, Stored, int, number};
 use super::tables::{Budget, Tables};
 use crate::queue::store::engine::{DueCount, Head, Listed, Records};
 use crate::queue::store::{Mark, Pile};
@@ -17,37 +17,30 @@ use crate::queue::types::{Cursor, MAX_BATCH, MAX_STEP_BYTES, Record};
 /// statistic can turn it into a scan.
 macro_rules! waiting {
     ($columns:expr, $rest:literal) => {
-        concat!(
-            "SELECT ",
-            $columns,
-            " FROM messages INDEXED BY messages_by_due WHERE queue = ?1 AND leased_until IS NULL ",
-            $rest
-        )
+        Query($columns, concat!("FROM messages INDEXED BY messages_by_due WHERE queue = ?1 AND leased_until IS NULL ",
+            $rest))
     };
 }
 
 /// Selects from the dead letters of queue `?1`, oldest first.
 macro_rules! dead {
     ($columns:expr, $condition:literal) => {
-        concat!(
-            "SELECT ",
+        Query(
             $columns,
-            " FROM dead_letters INDEXED BY dead_letters_by_number WHERE queue = ?1 ",
-            $condition,
-            " ORDER BY number"
+            concat!(
+                "FROM dead_letters INDEXED BY dead_letters_by_number WHERE queue = ?1 ",
+                $condition,
+                " ORDER BY number"
+            ),
         )
     };
 }
 
 macro_rules! leased {
     ($rest:literal) => {
-        concat!(
-            "SELECT ",
-            message_columns!(),
-            " FROM messages INDEXED BY messages_by_alarm WHERE queue = ?1 AND leased_until IS NOT NULL
+        Query(Columns::Message, concat!("FROM messages INDEXED BY messages_by_alarm WHERE queue = ?1 AND leased_until IS NOT NULL
               AND coalesce(leased_until, expires) IS NOT NULL AND coalesce(leased_until, expires) ",
-            $rest
-        )
+            $rest))
     };
 }
 
@@ -78,25 +71,24 @@ impl Tables<'_> {
         };
         let found = match pile {
             Pile::Waiting => in_two(
-                waiting!(message_columns!(), "AND due = ?2 AND id > ?3 ORDER BY id"),
-                waiting!(message_columns!(), "AND due > ?2 ORDER BY due, id"),
+                waiting!(Columns::Message, "AND due = ?2 AND id > ?3 ORDER BY id"),
+                waiting!(Columns::Message, "AND due > ?2 ORDER BY due, id"),
             )?,
             Pile::Leased => in_two(
                 leased!("= ?2 AND id > ?3 ORDER BY id"),
                 leased!("> ?2 ORDER BY coalesce(leased_until, expires), id"),
             )?,
-            Pile::Series if self.format == Format::First => Vec::new(),
+            Pile::Series if !self.format.has_series => Vec::new(),
             Pile::Series => {
-                let sql = concat!(
-                    "SELECT ",
-                    message_columns!(),
-                    " FROM series CROSS JOIN messages USING (id)
-                      WHERE series.queue = ? AND series.id > ? ORDER BY series.id"
+                let sql = Query(
+                    Columns::Message,
+                    "FROM series CROSS JOIN messages USING (id)
+                      WHERE series.queue = ? AND series.id > ? ORDER BY series.id",
                 );
                 self.messages(sql, (queue, id), budget)?
             }
             Pile::Dead => {
-                let sql = dead!(dead_letter_columns!(), "AND number > ?2");
+                let sql = dead!(Columns::DeadLetter, "AND number > ?2");
                 self.some(sql, (queue, rank), budget, row::dead_letter)?
             }
         };
@@ -113,9 +105,11 @@ impl Tables<'_> {
         let place = |row: &Row<'_>| Ok((number(row, 0).unwrap_or(0), number(row, 1).unwrap_or(0)));
         let (due, id) = self.due_count.through;
         let mut same_due =
-            self.query(waiting!("due, id", "AND due = ?2 AND id > ?3 ORDER BY id"))?;
-        let mut later =
-            self.query(waiting!("due, id", "AND due > ?2 AND due <= ?3 ORDER BY due, id"))?;
+            self.query(waiting!(Columns::Only("due, id"), "AND due = ?2 AND id > ?3 ORDER BY id"))?;
+        let mut later = self.query(waiting!(
+            Columns::Only("due, id"),
+            "AND due > ?2 AND due <= ?3 ORDER BY due, id"
+        ))?;
         let places = same_due.query_map((self.queue, int(due), int(id)), place)?;
         let places = places.chain(later.query_map((self.queue, int(due), int(now)), place)?);
         let places = places.take(DueCount::SLICE).collect::<Result<Vec<_>>>()?;
@@ -127,10 +121,9 @@ impl Tables<'_> {
         let start = Mark { newest: self.tally.last_id, place: (u64::MAX, 0) };
         let Mark { newest, place: (due, id) } = mark.unwrap_or(start);
         let budget = &mut Budget { rows: MAX_BATCH, bytes: MAX_STEP_BYTES };
-        let sql = waiting!(head_columns!(), "AND due = ?2 AND id < ?3 ORDER BY id DESC");
+        let sql = waiting!(Columns::Head, "AND due = ?2 AND id < ?3 ORDER BY id DESC");
         let mut heads = self.some(sql, (self.queue, int(due), int(id)), budget, head_only)?;
-        let sql =
-            waiting!(head_columns!(), "AND due < ?2 AND +id <= ?3 ORDER BY due DESC, id DESC");
+        let sql = waiting!(Columns::Head, "AND due < ?2 AND +id <= ?3 ORDER BY due DESC, id DESC");
         heads.extend(self.some(sql, (self.queue, int(due), int(newest)), budget, head_only)?);
         heads.iter().try_for_each(|(head, ())| self.remove(head))?;
         let last = heads.last().filter(|_| budget.is_spent());
@@ -142,7 +135,7 @@ impl Tables<'_> {
         let mark = mark.unwrap_or(Mark { newest: self.tally.last_death, place: (0, 0) });
         let budget = &mut Budget { rows: MAX_BATCH, bytes: MAX_STEP_BYTES };
         let sql = dead!(
-            "id, 0, 0, NULL, NULL, NULL, length(payload), NULL, NULL, NULL",
+            Columns::Only("id, 0, 0, NULL, NULL, NULL, length(payload), NULL, NULL, NULL"),
             "AND number <= ?2"
         );
         let heads = self.some(sql, (self.queue, int(mark.newest)), budget, head_only)?;
@@ -153,6 +146,8 @@ impl Tables<'_> {
 
 /// Counts in one go. Outside a transaction, that holds up no other connection.
 pub(super) fn count_ready(connection: &Connection, queue: i64, now: Millis) -> Result<u64> {
-    let sql = waiting!("count(*)", "AND due <= ?2");
-    connection.query_row(sql, (queue, int(now)), |row| Ok(number(row, 0).unwrap_or(0)))
+    let sql = waiting!(Columns::Only("count(*)"), "AND due <= ?2");
+    connection.query_row(&sql.sql(Format::OLDEST), (queue, int(now)), |row| {
+        Ok(number(row, 0).unwrap_or(0))
+    })
 }

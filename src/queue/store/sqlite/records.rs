@@ -6,15 +6,13 @@ use std::sync::Arc;
 use rusqlite::{Error, Result};
 
 use super::piles::{dead, waiting};
-use super::row::{
-    self, Stored, dead_letter_columns, head_columns, int, message_columns, number, unless_never,
-};
+use super::row::{self, Columns, Query, Stored, int, number, unless_never};
 use super::tables::{Budget, Tables};
 use crate::queue::rules::life::{Kind, Life};
 use crate::queue::store::engine::{Counts, Head, Listed, Records};
 use crate::queue::store::{Mark, Pile, Target};
 use crate::queue::types::time::{Millis, NEVER};
-use crate::queue::types::{Cursor, DeadReason, MessageId, Notes, Receipt};
+use crate::queue::types::{Cursor, DeadReason, Extras, MessageId, Notes, Receipt};
 
 impl<'a> Records for Tables<'a> {
     type Payload = Vec<u8>;
@@ -41,12 +39,10 @@ impl<'a> Records for Tables<'a> {
     }
 
     fn find(&mut self, target: &Target) -> Result<Option<Head>> {
-        const BY_ID: &str =
-            concat!("SELECT ", head_columns!(), " FROM messages WHERE queue = ? AND id = ?");
-        const BY_KEY: &str = concat!(
-            "SELECT ",
-            head_columns!(),
-            " FROM messages INDEXED BY messages_by_key WHERE queue = ? AND key = ?"
+        const BY_ID: Query = Query(Columns::Head, "FROM messages WHERE queue = ? AND id = ?");
+        const BY_KEY: Query = Query(
+            Columns::Head,
+            "FROM messages INDEXED BY messages_by_key WHERE queue = ? AND key = ?",
         );
         match target {
             Target::Id(id) => self.first(BY_ID, (self.queue, int(id.serial)), row::head),
@@ -55,30 +51,31 @@ impl<'a> Records for Tables<'a> {
     }
 
     fn read(&mut self, head: &Head) -> Result<Stored> {
-        let sql = concat!("SELECT ", message_columns!(), " FROM messages WHERE id = ?");
+        let sql = Query(Columns::Message, "FROM messages WHERE id = ?");
         let mut found =
             self.messages(sql, [int(head.id.serial)], &mut Budget { rows: 1, bytes: 1 })?;
         Ok(found.pop().ok_or(Error::QueryReturnedNoRows)?.1)
     }
 
     fn ready(&mut self, now: Millis, rows: usize, bytes: usize) -> Result<Self::Ready> {
-        let sql = waiting!(message_columns!(), "AND due <= ?2 ORDER BY due, id");
+        let sql = waiting!(Columns::Message, "AND due <= ?2 ORDER BY due, id");
         self.messages(sql, (self.queue, int(now)), &mut Budget { rows, bytes })
     }
 
     fn due_floor(&mut self) -> Result<Millis> {
         let first =
-            self.first(waiting!("due", "ORDER BY due"), [self.queue], |row| Ok(number(row, 0)))?;
+            self.first(waiting!(Columns::Only("due"), "ORDER BY due"), [self.queue], |row| {
+                Ok(number(row, 0))
+            })?;
         Ok(first.map_or(NEVER, |due| due.unwrap_or(0)))
     }
 
     fn first_alarm(&mut self, now: Millis) -> Result<Option<Head>> {
-        let sql = concat!(
-            "SELECT ",
-            head_columns!(),
-            " FROM messages INDEXED BY messages_by_alarm
+        let sql = Query(
+            Columns::Head,
+            "FROM messages INDEXED BY messages_by_alarm
               WHERE queue = ? AND coalesce(leased_until, expires) IS NOT NULL
-              ORDER BY coalesce(leased_until, expires), id"
+              ORDER BY coalesce(leased_until, expires), id",
         );
         let first = self.first(sql, [self.queue], row::head)?;
         self.alarm_floor = first.map_or(NEVER, |head| head.life.alarm());
@@ -90,11 +87,10 @@ impl<'a> Records for Tables<'a> {
     }
 
     fn oldest(&mut self) -> Result<Option<Head>> {
-        let sql = concat!(
-            "SELECT ",
-            head_columns!(),
-            " FROM messages INDEXED BY messages_by_age WHERE queue = ? AND leased_until IS NULL
-              ORDER BY id"
+        let sql = Query(
+            Columns::Head,
+            "FROM messages INDEXED BY messages_by_age WHERE queue = ? AND leased_until IS NULL
+              ORDER BY id",
         );
         let mut statement = self.query(sql)?;
         let mut heads = statement.query_map([self.queue], row::head)?;
@@ -115,17 +111,17 @@ impl<'a> Records for Tables<'a> {
                    VALUES (?, ?, ?, ?, ?, ?, ?)";
         let (row, due, expires) = (int(id.serial), int(life.due), unless_never(life.expires));
         let (span, key) = (life.time_to_live.map(int), notes.key.as_deref());
-        if notes.slot.is_none() && notes.headers.is_empty() {
+        if notes.slot.is_none() && notes.extras == Extras::NONE {
             self.execute(sql, (row, self.queue, due, expires, span, key, &*payload))?;
         } else {
             let sql = "INSERT INTO messages
                            (id, queue, due, expires, time_to_live, key, payload, planned, slot, headers)
                        VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)";
-            let (planned, slot, headers) =
-                (row::planned_value(life.kind), notes.slot.map(int), notes.headers.encode());
+            let (planned, slot, extras) =
+                (row::planned_value(life.kind), notes.slot.map(int), notes.extras.encode());
             self.execute(
                 sql,
-                (row, self.queue, due, expires, span, key, &*payload, planned, slot, headers),
+                (row, self.queue, due, expires, span, key, &*payload, planned, slot, extras),
             )?;
             notes.series.iter().try_for_each(|series| self.write_series(id, series))?;
         }
@@ -207,11 +203,7 @@ impl<'a> Records for Tables<'a> {
     }
 
     fn read_dead(&mut self, id: MessageId) -> Result<Option<Stored>> {
-        let sql = concat!(
-            "SELECT ",
-            dead_letter_columns!(),
-            " FROM dead_letters WHERE queue = ? AND id = ?"
-        );
+        let sql = Query(Columns::DeadLetter, "FROM dead_letters WHERE queue = ? AND id = ?");
         Ok(self
             .first(sql, (self.queue, int(id.serial)), row::dead_letter)?
             .map(|(_, letter)| letter))
@@ -225,7 +217,10 @@ impl<'a> Records for Tables<'a> {
     }
 
     fn drop_dead(&mut self) -> Result<()> {
-        match self.first(dead!("id", ""), [self.queue], |row| Ok(number(row, 0)))?.flatten() {
+        match self
+            .first(dead!(Columns::Only("id"), ""), [self.queue], |row| Ok(number(row, 0)))?
+            .flatten()
+        {
             Some(id) => {
                 self.tally.counts.dead_dropped +=
                     u64::from(self.remove_dead(MessageId::stored(id))?)

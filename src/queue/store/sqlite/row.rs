@@ -1,42 +1,49 @@
 //! Reads rows. Any value is read as something, so that a damaged record cannot hold up the others.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use rusqlite::{Error, Result, Row};
 
+use super::format::Format;
 use crate::queue::rules::life::{Kind, Lapse, Lease, Life};
 use crate::queue::store::engine::Head;
 use crate::queue::types::time::{Millis, NEVER};
-use crate::queue::types::{DeadReason, Headers, MessageId, Notes, Record, Series, Status};
+use crate::queue::types::{DeadReason, Extras, MessageId, Notes, Record, Series, Status};
 
-/// The columns that [`head`] reads.
-macro_rules! head_columns {
-    () => {
-        "id, due, attempts, leased_until, expires, time_to_live, length(payload), receipt, lapse, planned"
-    };
+/// A statement, which selects these columns from what its text goes on to say.
+#[derive(Clone, Copy)]
+pub(super) struct Query(pub(super) Columns, pub(super) &'static str);
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Columns {
+    /// Those that [`head`], [`message`] and [`dead_letter`] read.
+    Head,
+    Message,
+    DeadLetter,
+    Only(&'static str),
+    /// The text is the whole statement.
+    None,
 }
 
-/// The columns that [`message`] reads.
-macro_rules! message_columns {
-    () => {
-        concat!(head_columns!(), ", key, last_error, CAST(payload AS BLOB), slot, headers")
-    };
-}
-
-/// The columns that [`dead_letter`] reads: those of a message, then its own.
-macro_rules! dead_letter_columns {
-    () => {
-        "id, due, attempts, NULL, NULL, time_to_live, length(payload), NULL, NULL, NULL,
-         key, last_error, CAST(payload AS BLOB), slot, headers, number, reason, died"
-    };
-}
-
-pub(super) use {dead_letter_columns, head_columns, message_columns};
-
-/// A query of these columns, for a file in format 1, which lacks some.
-pub(super) fn for_first_format(sql: &str) -> String {
-    sql.replace("receipt, lapse, planned", "NULL, NULL, NULL")
-        .replace("slot, headers", "NULL, NULL")
+impl Query {
+    pub(super) fn sql(self, format: &Format) -> Cow<'static, str> {
+        let (Self(columns, rest), Format { lease_columns, note_columns, .. }) = (self, format);
+        let head = "id, due, attempts, leased_until, expires, time_to_live, length(payload)";
+        let dead = "id, due, attempts, NULL, NULL, time_to_live, length(payload), NULL, NULL, NULL";
+        let contents = "key, last_error, CAST(payload AS BLOB)";
+        Cow::Owned(match columns {
+            Columns::Head => format!("SELECT {head}, {lease_columns} {rest}"),
+            Columns::Message => {
+                format!("SELECT {head}, {lease_columns}, {contents}, {note_columns} {rest}")
+            }
+            Columns::DeadLetter => {
+                format!("SELECT {dead}, {contents}, {note_columns}, number, reason, died {rest}")
+            }
+            Columns::Only(columns) => format!("SELECT {columns} {rest}"),
+            Columns::None => return rest.into(),
+        })
+    }
 }
 
 pub(super) type Stored = Record<Vec<u8>>;
@@ -73,7 +80,7 @@ pub(super) fn message(row: &Row<'_>) -> Result<(Head, Stored)> {
         key: text(row, 10)?,
         last_error: text(row, 11)?,
         slot: time(row, 13)?,
-        headers: bytes(row, 14)?.map_or(Headers::NONE, Headers::decode),
+        extras: bytes(row, 14)?.map_or(Extras::NONE, Extras::decode),
         time_to_live: head.life.time_to_live,
         series: None,
     };

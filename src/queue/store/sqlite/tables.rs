@@ -4,8 +4,8 @@ use std::ptr;
 
 use rusqlite::{CachedStatement, Connection, OptionalExtension, Params, Result, Row};
 
-use super::format::{self, Format};
-use super::row::{self, Stored, int};
+use super::format::Format;
+use super::row::{self, Columns, Query, Stored, int};
 use super::tally::Tally;
 use crate::queue::rules::life::{Kind, Life};
 use crate::queue::store::engine::{DueCount, Head};
@@ -19,7 +19,7 @@ const ROW_LOG_BYTES: usize = 512;
 /// What is kept in memory from one commit to the next.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Known {
-    pub(super) format: Format,
+    pub(super) format: &'static Format,
     due_count: DueCount,
     alarm_floor: Millis,
     /// The due count and the floor hold for as long as this stays.
@@ -27,14 +27,18 @@ pub(super) struct Known {
 }
 
 impl Known {
-    pub(super) const NOTHING: Self =
-        Self { format: Format::First, due_count: DueCount::NONE, alarm_floor: 0, guest_commits: 0 };
+    pub(super) const NOTHING: Self = Self {
+        format: Format::OLDEST,
+        due_count: DueCount::NONE,
+        alarm_floor: 0,
+        guest_commits: 0,
+    };
 }
 
 pub(super) struct Tables<'a> {
     connection: &'a Connection,
     pub(super) queue: i64,
-    pub(super) format: Format,
+    pub(super) format: &'static Format,
     pub(super) tally: Tally,
     stored_tally: Tally,
     /// About how many bytes have gone into the log.
@@ -44,7 +48,7 @@ pub(super) struct Tables<'a> {
     /// No message has an earlier alarm.
     pub(super) alarm_floor: Millis,
     /// The statements that have been run. To find one here is quicker than in the connection's cache.
-    statements: Vec<(&'static str, CachedStatement<'a>)>,
+    statements: Vec<(Query, CachedStatement<'a>)>,
 }
 
 pub(super) type Reader<R> = fn(&Row<'_>) -> Result<R>;
@@ -103,10 +107,10 @@ impl<'a> Tables<'a> {
     }
 
     fn upgrade(&mut self) -> Result<()> {
-        if self.format == Format::First {
+        for later in self.format.later() {
             self.statements.clear();
-            format::upgrade(self.connection)?;
-            self.format = Format::Latest;
+            later.install(self.connection)?;
+            self.format = later;
         }
         Ok(())
     }
@@ -114,31 +118,29 @@ impl<'a> Tables<'a> {
     pub(super) fn execute(&mut self, sql: &'static str, values: impl Params) -> Result<u64> {
         self.upgrade()?;
         self.logged += ROW_LOG_BYTES;
-        Ok(self.statement(sql)?.execute(values)? as u64)
+        Ok(self.statement(Query(Columns::None, sql))?.execute(values)? as u64)
     }
 
-    fn statement(&mut self, sql: &'static str) -> Result<&mut CachedStatement<'a>> {
-        let known = self.statements.iter().position(|&(other, _)| ptr::eq(other, sql));
+    fn statement(&mut self, query: Query) -> Result<&mut CachedStatement<'a>> {
+        let is_same = |other: Query| ptr::eq(other.1, query.1) && other.0 == query.0;
+        let known = self.statements.iter().position(|&(other, _)| is_same(other));
         let index = known.unwrap_or(self.statements.len());
         if known.is_none() {
-            self.statements.push((sql, self.query(sql)?));
+            self.statements.push((query, self.query(query)?));
         }
         Ok(&mut self.statements[index].1)
     }
 
-    pub(super) fn query(&self, sql: &str) -> Result<CachedStatement<'a>> {
-        match self.connection.prepare_cached(sql) {
-            // A file that was taken back to format 1 still has the later columns, and headers in them.
-            Err(_) if self.format == Format::First => {
-                self.connection.prepare_cached(&row::for_first_format(sql))
-            }
-            prepared => prepared,
-        }
+    pub(super) fn query(&self, query: Query) -> Result<CachedStatement<'a>> {
+        let prepare = |format| self.connection.prepare_cached(&query.sql(format));
+        // A file that was taken back to an earlier format still has the later columns, and headers in them.
+        let later = self.format.later().rev().find_map(|later| prepare(later).ok());
+        later.map_or_else(|| prepare(self.format), Ok)
     }
 
     pub(super) fn first<R>(
         &mut self,
-        sql: &'static str,
+        sql: Query,
         values: impl Params,
         read: Reader<R>,
     ) -> Result<Option<R>> {
@@ -149,7 +151,7 @@ impl<'a> Tables<'a> {
     /// SQLite compile it again.
     pub(super) fn some<R>(
         &self,
-        sql: &str,
+        sql: Query,
         values: impl Params,
         budget: &mut Budget,
         read: Reader<(Head, R)>,
@@ -168,7 +170,7 @@ impl<'a> Tables<'a> {
     /// Live messages, with their series.
     pub(super) fn messages(
         &mut self,
-        sql: &str,
+        sql: Query,
         values: impl Params,
         budget: &mut Budget,
     ) -> Result<Vec<(Head, Stored)>> {
@@ -180,7 +182,10 @@ impl<'a> Tables<'a> {
     }
 
     fn series(&mut self, id: MessageId) -> Result<Option<Series>> {
-        let sql = "SELECT schedule, remaining, ended, start FROM series WHERE queue = ? AND id = ?";
+        let sql = Query(
+            Columns::Only("schedule, remaining, ended, start"),
+            "FROM series WHERE queue = ? AND id = ?",
+        );
         self.first(sql, (self.queue, int(id.serial)), row::series)
     }
 

@@ -18,22 +18,13 @@ pub(super) struct Tally {
     pub(super) guest_commits: u64,
 }
 
-macro_rules! select {
-    ($added:literal) => {
-        concat!(
-            "SELECT waiting, leased, dead, dead_dropped, (SELECT max(last_id) FROM queues), last_death, ",
-            $added,
-            " FROM queues WHERE id = ?"
-        )
-    };
-}
-
 impl Tally {
-    pub(super) fn read(connection: &Connection, queue: i64, format: Format) -> Result<Self> {
-        let sql = match format {
-            Format::First => select!("0, NULL, 0, 0"),
-            Format::Latest => select!("paused, max_dead, last_receipt, guest_commits"),
-        };
+    pub(super) fn read(connection: &Connection, queue: i64, format: &Format) -> Result<Self> {
+        let sql = &format!(
+            "SELECT waiting, leased, dead, dead_dropped, (SELECT max(last_id) FROM queues), last_death,
+             {} FROM queues WHERE id = ?",
+            format.tally_columns
+        );
         connection.prepare_cached(sql)?.query_row([queue], |row| {
             let count = |column| number(row, column).unwrap_or(0);
             let (waiting, leased, dead, dead_dropped) = (count(0), count(1), count(2), count(3));

@@ -8,7 +8,7 @@ use tokio_postgres::config::Host;
 use tokio_postgres::tls::MakeTlsConnect;
 use tokio_postgres::{Client, Config, Socket};
 
-use super::tls::{self, TlsSettings};
+use super::tls::{TlsSettings, invalid};
 use crate::queue::types::QueueError;
 
 /// The silence after which TCP checks that the server is still there.
@@ -18,17 +18,30 @@ const NEXT_HOST: Duration = Duration::from_secs(2);
 
 /// What must be polled for a [`Client`] to work.
 pub(super) type Wire =
-    tokio_postgres::Connection<Socket, <tls::Connector as MakeTlsConnect<Socket>>::Stream>;
+    tokio_postgres::Connection<Socket, <Connector as MakeTlsConnect<Socket>>::Stream>;
 
 #[derive(Clone)]
 pub(crate) struct Address {
     config: Config,
-    tls: tls::Connector,
+    tls: Connector,
 }
 
-/// `cause` must not quote the URL. After a stray `@` or `&`, any part of it may belong to the password.
-pub(super) fn invalid(cause: impl fmt::Display) -> QueueError {
-    QueueError::InvalidArgument(format!("bad PostgreSQL URL: {cause}"))
+#[cfg(feature = "postgres-tls")]
+pub(super) type Connector = tokio_postgres_rustls::MakeRustlsConnect;
+#[cfg(not(feature = "postgres-tls"))]
+pub(super) type Connector = tokio_postgres::NoTls;
+
+#[cfg(feature = "postgres-tls")]
+fn connector(settings: &TlsSettings<'_>) -> Result<Connector, QueueError> {
+    super::trust::client_config(settings).map(Connector::new)
+}
+
+#[cfg(not(feature = "postgres-tls"))]
+fn connector(settings: &TlsSettings<'_>) -> Result<Connector, QueueError> {
+    if settings.mode()? >= super::tls::Mode::Require {
+        return Err(invalid("this `sslmode` needs tickwheel's feature `postgres-tls`"));
+    }
+    Ok(tokio_postgres::NoTls)
 }
 
 impl Address {
@@ -67,11 +80,11 @@ impl Address {
             config.keepalives_idle(KEEPALIVE);
         }
         config.ssl_mode(tls.ssl_mode()?);
-        Ok(Self { config, tls: tls.connector()? })
+        Ok(Self { config, tls: connector(&tls)? })
     }
 
     pub(super) async fn connect(&self) -> Result<(Client, Wire), tokio_postgres::Error> {
-        self.config.connect(tls::Connector::clone(&self.tls)).await
+        self.config.connect(Connector::clone(&self.tls)).await
     }
 }
 

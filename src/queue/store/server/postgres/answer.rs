@@ -1,4 +1,4 @@
-//! Reading what `tickwheel.run` returns.
+//! Reading what `private.run` returns.
 
 use std::time::Duration;
 use std::{iter, mem};
@@ -6,56 +6,60 @@ use std::{iter, mem};
 use tokio_postgres::Row;
 use tokio_postgres::types::FromSql;
 
-use crate::queue::store::dispatch::{Request, Response};
+use crate::queue::store::dispatch::Answered;
 use crate::queue::store::server::rules;
-use crate::queue::store::server::trips::{self, Part};
+use crate::queue::store::server::trips::Bundle;
 use crate::queue::store::{Acted, Answer, Look, Mark, News, Pile, Step};
 use crate::queue::types::time::{Millis, NEVER, Next, Now};
 use crate::queue::types::{
-    DeadReason, Headers, MessageId, Notes, QueueError, QueueStats, Receipt, Record, Replaced,
+    DeadReason, Extras, MessageId, Notes, QueueError, QueueStats, Receipt, Record, Replaced,
     Series, Status, StoreErrorKind,
 };
 
 type Read<T> = Result<T, QueueError>;
+/// An element of an answer: a name, or the digits of a number.
+type Word = Option<String>;
 type Number = Option<u64>;
 
-/// Stands first in the answer about a message that a caller's transaction has locked.
-const LOCKED: Number = Some(u64::MAX);
-
-/// The reply to a run.
-pub(super) struct RunReply {
+/// The reply to a trip.
+pub(super) struct TripReply {
     pub(super) now: Now,
-    /// Of the messages that the run has written: the first due time, and the first time of a death.
+    /// Of the messages that the trip has written: the first due time, and the first time of a death.
     pub(super) news: [Number; 2],
     pub(super) has_memo: bool,
-    /// One for each part.
-    pub(super) steps: Vec<StepReply>,
+    pub(super) bundles: Vec<BundleReply>,
 }
 
-/// What one step gave.
-pub(super) struct StepReply {
+/// What one bundle of steps gave.
+pub(super) struct BundleReply {
     /// `None` if the server is still catching up, and the step must be asked again.
-    pub(super) numbers: Option<Vec<Number>>,
+    answer: Option<Vec<Word>>,
     messages: Vec<Row>,
 }
 
-pub(super) fn run_reply(rows: Vec<Row>, parts: usize) -> Read<RunReply> {
-    let (mut steps, mut messages) = (Vec::new(), Vec::new());
+impl TripReply {
+    /// For a trip that has only opened it.
+    pub(super) fn finds_the_queue(&self) -> bool {
+        self.bundles.iter().flat_map(|open| &open.answer).any(|words| numbers(words) == [Some(1)])
+    }
+}
+
+pub(super) fn trip_reply(rows: Vec<Row>, count: usize) -> Read<TripReply> {
+    let (mut bundles, mut messages) = (Vec::new(), Vec::new());
     for row in rows {
         if number(&row, "id")?.is_some() {
             messages.push(row);
         } else {
-            let numbers: Option<Vec<Option<i64>>> = column(&row, "answer")?;
-            let numbers = numbers.map(|all| all.iter().map(|n| n.map(|n| n as u64)).collect());
-            steps.push(StepReply { numbers, messages: mem::take(&mut messages) });
+            let answer = column(&row, "answer")?;
+            bundles.push(BundleReply { answer, messages: mem::take(&mut messages) });
         }
     }
-    match steps.pop().and_then(|last| last.numbers).as_deref() {
-        Some(&[Some(clock), due, death, memo]) if steps.len() == parts => Ok(RunReply {
+    match numbers(&bundles.pop().and_then(|last| last.answer).unwrap_or_default())[..] {
+        [Some(clock), due, death, memo] if bundles.len() == count => Ok(TripReply {
             now: Now::new(Duration::from_micros(clock)),
             news: [due, death],
             has_memo: memo == Some(1),
-            steps,
+            bundles,
         }),
         _ => Err(unreadable()),
     }
@@ -76,41 +80,41 @@ pub(super) struct PartialCount {
     first_due: Option<Millis>,
 }
 
-/// Reads what the steps of one run gave.
+/// Reads what the steps of one trip gave.
 pub(super) struct Reader {
     pub(super) now: Now,
-    /// The receipt of the leases that this run took.
+    /// The receipt of the leases that this trip took.
     pub(super) receipt: Receipt,
     /// The longest that anyone may sleep.
     pub(super) recheck: Duration,
-    /// What `stats` had counted before this run.
+    /// What `stats` had counted before this trip.
     pub(super) counted: PartialCount,
-    /// For the next run, if this one has left a count unfinished.
+    /// For the next trip, if this one has left a count unfinished.
     pub(super) unfinished: Option<PartialCount>,
 }
 
 impl Reader {
-    /// A response for each request of a part.
-    pub(super) fn read(&mut self, part: Part<'_>, reply: StepReply) -> Vec<Response> {
-        let Some(numbers) = reply.numbers else { return vec![Ok(Answer::Behind).into()] };
-        let mut triples = numbers.chunks(3).chain(iter::repeat(&[][..]));
-        match part {
-            Part::Inserts(requests) => {
-                let results = |request: &Request| {
-                    let own = triples.by_ref().take(trips::drafts(request).len());
-                    Response::Inserted(own.map(inserted).collect())
+    /// An answer for each step of a bundle.
+    pub(super) fn read(&mut self, bundle: Bundle<'_>, reply: BundleReply) -> Vec<Answered> {
+        let Some(words) = reply.answer else { return vec![Ok(Answer::Behind)] };
+        let mut triples = words.chunks(3).chain(iter::repeat(&[][..]));
+        match bundle {
+            Bundle::Inserts(steps) => {
+                let results = |step: &Step| {
+                    let own = triples.by_ref().take(step.drafts().len());
+                    Ok(Answer::Inserted(own.map(inserted).collect()))
                 };
-                requests.iter().map(results).collect()
+                steps.iter().map(results).collect()
             }
-            Part::Acks(requests) => triples.take(requests.len()).map(|n| acted(n).into()).collect(),
-            Part::Step(step) => vec![self.answer(step, &numbers, &reply.messages).into()],
-            Part::Open(_) => Vec::new(),
+            Bundle::Acks(steps) => triples.take(steps.len()).map(acted).collect(),
+            Bundle::Step(step) => vec![self.answer(step, &words, &reply.messages)],
+            Bundle::Open(_) => Vec::new(),
         }
     }
 
-    fn answer(&mut self, step: &Step, numbers: &[Number], rows: &[Row]) -> Read<Answer<Vec<u8>>> {
+    fn answer(&mut self, step: &Step, words: &[Word], rows: &[Row]) -> Answered {
+        let numbers = &numbers(unless_locked(words)?)[..];
         Ok(match (step, numbers) {
-            (_, [LOCKED, ..]) => return Err(locked()),
             (Step::Claim { .. }, &[Some(at), Some(leased), ref ids @ ..]) => {
                 let unplanned = ids.iter().flatten().skip(leased as usize);
                 Answer::Found(Look {
@@ -118,7 +122,7 @@ impl Reader {
                     ..self.look(rows, Pile::Waiting, self.receipt, self.next(at))?
                 })
             }
-            (Step::Act(_), _) => acted(numbers)?,
+            (Step::Act(_), _) => acted(words)?,
             (Step::Get(_), _) => Answer::Found(self.look(rows, Pile::Waiting, 0, Next::NEVER)?),
             (&Step::List { pile, .. }, &[Some(at), caught_up]) => {
                 let more = rows.first().map_or(Ok(false), |row| column(row, "more"))?;
@@ -129,7 +133,7 @@ impl Reader {
                 Answer::Found(Look { more, ..self.look(rows, pile, 0, self.next(at))? })
             }
             (Step::Resend(_), [_, None, _]) => Answer::Resent(None),
-            (Step::Resend(_), _) => Answer::Resent(Some(inserted(numbers)?.id)),
+            (Step::Resend(_), _) => Answer::Resent(Some(inserted(words)?.id)),
             (Step::RemoveDead(_), &[removed]) => Answer::Removed(removed == Some(1)),
             (Step::Purge { .. }, &[Some(count)]) => Answer::Purged { count, rest: None },
             (Step::Purge { .. }, &[Some(count), Some(newest), Some(rank), Some(id)]) => {
@@ -178,29 +182,38 @@ impl Reader {
     }
 }
 
-fn letter(code: Number) -> Option<String> {
-    code.map(|code| char::from(code as u8).into())
+fn number_in(word: &Word) -> Number {
+    word.as_ref()?.parse::<i64>().ok().map(|number| number.try_into().unwrap_or(0))
 }
 
-fn acted(numbers: &[Number]) -> Read<Answer<Vec<u8>>> {
-    match *numbers {
-        [LOCKED, ..] => Err(locked()),
-        [standing, successor, _] => Ok(Answer::Acted(Acted {
-            standing: letter(standing).and_then(|letter| rules::standing(&letter)),
-            successor: successor.map(MessageId::stored),
-        })),
-        _ => Err(unreadable()),
+fn numbers(words: &[Word]) -> Vec<Number> {
+    words.iter().map(number_in).collect()
+}
+
+fn id_in(word: &Word) -> Option<MessageId> {
+    number_in(word).map(MessageId::stored)
+}
+
+fn unless_locked(words: &[Word]) -> Read<&[Word]> {
+    let problem = "a transaction that is still open holds this message, or its key";
+    match words {
+        [Some(first), ..] if first == "locked" => {
+            Err(QueueError::store(StoreErrorKind::InUse, problem))
+        }
+        _ => Ok(words),
     }
 }
 
-fn inserted(numbers: &[Number]) -> Read<Replaced> {
-    let id = |number: Number| number.map(MessageId::stored);
-    match *numbers {
-        [LOCKED, ..] => Err(locked()),
-        [None, Some(new), _] => Ok(Replaced { id: MessageId::stored(new), previous: None }),
-        [verdict, new, other] => {
-            trips::verdict_on(&letter(verdict).unwrap_or_default(), id(new), id(other))
-        }
+fn acted(words: &[Word]) -> Answered {
+    let [standing, successor, _] = unless_locked(words)? else { return Err(unreadable()) };
+    let standing = standing.as_deref().and_then(rules::standing);
+    Ok(Answer::Acted(Acted { standing, successor: id_in(successor) }))
+}
+
+fn inserted(words: &[Word]) -> Read<Replaced> {
+    match unless_locked(words)? {
+        [None, new, _] => Ok(Replaced { id: id_in(new).ok_or_else(unreadable)?, previous: None }),
+        [Some(verdict), new, other] => rules::verdict_on(verdict, id_in(new), id_in(other)),
         _ => Err(unreadable()),
     }
 }
@@ -226,7 +239,7 @@ fn record(row: &Row, pile: Pile, receipt: Receipt) -> Read<Record<Vec<u8>>> {
     let notes = Notes {
         key: text("key")?,
         last_error: text("error")?,
-        headers: bytes("headers")?.map_or(Headers::NONE, Headers::decode),
+        extras: bytes("extras")?.map_or(Extras::NONE, Extras::decode),
         time_to_live: number(row, "time_to_live")?,
         slot: number(row, "slot")?,
         series: text("schedule")?.map(series).transpose()?,
@@ -250,11 +263,6 @@ fn number(row: &Row, name: &str) -> Read<Number> {
 
 fn column<'a, V: FromSql<'a>>(row: &'a Row, name: &str) -> Read<V> {
     row.try_get(name).map_err(|_| unreadable())
-}
-
-fn locked() -> QueueError {
-    let problem = "a transaction that is still open holds this message, or its key";
-    QueueError::store(StoreErrorKind::InUse, problem)
 }
 
 fn unreadable() -> QueueError {

@@ -7,16 +7,21 @@ use tokio::time::error::Elapsed;
 use tokio_postgres::error::SqlState;
 
 use super::address::Address;
-use super::schema::VERSION;
 use crate::queue::types::{QueueError, StoreErrorKind};
 
 #[derive(Debug)]
 pub(super) enum Fault {
     Driver(tokio_postgres::Error),
     Timeout,
-    /// The schema has this version.
-    Version(i32),
+    /// The schema has this version, which does not serve this release.
+    Newer(i32),
+    /// A guest has found a schema that must be migrated first.
+    Outdated,
+    MayNotMigrate(tokio_postgres::Error),
 }
+
+const CURE: &str =
+    "as the schema's owner, run `tickwheel migrate`, or the SQL of `tickwheel migrate --print`";
 
 impl From<tokio_postgres::Error> for Fault {
     fn from(error: tokio_postgres::Error) -> Self {
@@ -43,6 +48,15 @@ impl Fault {
         matches!(self.code(), Some("55P03" | "40P01"))
     }
 
+    pub(super) fn while_migrating(self) -> Self {
+        match self {
+            Self::Driver(error) if error.code() == Some(&SqlState::INSUFFICIENT_PRIVILEGE) => {
+                Self::MayNotMigrate(error)
+            }
+            other => other,
+        }
+    }
+
     /// Whether a new connection may help.
     pub(super) fn may_pass(&self) -> bool {
         self.kind() == StoreErrorKind::Unreachable
@@ -54,8 +68,9 @@ impl Fault {
         let error = match self {
             Self::Driver(error) => error,
             Self::Timeout => return Unreachable,
-            Self::Version(version) if *version > VERSION => return NewerFormat,
-            Self::Version(_) => return NotAQueue,
+            Self::Newer(_) => return NewerFormat,
+            Self::Outdated => return OlderFormat,
+            Self::MayNotMigrate(_) => return PermissionDenied,
         };
         let Some(code) = self.code() else {
             return match error.source().map(|cause| cause.downcast_ref::<io::Error>()) {
@@ -85,9 +100,14 @@ impl Fault {
     pub(super) fn explain(&self, address: &Address) -> QueueError {
         let problem = match self {
             Self::Timeout => "did not answer in time".to_owned(),
-            Self::Version(version) => format!(
-                "has version {version} of the schema `tickwheel`; this release knows {VERSION}"
+            Self::Newer(version) => format!(
+                "has version {version} of the schema `tickwheel`, which does not serve this release"
             ),
+            Self::Outdated => format!("has the schema `tickwheel` of another release; {CURE}"),
+            Self::MayNotMigrate(error) => {
+                let cause = error.as_db_error().map_or("", |db| db.message());
+                format!("does not let this role set up the schema `tickwheel` ({cause}); {CURE}")
+            }
             Self::Driver(error) => {
                 let problem = match self.kind() {
                     _ if self.is_contention() => "has the queue locked",

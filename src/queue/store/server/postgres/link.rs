@@ -1,4 +1,4 @@
-//! The connection on which steps run: making it, making it again, and repeating a run.
+//! The connection on which steps run: making it, making it again, and repeating a trip.
 //!
 //! It keeps nothing in the server's session, not even a prepared statement, so that a pooler may give
 //! each transaction to a different session.
@@ -12,8 +12,8 @@ use tokio_postgres::{Client, IsolationLevel, Row};
 
 use super::address::Address;
 use super::fault::Fault;
-use super::request::{Run, Try};
-use super::schema;
+use super::request::{Trip, Try};
+use super::schema::{self, Schema};
 use crate::queue::store::server::trips;
 use crate::queue::types::{QueueError, StoreErrorKind};
 
@@ -21,7 +21,7 @@ use crate::queue::types::{QueueError, StoreErrorKind};
 const SHORTEST_TRY: Duration = Duration::from_millis(250);
 /// After this, a first try gives way to one on a new connection. Each later one gets longer.
 const FIRST_TRY: Duration = Duration::from_secs(5);
-/// For creating the schema, or waiting while another process does.
+/// For migrating the schema, or waiting while another process does.
 const SETUP_LIMIT: Duration = Duration::from_secs(30);
 /// How long a bookmark is trusted. A row that was edited by hand is found after this at the latest.
 const BOOKMARK_LIFE: Duration = Duration::from_secs(60);
@@ -35,9 +35,9 @@ struct Session {
     client: Client,
     /// The task that drives the connection. Dropping it closes that.
     wire: JoinSet<Result<(), tokio_postgres::Error>>,
-    /// Whether the default isolation is `READ COMMITTED`, so that a run needs no `BEGIN` to ask for it.
+    /// Whether the default isolation is `READ COMMITTED`, so that a trip needs no `BEGIN` to ask for it.
     reads_committed: bool,
-    /// See `tickwheel.bookmark`. It is dropped with the connection, because the next one may lead to a
+    /// See `private.bookmark`. It is dropped with the connection, because the next one may lead to a
     /// server that has lost commits.
     bookmark: Option<String>,
     bookmark_began: Instant,
@@ -48,20 +48,20 @@ impl Link {
         Self { address, session: None }
     }
 
-    /// Connects, in one try so that a wrong address fails at once. Returns whether the schema exists.
+    /// Connects, in one try so that a wrong address fails at once. Returns the schema's state at the end.
     pub(super) async fn open(
         &mut self,
-        creates: bool,
+        migrates: bool,
         limit: Duration,
-    ) -> Result<bool, QueueError> {
+    ) -> Result<Schema, QueueError> {
         let open = async {
             let session = timeout(limit.max(SHORTEST_TRY), self.session()).await??;
             let prepare = async {
-                let exists = schema::exists(&session.client).await?;
-                if creates && !exists {
-                    schema::create(&mut session.client).await?;
+                let found = schema::look(&session.client).await?;
+                if migrates && found != Schema::Ready {
+                    return schema::migrate(&mut session.client).await.map(|()| Schema::Ready);
                 }
-                Ok(creates || exists)
+                Ok(found)
             };
             timeout(SETUP_LIMIT, prepare).await?
         };
@@ -79,10 +79,10 @@ impl Link {
         names.map_err(|fault| fault.explain(&self.address))
     }
 
-    /// Sends the run, and repeats it until the deadline. `8-run.sql` says why that is safe.
+    /// Sends the trip, and repeats it until the deadline. `run.sql` says why that is safe.
     pub(super) async fn run(
         &mut self,
-        run: &Run,
+        run: &Trip,
         deadline: Instant,
     ) -> Result<Vec<Row>, QueueError> {
         let (mut careful, mut failures, mut longest) = (false, 0, FIRST_TRY);
@@ -112,12 +112,13 @@ impl Link {
         }
     }
 
-    /// If a run failed because it does not fit the schema, asks whether the version is the cause.
+    /// If a trip failed because it does not fit the schema, asks whether the version is the cause.
     async fn diagnose(&mut self, fault: Fault) -> Fault {
         match &self.session {
             Some(session) if fault.kind() == StoreErrorKind::NotAQueue => {
-                match within(FIRST_TRY, schema::exists(&session.client)).await {
-                    Err(version @ Fault::Version(_)) => version,
+                match within(FIRST_TRY, schema::look(&session.client)).await {
+                    Err(newer @ Fault::Newer(_)) => newer,
+                    Ok(Schema::Outdated) => Fault::Outdated,
                     _ => fault,
                 }
             }
@@ -165,12 +166,11 @@ impl Session {
         })
     }
 
-    async fn run(&mut self, run: &Run, this_try: Try) -> Result<Vec<Row>, Fault> {
+    async fn run(&mut self, run: &Trip, this_try: Try) -> Result<Vec<Row>, Fault> {
         if self.bookmark_began.elapsed() > BOOKMARK_LIFE {
             (self.bookmark, self.bookmark_began) = (None, Instant::now());
         }
         let (client, drafts) = (run.client(this_try), &run.drafts);
-        let query = "SELECT * FROM tickwheel.run($1, $2, $3, $4, $5, $6, $7, $8, $9)";
         let arguments: [(&(dyn ToSql + Sync), _); 9] = [
             (&client, Type::TEXT),
             (&run.steps, Type::TEXT),
@@ -179,16 +179,16 @@ impl Session {
             (&drafts.delays, Type::INT8_ARRAY),
             (&drafts.times_to_live, Type::INT8_ARRAY),
             (&drafts.keys, Type::BYTEA_ARRAY),
-            (&drafts.headers, Type::BYTEA_ARRAY),
+            (&drafts.extras, Type::BYTEA_ARRAY),
             (&drafts.payloads, Type::BYTEA_ARRAY),
         ];
         let rows = if self.reads_committed {
-            self.client.query_typed(query, &arguments).await?
+            self.client.query_typed(schema::RUN, &arguments).await?
         } else {
             let builder = self.client.build_transaction();
             let transaction =
                 builder.isolation_level(IsolationLevel::ReadCommitted).start().await?;
-            let rows = transaction.query_typed(query, &arguments).await?;
+            let rows = transaction.query_typed(schema::RUN, &arguments).await?;
             transaction.commit().await?;
             rows
         };

@@ -121,7 +121,7 @@ impl Subscription {
         }
     }
 
-    /// Reads what `3-news.sql` sends.
+    /// Reads what `news.sql` sends.
     fn news(&self, payload: &str) -> News {
         let mut news = News::NONE;
         match Vec::from_iter(payload.split(' '))[..] {

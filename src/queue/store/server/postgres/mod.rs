@@ -1,5 +1,5 @@
-//! The PostgreSQL store. All state is on the server, in the schema of `sql/`. The requests that wait
-//! together make one *run*: a call of `tickwheel.run`, which is one round trip and one commit.
+//! The PostgreSQL store. All state is on the server, in the tables of `migrations/postgres`. A trip is
+//! one call of `run` in `sql/`, and one commit.
 
 mod address;
 mod answer;
@@ -16,15 +16,17 @@ mod trust;
 use std::time::{Duration, Instant};
 
 pub(crate) use self::address::Address;
-use self::answer::{PartialCount, Reader, RunReply};
+use self::answer::{PartialCount, Reader, TripReply};
+use self::fault::Fault;
 use self::link::Link;
 use self::listener::{Hearing, Listener};
-use self::request::{Preamble, Turn};
+use self::request::{Preamble, Serials};
 use self::runtime::OnThread;
 pub use self::schema::POSTGRES_SCHEMA;
-use super::trips::{self, Part};
+use self::schema::Schema;
+use super::trips::{self, Bundle};
 use crate::queue::rules::Settings;
-use crate::queue::store::dispatch::{Backend, Request, Response};
+use crate::queue::store::dispatch::{Answered, Backend};
 use crate::queue::store::server::rules;
 use crate::queue::store::{Lobbies, News, Step};
 use crate::queue::types::{QueueError, StoreErrorKind};
@@ -42,7 +44,7 @@ pub(crate) struct Postgres {
     name: String,
     preamble: Preamble,
     client: u128,
-    /// The number of the latest run, and of the latest that is known to have left a memo.
+    /// The number of the latest trip, and of the latest that is known to have left a memo.
     serial: u64,
     last_memo: u64,
     counted: Option<(PartialCount, Instant)>,
@@ -83,22 +85,28 @@ impl Postgres {
             lobbies,
             listener: None,
         };
-        if postgres.link.with(async move |link| link.open(creates, timeout).await)? {
-            let deadline = Instant::now() + timeout;
-            let mut reply =
-                postgres.invoke(&[Part::Open(creates)], PartialCount::default(), deadline)?;
-            let is_missing = reply.steps.pop().and_then(|open| open.numbers) == Some(vec![Some(0)]);
-            if !is_missing {
-                return Ok(postgres);
-            }
-        }
-        Err(QueueError::store(StoreErrorKind::NotFound, format!("there is no queue {name:?}")))
+        let is_there =
+            match postgres.link.with(async move |link| link.open(creates, timeout).await)? {
+                Schema::Missing => false,
+                Schema::Outdated => return Err(Fault::Outdated.explain(&postgres.address)),
+                Schema::Ready => {
+                    let (open, deadline) = ([Bundle::Open(creates)], Instant::now() + timeout);
+                    postgres.invoke(&open, PartialCount::default(), deadline)?.finds_the_queue()
+                }
+            };
+        let missing =
+            || QueueError::store(StoreErrorKind::NotFound, format!("there is no queue {name:?}"));
+        is_there.then_some(postgres).ok_or_else(missing)
+    }
+
+    pub(crate) fn migrate(address: &Address, timeout: Duration) -> Result<(), QueueError> {
+        start_link(address)?.with(async move |link| link.open(true, timeout).await.map(drop))
     }
 
     pub(crate) fn names(address: &Address, timeout: Duration) -> Result<Vec<String>, QueueError> {
         start_link(address)?.with(async move |link| match link.open(false, timeout).await? {
-            true => link.queue_names(timeout).await,
-            false => Ok(Vec::new()),
+            Schema::Missing => Ok(Vec::new()),
+            Schema::Outdated | Schema::Ready => link.queue_names(timeout).await,
         })
     }
 
@@ -108,17 +116,17 @@ impl Postgres {
 
     fn invoke(
         &mut self,
-        parts: &[Part<'_>],
+        bundles: &[Bundle<'_>],
         counted: PartialCount,
         deadline: Instant,
-    ) -> Result<RunReply, QueueError> {
+    ) -> Result<TripReply, QueueError> {
         self.serial += 1;
         let (serial, probe) = (self.serial, self.hearing() == Hearing::WantsProbe);
         let receipt = rules::receipt(self.client, serial);
-        let turn = Turn { serial, last_memo: self.last_memo, receipt, probe };
-        let run = self.preamble.run(turn, parts, counted.place);
+        let serials = Serials { serial, last_memo: self.last_memo, receipt, probe };
+        let run = self.preamble.run(serials, bundles, counted.place);
         let rows = self.link.with(async move |link| link.run(&run, deadline).await)?;
-        let reply = answer::run_reply(rows, parts.len())?;
+        let reply = answer::trip_reply(rows, bundles.len())?;
         if reply.has_memo {
             self.last_memo = serial;
         }
@@ -130,20 +138,18 @@ impl Postgres {
 
     fn run(
         &mut self,
-        requests: &[Request],
+        steps: &[Step],
         news: &mut News,
         deadline: Instant,
-    ) -> Result<Vec<Response>, QueueError> {
-        let asks = |wanted: fn(&Step) -> bool| {
-            requests.iter().any(|request| matches!(request, Request::Step(step) if wanted(step)))
-        };
+    ) -> Result<Vec<Answered>, QueueError> {
+        let asks = |wanted: fn(&Step) -> bool| steps.iter().any(wanted);
         let counted = match self.counted.take_if(|_| asks(|step| matches!(step, Step::Stats))) {
             Some((counted, since)) if since.elapsed() < PARTIAL_COUNT_LIFE => counted,
             _ => PartialCount::default(),
         };
 
-        let parts = trips::parts(requests);
-        let reply = self.invoke(&parts, counted, deadline)?;
+        let bundles = trips::bundles(steps);
+        let reply = self.invoke(&bundles, counted, deadline)?;
         // The listener ignores this client's own notifications, so its news comes with the reply.
         let resumes = asks(|step| matches!(step, Step::Pause(false)));
         answer::add_news(news, if resumes { [Some(0); 2] } else { reply.news });
@@ -154,24 +160,24 @@ impl Postgres {
             counted,
             unfinished: None,
         };
-        let steps = parts.into_iter().zip(reply.steps);
-        let responses = steps.flat_map(|(part, step)| reader.read(part, step)).collect();
+        let replies = bundles.into_iter().zip(reply.bundles);
+        let answers = replies.flat_map(|(bundle, reply)| reader.read(bundle, reply)).collect();
         self.counted = reader.unfinished.map(|counted| (counted, Instant::now())).or(self.counted);
-        Ok(responses)
+        Ok(answers)
     }
 }
 
 impl Backend for Postgres {
-    fn apply(&mut self, requests: &[Request], news: &mut News, deadline: Instant) -> Vec<Response> {
-        let responses = trips::each(requests, deadline, self.timeout, |run, deadline| {
+    fn apply(&mut self, steps: &[Step], news: &mut News, deadline: Instant) -> Vec<Answered> {
+        let answers = trips::each(steps, deadline, self.timeout, |run, deadline| {
             self.run(run, news, deadline)
         });
-        if self.listener.is_none() && requests.iter().zip(&responses).any(trips::may_wait) {
+        if self.listener.is_none() && steps.iter().zip(&answers).any(trips::may_wait) {
             // If no thread can be started, receivers look each second, and each look tries again.
             let (address, name) = (self.address.clone(), self.name.clone());
             let lobbies = self.lobbies.clone();
             self.listener = Listener::start(address, name, short_id(self.client), lobbies).ok();
         }
-        responses
+        answers
     }
 }

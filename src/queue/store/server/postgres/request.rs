@@ -1,103 +1,74 @@
-//! Turning requests into a call of `tickwheel.run`. The names of the fields are those of `2-types.sql`.
+//! Turning steps into a call of `run`. The names of the fields are those of `types.sql`.
 
-use std::fmt::{self, Display, Write};
-use std::sync::LazyLock;
+use std::fmt::Write;
+use std::slice;
 use std::time::Duration;
+
+use serde_json::{Map, Value, json};
 
 use super::schema::VERSION;
 use crate::queue::rules::Settings;
 use crate::queue::rules::admit::{Draft, Intent};
 use crate::queue::rules::life::{Event, LEASE_LAPSED, TIME_TO_PLAN};
-use crate::queue::store::server::rules::{self, Ladder, Order, When};
-use crate::queue::store::server::trips::{self, Part};
+use crate::queue::store::server::rules::{self, FlatRule, Ladder, When};
+use crate::queue::store::server::trips::{self, Bundle};
 use crate::queue::store::{Pile, SLICE, SLICE_PER_INSERT, Step, Target};
-use crate::queue::types::{MAX_BATCH, MAX_STEP_BYTES, Receipt};
+use crate::queue::types::{MAX_BATCH, MAX_STEP_BYTES, Notes, Receipt};
 
-/// The least time for which the server remembers a client's latest run.
+/// The least time for which the server remembers a client's latest trip.
 const MEMO_LIFE: Duration = Duration::from_secs(3600);
 
 /// The most waiting messages that one step counts.
 const COUNT_SLICE: usize = 100_000;
 
-static CLASHES: LazyLock<[String; 3]> = LazyLock::new(rules::clash_tables);
+/// What a user has written goes in as hexadecimal digits, because it may hold NUL.
+fn bytea(text: &str) -> String {
+    text.bytes().fold(String::from("\\x"), |mut digits, byte| {
+        let _ = write!(digits, "{byte:02x}");
+        digits
+    })
+}
 
-/// The fields of a JSON object. What a user has written goes in as hexadecimal digits.
-#[derive(Clone, Default)]
-struct Fields(String);
+/// An array as PostgreSQL writes one, which it reads faster than JSON's numbers.
+fn array(numbers: &[u64]) -> String {
+    format!("{{{}}}", Vec::from_iter(numbers.iter().map(u64::to_string)).join(","))
+}
 
-impl Fields {
-    /// A number, a truth value or a list of numbers.
-    fn with(mut self, name: &str, value: impl fmt::Debug) -> Self {
-        let _ = write!(self.0, "{}\"{name}\":{value:?}", if self.0.is_empty() { "" } else { "," });
-        self
-    }
+/// One object with the fields of several, but for those that are null.
+fn merged<const N: usize>(objects: [Value; N]) -> Value {
+    let fields = objects.into_iter().flat_map(|object| match object {
+        Value::Object(fields) => fields,
+        _ => Map::new(),
+    });
+    Value::from_iter(fields.filter(|(_, value)| !value.is_null()))
+}
 
-    /// One of the library's own texts, which are plain ASCII.
-    fn word(self, name: &str, word: &str) -> Self {
-        self.with(name, word)
-    }
-
-    fn text(self, name: &str, text: &str) -> Self {
-        let digits = text.bytes().fold(String::from("\\x"), |mut digits, byte| {
-            let _ = write!(digits, "{byte:02x}");
-            digits
-        });
-        self.with(name, digits)
-    }
-
-    /// An array as PostgreSQL writes one, which it reads faster than JSON's numbers.
-    fn numbers(self, name: &str, numbers: &[u64]) -> Self {
-        let list = Vec::from_iter(numbers.iter().map(u64::to_string)).join(",");
-        self.word(name, &format!("{{{list}}}"))
-    }
-
-    fn maybe<V>(self, name: &str, value: Option<V>, add: fn(Self, &str, V) -> Self) -> Self {
-        match value {
-            Some(value) => add(self, name, value),
-            None => self,
-        }
-    }
-
-    fn target(self, target: &Target) -> Self {
-        match target {
-            Target::Id(id) => self.with("id", id.serial),
-            Target::Key(key) => self.text("key", key),
-        }
-    }
-
-    fn order(self, event: Event) -> Self {
-        let Order { applies_to, effect, when, reason } = event.rule().into();
-        let (at, delay) = when.map(time_or_delay).unwrap_or_default();
-        self.word("applies_to", &applies_to)
-            .word("effect", effect)
-            .maybe("at", at, Self::with)
-            .maybe("delay", delay, Self::with)
-            .maybe("reason", reason, Self::word)
-    }
-
-    fn intent(self, intent: &Intent) -> Self {
-        let fields = self.word("clashes", &CLASHES[usize::from(rules::intent_number(intent)) - 1]);
-        match intent {
-            Intent::Recur(series) => {
-                fields.text("schedule", &series.schedule).maybe("times", series.times, Self::with)
-            }
-            _ => fields,
-        }
-    }
-
-    fn pile(self, pile: Pile, place: (u64, u64)) -> Self {
-        self.word("pile", trips::pile_name(pile)).with("place", [place.0, place.1])
+fn target(target: &Target) -> Value {
+    match target {
+        Target::Id(id) => json!({ "id": id.serial }),
+        Target::Key(key) => json!({ "key": bytea(key) }),
     }
 }
 
-impl Display for Fields {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{{{}}}", self.0)
-    }
+fn rule(event: Event) -> Value {
+    let FlatRule { applies_to, effect, when, reason } = event.rule().into();
+    let (at, delay) = when.map(time_or_delay).unwrap_or_default();
+    json!({ "applies_to": applies_to, "effect": effect, "at": at, "delay": delay, "reason": reason })
 }
 
-fn step(kind: &str) -> Fields {
-    Fields::default().word("kind", kind)
+fn intent(intent: &Intent) -> Value {
+    let clashes = rules::clashes(intent);
+    let series = if let Intent::Recur(series) = intent { Some(series) } else { None };
+    json!({
+        "clashes": Value::from_iter(clashes),
+        "only_refuses": matches!(intent, Intent::Send),
+        "schedule": series.map(|series| bytea(&series.schedule)),
+        "times": series.and_then(|series| series.times),
+    })
+}
+
+fn pile(kind: &str, pile: Pile, place: (u64, u64)) -> Value {
+    json!({ "kind": kind, "pile": trips::pile_name(pile), "place": place })
 }
 
 /// A time in milliseconds, or a delay in microseconds.
@@ -114,141 +85,160 @@ fn bound(count: u64) -> i64 {
     count.try_into().unwrap_or(i64::MAX)
 }
 
-/// The fields of `tickwheel.client` that are the same in every run.
+/// The fields of `private.client` that are the same in every trip.
 pub(super) struct Preamble {
-    fields: Fields,
+    fields: Value,
     has_max_len: bool,
 }
 
 impl Preamble {
-    /// `timeout` is how long a run may be repeated.
+    /// `timeout` is how long a trip may be repeated.
     pub(super) fn new(client: i64, queue: &str, settings: &Settings, timeout: Duration) -> Self {
         let Ladder { attempts, jitter, waits } = Ladder::from(&settings.retry);
-        let fields = Fields::default()
-            .with("version", VERSION)
-            .with("id", client)
-            .text("queue", queue)
-            .with("lease", micros(rules::millis(settings.lease)))
-            .with("attempts", attempts)
-            .with("jitter", jitter)
-            .with("waits", waits)
-            .maybe("max_len", settings.max_len.map(bound), Fields::with)
-            .with("evicts", settings.evicts())
-            .maybe("max_dead", settings.max_dead.map(bound), Fields::with)
-            .with("usual_max_dead", bound(settings.usual_max_dead()))
-            .with("memo_life", MEMO_LIFE.max(timeout * 2).as_millis())
-            .with("slice", SLICE)
-            .with("slice_per_insert", SLICE_PER_INSERT)
-            .with("max_batch", MAX_BATCH)
-            .with("max_bytes", MAX_STEP_BYTES)
-            .with("time_to_plan", TIME_TO_PLAN.as_micros())
-            .word("lease_lapsed", LEASE_LAPSED);
+        let fields = json!({
+            "version": VERSION,
+            "id": client,
+            "queue": bytea(queue),
+            "lease": micros(rules::millis(settings.lease)),
+            "attempts": attempts,
+            "jitter": jitter,
+            "waits": waits,
+            "max_len": settings.max_len.map(bound),
+            "evicts": settings.evicts(),
+            "max_dead": settings.max_dead.map(bound),
+            "usual_max_dead": bound(settings.usual_max_dead()),
+            "memo_life": rules::millis(MEMO_LIFE.max(timeout.saturating_mul(2))) as u64,
+            "slice": SLICE,
+            "slice_per_insert": SLICE_PER_INSERT,
+            "max_batch": MAX_BATCH,
+            "max_bytes": MAX_STEP_BYTES,
+            "time_to_plan": micros(rules::millis(TIME_TO_PLAN)),
+            "lease_lapsed": LEASE_LAPSED,
+        });
         Self { fields, has_max_len: settings.max_len.is_some() }
     }
 
     /// `counted` is the place of the last message that an unfinished `stats` has counted.
-    pub(super) fn run(&self, turn: Turn, parts: &[Part<'_>], counted: (u64, u64)) -> Run {
+    pub(super) fn run(
+        &self,
+        serials: Serials,
+        bundles: &[Bundle<'_>],
+        counted: (u64, u64),
+    ) -> Trip {
         let mut drafts = Drafts::default();
-        let steps = parts.iter().map(|part| step_fields(*part, &mut drafts, counted).to_string());
-        let steps = format!("[{}]", Vec::from_iter(steps).join(","));
-        let adds = |part: &Part<'_>| matches!(part, Part::Inserts(_) | Part::Step(Step::Resend(_)));
-        let client = (self.fields.clone())
-            .with("serial", turn.serial)
-            .with("last_memo", turn.last_memo)
-            .with("receipt", turn.receipt)
-            .with("probe", turn.probe)
-            .with("alone", self.has_max_len && parts.iter().any(adds));
-        Run { client, steps, drafts }
+        let steps =
+            Value::from_iter(bundles.iter().map(|bundle| step_of(*bundle, &mut drafts, counted)));
+        let adds = |bundle: &Bundle<'_>| {
+            matches!(bundle, Bundle::Inserts(_) | Bundle::Step(Step::Resend(_)))
+        };
+        let Serials { serial, last_memo, receipt, probe } = serials;
+        let own = json!({
+            "serial": serial,
+            "last_memo": last_memo,
+            "receipt": receipt,
+            "probe": probe,
+            "alone": self.has_max_len && bundles.iter().any(adds),
+        });
+        Trip { client: merged([self.fields.clone(), own]), steps: steps.to_string(), drafts }
     }
 }
 
-/// The fields of `tickwheel.client` that change from run to run.
+/// The fields of `private.client` that change from run to trip.
 #[derive(Clone, Copy)]
-pub(super) struct Turn {
+pub(super) struct Serials {
     pub(super) serial: u64,
     pub(super) last_memo: u64,
     pub(super) receipt: Receipt,
     pub(super) probe: bool,
 }
 
-/// One try at a run. `8-run.sql` says what a careful one does.
+/// One try at a trip. `run.sql` says what a careful one does.
 #[derive(Clone, Copy)]
 pub(super) struct Try {
     pub(super) careful: bool,
     pub(super) limit: Duration,
 }
 
-/// The arguments of `tickwheel.run`, but for the bookmark.
-pub(super) struct Run {
-    client: Fields,
+/// The arguments of `private.run`, but for the bookmark.
+pub(super) struct Trip {
+    client: Value,
     pub(super) steps: String,
     pub(super) drafts: Drafts,
 }
 
-impl Run {
+impl Trip {
     pub(super) fn client(&self, Try { careful, limit }: Try) -> String {
-        let patience = limit.as_millis().min(i32::MAX as u128);
-        self.client.clone().with("careful", careful).with("patience", patience).to_string()
+        let patience = limit.as_millis().min(i32::MAX as u128) as u32;
+        merged([self.client.clone(), json!({ "careful": careful, "patience": patience })])
+            .to_string()
     }
 }
 
-/// The messages of all a run's inserts, by column.
+/// The messages of all a trip's inserts, by column.
 #[derive(Default)]
 pub(super) struct Drafts {
     pub(super) times: Vec<Option<i64>>,
     pub(super) delays: Vec<Option<i64>>,
     pub(super) times_to_live: Vec<Option<i64>>,
     pub(super) keys: Vec<Option<Vec<u8>>>,
-    pub(super) headers: Vec<Option<Vec<u8>>>,
+    pub(super) extras: Vec<Option<Vec<u8>>>,
     pub(super) payloads: Vec<Vec<u8>>,
 }
 
 impl Drafts {
-    fn push(&mut self, Draft { payload, key, headers, terms }: &Draft<Vec<u8>>) {
+    fn push(&mut self, Draft { payload, notes, terms }: &Draft) {
+        let Notes { key, extras, .. } = Notes::or_none(notes);
         let (time, delay) = time_or_delay(terms.due.into());
         self.times.push(time);
         self.delays.push(delay);
         self.times_to_live.push(terms.time_to_live.map(bound));
         self.keys.push(key.as_ref().map(|key| key.as_bytes().to_vec()));
-        self.headers.push(headers.encode().map(String::into_bytes));
+        self.extras.push(extras.encode().map(String::into_bytes));
         self.payloads.push(payload.clone());
     }
 }
 
-/// The `tickwheel.step` for a part. Its messages, if it inserts any, are added to `drafts`.
-fn step_fields(part: Part<'_>, drafts: &mut Drafts, counted: (u64, u64)) -> Fields {
-    match part {
-        Part::Inserts(requests) => {
+/// The `private.step` for a bundle. Its messages, if it inserts any, are added to `drafts`.
+fn step_of(bundle: Bundle<'_>, drafts: &mut Drafts, counted: (u64, u64)) -> Value {
+    match bundle {
+        Bundle::Inserts(steps) => {
             let first = drafts.payloads.len() + 1;
-            requests.iter().flat_map(trips::drafts).for_each(|draft| drafts.push(draft));
-            let range = step("insert").with("first", first).with("last", drafts.payloads.len());
-            range.intent(trips::intent(&requests[0]).unwrap_or(&Intent::Send))
+            steps.iter().flat_map(Step::drafts).for_each(|draft| drafts.push(draft));
+            let range = json!({ "kind": "insert", "first": first, "last": drafts.payloads.len() });
+            merged([range, intent(trips::intent(&steps[0]).unwrap_or(&Intent::Send))])
         }
-        Part::Acks(requests) => {
-            let (ids, receipts): (Vec<_>, Vec<_>) = requests.iter().filter_map(trips::ack).unzip();
-            let range = step("ack").with("first", 1).with("last", ids.len());
-            range.numbers("ids", &ids).numbers("receipts", &receipts).order(Event::Ack)
+        Bundle::Acks(steps) => {
+            let (ids, receipts): (Vec<_>, Vec<_>) = steps.iter().filter_map(trips::ack).unzip();
+            let range = json!({ "kind": "ack", "first": 1, "last": ids.len() });
+            let held = json!({ "ids": array(&ids), "receipts": array(&receipts) });
+            merged([range, held, rule(Event::Ack)])
         }
-        Part::Open(creates) => step("open").with("creates", creates),
-        Part::Step(Step::Claim { max }) => step("claim").with("most", max),
-        Part::Step(Step::Act(act)) => step("act")
-            .target(&act.target)
-            .order(act.event)
-            .maybe("receipt", act.receipt, Fields::with)
-            .maybe("error", act.error.as_deref(), Fields::text),
-        Part::Step(Step::Get(target)) => step("get").target(target),
-        Part::Step(&Step::List { pile, after, limit }) => {
+        Bundle::Open(creates) => json!({ "kind": "open", "creates": creates }),
+        Bundle::Step(step @ Step::Insert(_)) => {
+            step_of(Bundle::Inserts(slice::from_ref(step)), drafts, counted)
+        }
+        Bundle::Step(Step::Claim { max }) => json!({ "kind": "claim", "most": max }),
+        Bundle::Step(Step::Act(act)) => {
+            let error = act.error.as_deref().map(bytea);
+            let word = json!({ "kind": "act", "receipt": act.receipt, "error": error });
+            merged([word, target(&act.target), rule(act.event)])
+        }
+        Bundle::Step(Step::Get(which)) => merged([json!({ "kind": "get" }), target(which)]),
+        Bundle::Step(&Step::List { pile: which, after, limit }) => {
             let place = after.map_or((0, 0), |cursor| (cursor.rank, cursor.id.serial));
-            step("list").pile(pile, place).with("most", limit)
+            merged([pile("list", which, place), json!({ "most": limit })])
         }
-        Part::Step(Step::Resend(id)) => step("resend").with("id", id.serial).intent(&Intent::Send),
-        Part::Step(Step::RemoveDead(id)) => step("remove_dead").with("id", id.serial),
-        Part::Step(&Step::Purge { pile, mark }) => step("purge")
-            .pile(pile, mark.map_or((0, 0), |mark| mark.place))
-            .maybe("newest", mark.map(|mark| mark.newest), Fields::with),
-        Part::Step(Step::Pause(paused)) => step("pause").with("paused", paused),
-        Part::Step(Step::Stats) => {
-            step("count").pile(Pile::Waiting, counted).with("most", COUNT_SLICE)
+        Bundle::Step(Step::Resend(id)) => {
+            merged([json!({ "kind": "resend", "id": id.serial }), intent(&Intent::Send)])
+        }
+        Bundle::Step(Step::RemoveDead(id)) => json!({ "kind": "remove_dead", "id": id.serial }),
+        Bundle::Step(&Step::Purge { pile: which, mark }) => {
+            let newest = json!({ "newest": mark.map(|mark| mark.newest) });
+            merged([pile("purge", which, mark.map_or((0, 0), |mark| mark.place)), newest])
+        }
+        Bundle::Step(Step::Pause(paused)) => json!({ "kind": "pause", "paused": paused }),
+        Bundle::Step(Step::Stats) => {
+            merged([pile("count", Pile::Waiting, counted), json!({ "most": COUNT_SLICE })])
         }
     }
 }

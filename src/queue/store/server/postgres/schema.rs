@@ -1,50 +1,99 @@
-//! The schema `tickwheel`: its SQL, its version, and creating it.
+//! The schema `tickwheel`: its migrations, this release's functions, and installing them.
 
+use std::time::Duration;
+
+use tokio::time::sleep;
 use tokio_postgres::types::Type;
-use tokio_postgres::{Client, GenericClient, IsolationLevel};
+use tokio_postgres::{Client, IsolationLevel};
 
 use super::fault::Fault;
 
-/// The SQL that creates the schema `tickwheel`. Needs the feature `postgres`.
+/// Names this release's functions. It rises with each change to `sql/`, which a test makes sure of.
+macro_rules! revision {
+    () => {
+        1
+    };
+}
+
+/// The SQL that creates the schema `tickwheel`, or brings it up to date. Needs the feature `postgres`.
 ///
-/// [`connect_postgres`](crate::queue::QueueBuilder::connect_postgres) runs it if the schema is
-/// missing. Where the application's role may not create tables, run it as a migration, in one
-/// transaction.
+/// [`connect_postgres`](crate::queue::QueueBuilder::connect_postgres) runs it when it must. Where the
+/// application's role may not, run it as a migration with each release of this crate. It is one
+/// statement, which does only what is missing, and is safe beside running processes.
 pub const POSTGRES_SCHEMA: &str = concat!(
-    include_str!("sql/1-tables.sql"),
-    include_str!("sql/2-types.sql"),
-    include_str!("sql/3-news.sql"),
-    include_str!("sql/4-life.sql"),
-    include_str!("sql/5-claim.sql"),
-    include_str!("sql/6-insert.sql"),
-    include_str!("sql/7-inspect.sql"),
-    include_str!("sql/8-run.sql"),
-    include_str!("sql/9-callers.sql"),
+    "DO $install$ DECLARE\n  migrations CONSTANT text[] := ARRAY[$sql$\n",
+    include_str!("../../../../../migrations/postgres/1.sql"),
+    "$sql$, $sql$\n",
+    include_str!("../../../../../migrations/postgres/2.sql"),
+    "$sql$];\n  functions CONSTANT text := $sql$\n",
+    include_str!("sql/types.sql"),
+    include_str!("sql/news.sql"),
+    include_str!("sql/dead.sql"),
+    include_str!("sql/doors.sql"),
+    include_str!("sql/life.sql"),
+    include_str!("sql/claim.sql"),
+    include_str!("sql/insert.sql"),
+    include_str!("sql/inspect.sql"),
+    include_str!("sql/run.sql"),
+    include_str!("sql/checks.sql"),
+    "$sql$;\n  for_callers CONSTANT text := $sql$\n",
+    include_str!("sql/callers.sql"),
+    "$sql$;\n  revision CONSTANT integer := ",
+    revision!(),
+    ";\n",
+    include_str!("sql/install.sql"),
+    "$install$;\n",
 );
 
-/// The version of the schema that this release creates, and speaks.
-pub(super) const VERSION: i32 = 1;
+/// The number of the last migration.
+pub(super) const VERSION: i32 = 2;
 
-/// Whether the schema is there. One that does not serve this release is an error.
-pub(super) async fn exists(client: &impl GenericClient) -> Result<bool, Fault> {
-    let look = "SELECT FROM pg_proc p JOIN pg_namespace n ON n.oid = pronamespace \
-                WHERE nspname = 'tickwheel' AND proname = 'version'";
-    if client.query_typed(look, &[]).await?.is_empty() {
-        return Ok(false);
+/// The library's one entry.
+pub(super) const RUN: &str =
+    concat!("SELECT * FROM tickwheel.r", revision!(), "_run($1, $2, $3, $4, $5, $6, $7, $8, $9)");
+
+/// After a migration has given way to a transaction that holds a table.
+const PAUSE: Duration = Duration::from_millis(400);
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Schema {
+    Missing,
+    /// It lacks a migration, or this release's functions.
+    Outdated,
+    Ready,
+}
+
+/// A later schema that does not serve this release is an error.
+pub(super) async fn look(client: &Client) -> Result<Schema, Fault> {
+    let find = concat!(
+        "SELECT FROM pg_proc p JOIN pg_namespace n ON n.oid = pronamespace \
+         WHERE nspname = 'tickwheel' AND proname IN ('version', 'r",
+        revision!(),
+        "_run')"
+    );
+    let found = client.query_typed(find, &[]).await?.len();
+    if found == 0 {
+        return Ok(Schema::Missing);
     }
     let ask = "SELECT tickwheel.serves($1), tickwheel.version()";
     let row = client.query_typed_one(ask, &[(&VERSION, Type::INT4)]).await?;
-    if row.try_get(0)? { Ok(true) } else { Err(Fault::Version(row.try_get(1)?)) }
+    match (row.try_get(0)?, row.try_get(1)?) {
+        (true, _) if found == 2 => Ok(Schema::Ready),
+        (false, version) if version > VERSION => Err(Fault::Newer(version)),
+        _ => Ok(Schema::Outdated),
+    }
 }
 
-/// Creates the schema, unless another process does so first.
-pub(super) async fn create(client: &mut Client) -> Result<(), Fault> {
-    let builder = client.build_transaction().isolation_level(IsolationLevel::ReadCommitted);
-    let transaction = builder.start().await?;
-    let take_turns = "SELECT pg_advisory_xact_lock(hashtextextended('tickwheel', 0))";
-    transaction.batch_execute(take_turns).await?;
-    if !exists(&transaction).await? {
-        transaction.batch_execute(POSTGRES_SCHEMA).await?;
+/// Processes that do this at once take turns, and only the first finds anything to do.
+pub(super) async fn migrate(client: &mut Client) -> Result<(), Fault> {
+    loop {
+        let builder = client.build_transaction().isolation_level(IsolationLevel::ReadCommitted);
+        let transaction = builder.start().await?;
+        match transaction.batch_execute(POSTGRES_SCHEMA).await.map_err(Fault::from) {
+            Ok(()) => return Ok(transaction.commit().await?),
+            Err(fault) if fault.is_contention() => transaction.rollback().await?,
+            Err(fault) => return Err(fault.while_migrating()),
+        }
+        sleep(PAUSE).await;
     }
-    Ok(transaction.commit().await?)
 }

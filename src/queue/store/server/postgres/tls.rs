@@ -1,14 +1,15 @@
 //! The URL's `sslmode`, `sslrootcert`, `sslcert` and `sslkey`, which mean what they do to libpq.
 
+use std::fmt;
+
 use tokio_postgres::config::SslMode;
 
-use super::address::invalid;
 use crate::queue::types::QueueError;
 
-#[cfg(feature = "postgres-tls")]
-pub(super) type Connector = tokio_postgres_rustls::MakeRustlsConnect;
-#[cfg(not(feature = "postgres-tls"))]
-pub(super) type Connector = tokio_postgres::NoTls;
+/// `cause` must not quote the URL. After a stray `@` or `&`, any part of it may belong to the password.
+pub(super) fn invalid(cause: impl fmt::Display) -> QueueError {
+    QueueError::InvalidArgument(format!("bad PostgreSQL URL: {cause}"))
+}
 
 /// The values are as the URL has them.
 #[derive(Default)]
@@ -65,18 +66,5 @@ impl<'a> TlsSettings<'a> {
             Mode::Prefer => SslMode::Prefer,
             _ => SslMode::Require,
         })
-    }
-
-    #[cfg(feature = "postgres-tls")]
-    pub(super) fn connector(&self) -> Result<Connector, QueueError> {
-        super::trust::client_config(self).map(Connector::new)
-    }
-
-    #[cfg(not(feature = "postgres-tls"))]
-    pub(super) fn connector(&self) -> Result<Connector, QueueError> {
-        if self.mode()? >= Mode::Require {
-            return Err(invalid("this `sslmode` needs tickwheel's feature `postgres-tls`"));
-        }
-        Ok(tokio_postgres::NoTls)
     }
 }

@@ -12,8 +12,7 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
 use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
 
-use super::address::invalid;
-use super::tls::{Mode, TlsSettings};
+use super::tls::{Mode, TlsSettings, invalid};
 use crate::queue::types::QueueError;
 
 pub(super) fn client_config(settings: &TlsSettings<'_>) -> Result<ClientConfig, QueueError> {

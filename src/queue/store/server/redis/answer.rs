@@ -6,13 +6,13 @@ use std::time::Duration;
 use redis::{FromRedisValue, Value};
 
 use crate::queue::rules::life::Standing;
-use crate::queue::store::dispatch::{Request, Response};
+use crate::queue::store::dispatch::Answered;
 use crate::queue::store::server::rules;
-use crate::queue::store::server::trips::{self, Part, verdict_on};
+use crate::queue::store::server::trips::Bundle;
 use crate::queue::store::{Acted, Answer, Look, Mark, Pile, Step};
 use crate::queue::types::time::{Millis, NEVER, Next, Now};
 use crate::queue::types::{
-    DeadReason, Headers, MessageId, Notes, QueueError, QueueStats, Receipt, Record, Replaced,
+    DeadReason, Extras, MessageId, Notes, QueueError, QueueStats, Receipt, Record, Replaced,
     Series, Status, StoreErrorKind,
 };
 
@@ -21,7 +21,7 @@ const RECHECK: Duration = Duration::from_secs(10);
 
 type Parsed<T> = Result<T, QueueError>;
 
-/// The server's time, and a value or an error for each of `count` parts.
+/// The server's time, and a value or an error for each of `count` bundles.
 pub(super) fn envelope(reply: Value, count: usize) -> Parsed<(Now, Vec<Value>)> {
     let [status, micros, values] = fields(reply)?;
     let (now, mut values) = (Now::new(Duration::from_micros(parse(micros)?)), items(values)?);
@@ -42,29 +42,27 @@ pub(super) fn envelope(reply: Value, count: usize) -> Parsed<(Now, Vec<Value>)> 
     })
 }
 
-/// A response for each request of a part. `receipt` is that of the run's leases.
+/// An answer for each step of a bundle. `receipt` is that of the trip's leases.
 pub(super) fn read(
-    part: Part<'_>,
+    bundle: Bundle<'_>,
     value: Value,
     now: Now,
     receipt: Receipt,
-) -> Parsed<Vec<Response>> {
-    match part {
-        Part::Inserts(requests) => inserted(value, requests),
-        Part::Acks(requests) => {
+) -> Parsed<Vec<Answered>> {
+    match bundle {
+        Bundle::Inserts(steps) => inserted(value, steps),
+        Bundle::Acks(steps) => {
             let mut all =
-                vec![Acted { standing: Some(Standing::Held), successor: None }; requests.len()];
+                vec![Acted { standing: Some(Standing::Held), successor: None }; steps.len()];
             for remark in items(value)? {
                 let [n, result] = fields(remark)?;
                 *nth(&mut all, n)? = acted(result)?;
             }
-            Ok(all.into_iter().map(|acted| Response::Answered(Answer::Acted(acted))).collect())
+            Ok(all.into_iter().map(|acted| Ok(Answer::Acted(acted))).collect())
         }
-        Part::Step(_) if matches!(value, Value::BulkString(_)) => {
-            Ok(vec![Response::Answered(Answer::Behind)])
-        }
-        Part::Step(step) => Ok(vec![answer(step, value, now, receipt).into()]),
-        Part::Open(_) => Ok(Vec::new()),
+        Bundle::Step(_) if matches!(value, Value::BulkString(_)) => Ok(vec![Ok(Answer::Behind)]),
+        Bundle::Step(step) => Ok(vec![answer(step, value, now, receipt)]),
+        Bundle::Open(_) => Ok(Vec::new()),
     }
 }
 
@@ -94,7 +92,9 @@ fn answer(step: &Step, value: Value, now: Now, receipt: Receipt) -> Parsed<Answe
             Ok([verdict, id]) => match (&*parse::<String>(verdict)?, optional_id(id)?) {
                 ("", id) => Answer::Resent(id),
                 (verdict, id) => {
-                    return Err(verdict_on(verdict, id, id).err().unwrap_or_else(unreadable));
+                    return Err(rules::verdict_on(verdict, id, id)
+                        .err()
+                        .unwrap_or_else(unreadable));
                 }
             },
         },
@@ -109,6 +109,7 @@ fn answer(step: &Step, value: Value, now: Now, receipt: Receipt) -> Parsed<Answe
             }
         }
         Step::Pause(_) => Answer::Done,
+        Step::Insert(_) => return Err(unreadable()),
         Step::Stats => {
             let (delayed, ready, leased, dead, dead_dropped, waited, paused) = parse(value)?;
             let oldest_ready = Option::map(waited, Duration::from_millis);
@@ -129,22 +130,22 @@ fn acted(value: Value) -> Parsed<Acted> {
     let mut items = items(value)?.into_iter();
     let standing = items.next().map(parse::<String>).transpose()?;
     let successor = items.next().map(id).transpose()?;
-    Ok(Acted { standing: standing.and_then(|letter| rules::standing(&letter)), successor })
+    Ok(Acted { standing: standing.and_then(|name| rules::standing(&name)), successor })
 }
 
-fn inserted(value: Value, requests: &[Request]) -> Parsed<Vec<Response>> {
+fn inserted(value: Value, steps: &[Step]) -> Parsed<Vec<Answered>> {
     let [before, remarks] = fields(value)?;
-    let counts = requests.iter().map(|request| trips::drafts(request).len());
+    let counts = steps.iter().map(|step| step.drafts().len());
     let ids = (parse::<u64>(before)? + 1..).map(MessageId::stored).take(counts.clone().sum());
     let mut results: Vec<_> = ids.map(|id| Ok(Replaced { id, previous: None })).collect();
     for remark in items(remarks)? {
         let [n, verdict, other] = fields(remark)?;
         let result = nth(&mut results, n)?;
         let new = result.as_ref().ok().map(|sent| sent.id);
-        *result = verdict_on(&parse::<String>(verdict)?, new, optional_id(other)?);
+        *result = rules::verdict_on(&parse::<String>(verdict)?, new, optional_id(other)?);
     }
     let mut results = results.into_iter();
-    Ok(counts.map(|count| Response::Inserted(results.by_ref().take(count).collect())).collect())
+    Ok(counts.map(|count| Ok(Answer::Inserted(results.by_ref().take(count).collect()))).collect())
 }
 
 fn record(value: Value, receipt: Receipt) -> Parsed<Record<Vec<u8>>> {
@@ -166,14 +167,14 @@ fn record(value: Value, receipt: Receipt) -> Parsed<Record<Vec<u8>>> {
 }
 
 fn notes(value: Value) -> Parsed<Notes> {
-    let [key, last_error, headers, slot, schedule, left, ended, start, time_to_live] =
+    let [key, last_error, extras, slot, schedule, left, ended, start, time_to_live] =
         fields(value)?;
     let optional = |value| if value == Value::Nil { Ok(None) } else { count(value).map(Some) };
     let (left, ended, start) = (optional(left)?, optional(ended)?, optional(start)?);
     Ok(Notes {
         key: text(key),
         last_error: text(last_error),
-        headers: text(headers).map_or(Headers::NONE, |text| Headers::decode(text.as_bytes())),
+        extras: text(extras).map_or(Extras::NONE, |text| Extras::decode(text.as_bytes())),
         time_to_live: optional(time_to_live)?,
         slot: optional(slot)?,
         series: text(schedule).map(|schedule| Series { schedule, left, ended, start }),

@@ -4,7 +4,7 @@
 //! | Modules | Job |
 //! |---|---|
 //! | `request`, `script`, `answer` | Translate steps to and from the script |
-//! | `link`, `replicas`, `retry` | Repeat a run until it is answered, and wait for replicas to have it |
+//! | `link`, `replicas`, `retry` | Repeat a trip until it is answered, and wait for replicas to have it |
 //! | `session`, `subscriber` | The connections to the primary, for runs and for notifications |
 //! | `route`, `sentinel`, `cluster`, `survey`, `takeovers` | Find out which server is the primary |
 //! | `connection`, `socket`, `tls` | Talk to one server, within a deadline |
@@ -45,9 +45,9 @@ pub(crate) use self::options::{Login, Options};
 use self::request::Preamble;
 pub(crate) use self::route::Route;
 use self::script::Names;
-use super::trips::{self, Part};
+use super::trips::{self, Bundle};
 use crate::queue::rules::Settings;
-use crate::queue::store::dispatch::{Backend, Request, Response};
+use crate::queue::store::dispatch::{Answered, Backend};
 use crate::queue::store::server::rules;
 use crate::queue::store::{Lobbies, News, Step};
 use crate::queue::types::{QueueError, Receipt, StoreErrorKind};
@@ -57,7 +57,7 @@ pub(crate) struct Redis {
     channel: String,
     preamble: Preamble,
     client: u128,
-    /// The number of the latest run.
+    /// The number of the latest trip.
     serial: u64,
     timeout: Duration,
     lease: Duration,
@@ -79,7 +79,7 @@ impl Redis {
         let mut names = Names::new(name, client);
         if route.is_cluster() {
             // While a slot moves, a script may not touch a key that it has just emptied, and would
-            // fail half way. Naming a key that never exists makes the server refuse the run at the
+            // fail half way. Naming a key that never exists makes the server refuse the trip at the
             // start instead, with `TRYAGAIN`.
             names.keys.push(names.channel.clone());
         }
@@ -96,7 +96,7 @@ impl Redis {
             lobbies,
             subscriber: None,
         };
-        let reply = redis.invoke(&[Part::Open(!settings.guest)], deadline)?;
+        let reply = redis.invoke(&[Bundle::Open(!settings.guest)], deadline)?;
         let (_, mut values) = answer::envelope(reply.value, 1)?;
         if settings.guest && values.pop() != Some(Value::Int(1)) {
             return Err(QueueError::store(
@@ -112,67 +112,75 @@ impl Redis {
     }
 
     /// Runs the script once.
-    fn invoke(&mut self, parts: &[Part<'_>], deadline: Instant) -> Result<ScriptReply, QueueError> {
+    fn invoke(
+        &mut self,
+        bundles: &[Bundle<'_>],
+        deadline: Instant,
+    ) -> Result<ScriptReply, QueueError> {
         self.serial += 1;
-        let command = self.preamble.command(self.serial, self.receipt(), parts);
+        let command = self.preamble.command(self.serial, self.receipt(), bundles);
         // A claim's leases run while it waits for replicas, and its handlers need most of that time.
-        let claims = parts.iter().any(|part| matches!(part, Part::Step(Step::Claim { .. })));
+        let claims =
+            bundles.iter().any(|bundle| matches!(bundle, Bundle::Step(Step::Claim { .. })));
         self.link.invoke(&command, deadline, claims.then(|| self.lease / 4))
     }
 
-    /// Returns a response for each request. Sets `unconfirmed` if replicas did not confirm the writes.
+    /// Returns an answer for each step. Sets `unconfirmed` if replicas did not confirm the writes.
     fn run(
         &mut self,
-        requests: &[Request],
+        steps: &[Step],
         unconfirmed: &mut Option<QueueError>,
         deadline: Instant,
-    ) -> Result<Vec<Response>, QueueError> {
-        let parts = trips::parts(requests);
-        let reply = self.invoke(&parts, deadline)?;
+    ) -> Result<Vec<Answered>, QueueError> {
+        let bundles = trips::bundles(steps);
+        let reply = self.invoke(&bundles, deadline)?;
         *unconfirmed = reply.unconfirmed;
-        let (now, values) = answer::envelope(reply.value, parts.len())?;
-        let mut responses = Vec::with_capacity(requests.len());
-        for (part, value) in parts.into_iter().zip(values) {
+        let (now, values) = answer::envelope(reply.value, bundles.len())?;
+        let mut answers = Vec::with_capacity(steps.len());
+        for (bundle, value) in bundles.into_iter().zip(values) {
             let read = match (value, &*unconfirmed) {
                 (Value::ServerError(error), _) => Err(self.link.refusal(error)),
-                (_, Some(error)) if needs_replicas(part) => Err(error.clone()),
-                (value, _) => answer::read(part, value, now, self.receipt()),
+                (_, Some(error)) if needs_replicas(bundle) => Err(error.clone()),
+                (value, _) => answer::read(bundle, value, now, self.receipt()),
             };
-            responses.extend(read.unwrap_or_else(|error| fail(part, &error)));
+            answers.extend(read.unwrap_or_else(|error| fail(bundle, &error)));
         }
-        Ok(responses)
+        Ok(answers)
     }
 }
 
-fn fail(part: Part<'_>, error: &QueueError) -> Vec<Response> {
-    let count = match part {
-        Part::Inserts(requests) | Part::Acks(requests) => requests.len(),
-        Part::Step(_) | Part::Open(_) => 1,
+fn fail(bundle: Bundle<'_>, error: &QueueError) -> Vec<Answered> {
+    let count = match bundle {
+        Bundle::Inserts(steps) | Bundle::Acks(steps) => steps.len(),
+        Bundle::Step(_) | Bundle::Open(_) => 1,
     };
-    (0..count).map(|_| Response::Failed(error.clone())).collect()
+    (0..count).map(|_| Err(error.clone())).collect()
 }
 
 /// A claim is answered even if no replica has it. A lost lease costs only a second delivery, but a
 /// failed claim would use up an attempt of a message that no handler has seen.
-fn needs_replicas(part: Part<'_>) -> bool {
-    !matches!(part, Part::Step(Step::Claim { .. } | Step::Get(_) | Step::List { .. } | Step::Stats))
+fn needs_replicas(bundle: Bundle<'_>) -> bool {
+    !matches!(
+        bundle,
+        Bundle::Step(Step::Claim { .. } | Step::Get(_) | Step::List { .. } | Step::Stats)
+    )
 }
 
 impl Backend for Redis {
-    fn apply(&mut self, requests: &[Request], _: &mut News, deadline: Instant) -> Vec<Response> {
+    fn apply(&mut self, steps: &[Step], _: &mut News, deadline: Instant) -> Vec<Answered> {
         let mut unconfirmed: Option<QueueError> = None;
-        let responses = trips::each(requests, deadline, self.timeout, |run, deadline| {
+        let answers = trips::each(steps, deadline, self.timeout, |run, deadline| {
             match &unconfirmed {
-                // The replicas have used up one timeout, and each later run would cost another.
+                // The replicas have used up one timeout, and each later trip would cost another.
                 Some(error) => Err(error.clone()),
                 None => self.run(run, &mut unconfirmed, deadline),
             }
         });
-        if self.subscriber.is_none() && requests.iter().zip(&responses).any(trips::may_wait) {
+        if self.subscriber.is_none() && steps.iter().zip(&answers).any(trips::may_wait) {
             // If the thread cannot start, the receivers' re-check finds the messages and comes here again.
             let (route, channel) = (self.link.route().clone(), self.channel.clone());
             self.subscriber = subscriber::start(route, channel, self.lobbies.clone()).ok();
         }
-        responses
+        answers
     }
 }

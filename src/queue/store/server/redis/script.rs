@@ -1,10 +1,11 @@
 //! The script, and the names of what it works on.
 
 use std::fmt::Write;
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
 use redis::Script;
 
+use crate::queue::rules::admit::{Intent, NewSeries};
 use crate::queue::rules::life::{LEASE_LAPSED, TIME_TO_PLAN};
 use crate::queue::store::server::rules;
 use crate::queue::store::{SLICE, SLICE_PER_INSERT};
@@ -14,39 +15,48 @@ use crate::queue::types::{MAX_BATCH, MAX_STEP_BYTES};
 pub(super) static SCRIPT: LazyLock<Script> = LazyLock::new(|| Script::new(&CODE));
 
 pub(super) static CODE: LazyLock<String> = LazyLock::new(|| {
-    let (clashes, time_to_plan) = (rules::clash_tables().join("', '"), TIME_TO_PLAN.as_millis());
+    let series = Arc::new(NewSeries { schedule: "".into(), times: None });
+    let clashes = [Intent::Send, Intent::Replace, Intent::Recur(series)].map(|intent| {
+        let fields = rules::clashes(&intent).map(|(holder, clash)| format!("{holder} = '{clash}'"));
+        format!("[{}] = {{ {} }}", intent_number(&intent), fields.join(", "))
+    });
+    let (clashes, send) = (clashes.join(", "), intent_number(&Intent::Send));
+    let time_to_plan = TIME_TO_PLAN.as_millis();
     let constants = format!(
         "local NEVER, MAX_BATCH, MAX_STEP_BYTES = {NEVER}, {MAX_BATCH}, {MAX_STEP_BYTES}
          local SLICE, SLICE_PER_INSERT, TIME_TO_PLAN = {SLICE}, {SLICE_PER_INSERT}, {time_to_plan}
-         local LEASE_LAPSED, CLASHES = '{LEASE_LAPSED}', {{ '{clashes}' }}\n"
+         local LEASE_LAPSED, SEND = '{LEASE_LAPSED}', {send}
+         local function clashes() return {{ {clashes} }} end\n"
     );
     let code = concat!(
         include_str!("lua/prelude.lua"),
         include_str!("lua/meta.lua"),
         include_str!("lua/news.lua"),
         include_str!("lua/message.lua"),
+        include_str!("lua/doors.lua"),
         include_str!("lua/dead.lua"),
         include_str!("lua/ladder.lua"),
         include_str!("lua/one_message.lua"),
         include_str!("lua/catch_up.lua"),
-        "if asked.ack then\n",
         include_str!("lua/ack.lua"),
-        "end if asked.act or asked.remove_dead then\n",
         include_str!("lua/act.lua"),
-        "end if asked.insert or asked.resend then\n",
         include_str!("lua/insert.lua"),
-        "end if asked.claim then\n",
         include_str!("lua/claim.lua"),
-        "end if asked.get or asked.list or asked.stats or asked.purge then\n",
         include_str!("lua/inspect.lua"),
         include_str!("lua/purge.lua"),
-        "end if asked.open or asked.pause then\n",
         include_str!("lua/manage.lua"),
-        "end\n",
         include_str!("lua/run.lua"),
     );
     constants + code
 });
+
+pub(super) fn intent_number(intent: &Intent) -> u8 {
+    match intent {
+        Intent::Send => 1,
+        Intent::Replace => 2,
+        Intent::Recur(_) => 3,
+    }
+}
 
 /// In the order in which `prelude.lua` takes them. They are followed by the client's memo, the key that
 /// holds the results of its latest run.
@@ -76,7 +86,7 @@ impl Names {
             }
         }
         let name = |suffix: &str| format!("tickwheel:{{{tag}}}:{suffix}");
-        let memo = name(&format!("receipt:{client:032x}"));
+        let memo = name(&format!("memo:{client:032x}"));
         Self { keys: KEYS.map(name).into_iter().chain([memo]).collect(), channel: name("news") }
     }
 }

@@ -26,7 +26,7 @@ local function catch_up(slice)
         message.details.expires = expires
         one.bring_up_to_date(message)
       else
-        leave(EXPIRING, expired[e])
+        quit(EXPIRING, expired[e])
       end
       e = e + 2
     else

@@ -1,7 +1,8 @@
 -- How messages are stored, and how the client is given them.
 
 -- A client of layout 1 drops the text that it does not know. So `receipt` and `lapse` are text, and
--- do not outlive their lease when such a client takes the next.
+-- do not outlive their lease when such a client takes the next. `headers` holds all of a message's
+-- extras, which nothing here looks into.
 local TEXT_DETAILS = { key = true, error = true, reason = true, receipt = true, lapse = true, headers = true, schedule = true }
 
 local function unpack_table(packed)
@@ -14,8 +15,10 @@ local function unpack_table(packed)
   return {}
 end
 
--- A plain message that has never been delivered has no details. A damaged field is left out, or it
--- would fail every step that meets the message.
+-- Stands for the details of a plain message that has never been delivered, which has none.
+local PLAIN = {}
+
+-- A damaged field is left out, or it would fail every step that meets the message.
 local function unpack_details(packed)
   local details = unpack_table(packed)
   for name, value in pairs(details) do
@@ -24,28 +27,6 @@ local function unpack_details(packed)
     end
   end
   return details
-end
-
-local function expiry(due, ttl)
-  return ttl and due + ttl < NEVER and due + ttl or nil
-end
-
-local function stop_waiting(...)
-  leave(WAITING, ...)
-  if first_times[EXPIRING] ~= NEVER then
-    leave(EXPIRING, ...)
-  end
-  call('ZREM', BY_AGE, ...)
-end
-
--- Makes a new message findable by its key and as a series.
-local function enrol(id, details)
-  if details.key then
-    call('HSET', KEYED, details.key, id)
-  end
-  if details.schedule then
-    call('ZADD', SERIES, id, id)
-  end
 end
 
 local function erase(...)

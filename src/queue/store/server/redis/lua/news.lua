@@ -29,7 +29,7 @@ local function join(set, earliest, ...)
   first_times[set] = min(first_times[set], earliest)
 end
 
-local function leave(set, ...)
+local function quit(set, ...)
   if call('ZREM', set, ...) > 0 then
     first_times[set] = nil
   end
@@ -40,4 +40,18 @@ local function publish_news()
     -- The changes stand even if this user may not publish; the receivers' re-check finds them.
     redis.pcall('PUBLISH', channel, digits(news_due) .. ' ' .. digits(news_death))
   end
+end
+
+-- How many members of a set come no later than this one, which may be gone.
+local function rank_after(set, score, id)
+  local low, high = call('ZCOUNT', set, '-inf', '(' .. score), call('ZCOUNT', set, '-inf', score)
+  while low < high do
+    local middle = math.floor((low + high) / 2)
+    if tonumber(call('ZRANGE', set, middle, middle)[1]) <= id then
+      low = middle + 1
+    else
+      high = middle
+    end
+  end
+  return low
 end

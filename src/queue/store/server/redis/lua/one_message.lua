@@ -41,33 +41,21 @@ local function make_functions()
     save_details(id, details)
   end
 
-  -- Takes a live message out of the sets that say where it stands.
+  -- Takes a message that stays live out of the sets that say where it stands.
   local function lift(message)
     if message.due then
       message.details.due = message.due
       stop_waiting(message.id)
     else
-      leave(LEASED, message.id)
-    end
-  end
-
-  -- Undoes `enrol`.
-  local function strike_off(id, details)
-    if details.key then
-      call('HDEL', KEYED, details.key)
-    end
-    if details.schedule then
-      call('ZREM', SERIES, id)
+      quit(LEASED, message.id)
     end
   end
 
   -- Adds a message that takes over the payload of another.
   local function add_copy(id, payload, details, due)
-    if payload then
-      call('HSET', PAYLOADS, id, payload)
-    end
-    enrol(id, details)
-    start_waiting({ id = id, details = details }, due)
+    flush()
+    enter(id, payload, details, due)
+    flush()
   end
 
   local function bury(id, details, reason, time)
@@ -91,13 +79,11 @@ local function make_functions()
   end
 
   -- The effects of `rules/life.rs`. Each is given a live message, the time at which it happens, and what
-  -- its order says: a time or a reason. It returns the id of the next occurrence, if it adds one.
+  -- its rule says: a time or a reason. It returns the id of the next occurrence, if it adds one.
   local effects = {}
 
-  function effects.remove(message)
-    lift(message)
-    strike_off(message.id, message.details)
-    erase(message.id)
+  function effects.remove(message, _, _, is_buried)
+    leave(message.due and WAITING or LEASED, { message.id }, { message.details }, is_buried)
   end
 
   effects['end'] = function(message, at, _, reason)
@@ -109,12 +95,10 @@ local function make_functions()
       new.ended = at
       payload = call('HGET', PAYLOADS, id)
     end
+    effects.remove(message, at, nil, reason)
     if reason then
-      lift(message)
-      strike_off(id, old)
+      old.due = message.due or old.due
       bury(id, old, reason, at)
-    else
-      effects.remove(message)
     end
     if new then
       id = new_id()
@@ -147,7 +131,7 @@ local function make_functions()
 
   function effects.hold(message, _, time)
     time = max(time, message.lease_end)
-    leave(LEASED, message.id)
+    quit(LEASED, message.id)
     join(LEASED, time, digits(time), message.id)
   end
 
@@ -195,12 +179,12 @@ local function make_functions()
 
   local function standing_of(message, receipt)
     if message.due then
-      return message.details.ended and 'U' or 'W'
+      return message.details.ended and 'unplanned' or 'waiting'
     end
-    return message.details.receipt == receipt and 'H' or 'F'
+    return message.details.receipt == receipt and 'held' or 'in_flight'
   end
 
-  -- Carries out an order if it applies. Returns the message's standing, and the next occurrence.
+  -- Applies a rule to a message that it is meant for. Returns the message's standing, and the next occurrence.
   local function act(message, receipt, applies_to, effect, time, reason, error)
     if not message then
       return {}
@@ -214,7 +198,7 @@ local function make_functions()
   end
 
   return {
-    load = load, load_details = load_details, save_details = save_details, strike_off = strike_off,
+    load = load, load_details = load_details, save_details = save_details,
     add_copy = add_copy, remove_dead = remove_dead, effects = effects, bring_up_to_date = bring_up_to_date,
     find_id = find_id, find_key = find_key, find = find, act = act,
   }

@@ -39,8 +39,8 @@ end
 -- What `change` returns is kept, so that it never runs twice; `read` makes the reply from that.
 local steps = {}
 
--- Each run makes all the functions anew, which is much of its cost. So `script.rs` has it skip the
--- files whose steps it does not ask for.
+-- Each run makes all the functions anew, which is much of its cost. So it skips those of the steps
+-- that it does not ask for.
 local asked = {}
 do
   local at = FIRST_STEP

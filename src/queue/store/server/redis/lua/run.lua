@@ -39,6 +39,8 @@ while ARGV[at] do
   if worked then
     replies[n] = reply
   else
+    -- What the step has left half done must not enter with the next.
+    dues = nil
     replies[n] = { err = type(reply) == 'table' and reply.err or tostring(reply) }
   end
   if buried > 0 then

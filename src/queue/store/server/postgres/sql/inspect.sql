@@ -1,17 +1,17 @@
 -- Reading, counting and purging. A STABLE function reads all from one snapshot.
 
 -- Live messages, in no order. With a receipt, only those that are leased under it.
-CREATE FUNCTION tickwheel.read(ids bigint[], its_receipt bigint, now bigint, more boolean)
-RETURNS SETOF tickwheel.reply LANGUAGE sql STABLE AS $$
-  SELECT NULL::bigint[], NULL::text, id, due, attempts, lease_end, slot, remaining, ended, start,
+CREATE FUNCTION private.read(ids bigint[], its_receipt bigint, now bigint, more boolean)
+RETURNS SETOF private.reply LANGUAGE sql STABLE AS $$
+  SELECT NULL::text[], NULL::text, id, due, attempts, lease_end, slot, remaining, ended, start,
          time_to_live, NULL::bigint, NULL::bigint, NULL::text, key, schedule, headers, error, payload, more
   FROM tickwheel.messages
-  WHERE id = ANY (ids) AND (its_receipt IS NULL OR receipt = its_receipt AND lease_end > now)
+  WHERE id = ANY (ids) AND (its_receipt IS NULL OR private.is_held(receipt, lease_end, its_receipt, now))
 $$;
 
 -- One page of a pile, in no order.
-CREATE FUNCTION tickwheel.list(c tickwheel.client, b tickwheel.bookmark, s tickwheel.step, bytes bigint)
-RETURNS SETOF tickwheel.reply LANGUAGE plpgsql STABLE AS $$
+CREATE FUNCTION private.list(c private.client, b private.bookmark, s private.step, bytes bigint)
+RETURNS SETOF private.reply LANGUAGE plpgsql STABLE AS $$
 DECLARE
   after bigint[] := greatest(s.place, CASE s.pile
     WHEN 'waiting' THEN ARRAY[b.waiting[1], b.waiting[2] - 1]
@@ -47,19 +47,19 @@ BEGIN
   END LOOP;
   IF s.pile = 'dead' THEN
     RETURN QUERY
-    SELECT NULL::bigint[], NULL::text, id, due, attempts, NULL::bigint,
+    SELECT NULL::text[], NULL::text, id, due, attempts, NULL::bigint,
            slot, NULL::bigint, NULL::bigint, NULL::bigint, time_to_live, rank, died, reason,
            key, NULL::bytea, headers, error, payload, more
     FROM tickwheel.dead_letters WHERE id = ANY (ids);
   ELSE
-    RETURN QUERY SELECT * FROM tickwheel.read(ids, NULL, NULL, more);
+    RETURN QUERY SELECT * FROM private.read(ids, NULL, NULL, more);
   END IF;
 END $$;
 
 -- Counts up to `s.most` waiting messages after `s.place`. Answers with how many of those are delayed
 -- and ready, the first due time, and the place to go on from if there may be more; then with the leased
 -- messages, the dead and the dropped letters, and whether the queue is paused.
-CREATE FUNCTION tickwheel.count(c tickwheel.client, b tickwheel.bookmark, s tickwheel.step)
+CREATE FUNCTION private.count(c private.client, b private.bookmark, s private.step)
 RETURNS bigint[] LANGUAGE plpgsql STABLE AS $$
 DECLARE
   after bigint[] := greatest(s.place, ARRAY[b.waiting[1], b.waiting[2] - 1]);
@@ -73,21 +73,22 @@ BEGIN
           ORDER BY due, id LIMIT s.most) slice
   ) || ARRAY[
     (SELECT count(*) FROM tickwheel.messages WHERE queue = c.queue AND lease_end >= b.leased[1]),
-    (SELECT letters FROM tickwheel.graveyard(c.queue)),
-    (SELECT dropped FROM tickwheel.graveyard(c.queue)),
+    (SELECT letters FROM private.graveyard(c.queue)),
+    (SELECT dropped FROM private.graveyard(c.queue)),
     (SELECT paused::integer FROM tickwheel.queues WHERE queue = c.queue)
   ];
 END $$;
 
 -- Answers with how many it has removed, and with the `Mark` to go on from if there may be more.
-CREATE FUNCTION tickwheel.purge(c tickwheel.client, s tickwheel.step)
+CREATE FUNCTION private.purge(c private.client, s private.step)
 RETURNS bigint[] LANGUAGE plpgsql AS $$
 DECLARE
+  ids bigint[];
   removed bigint;
   place bigint[];
 BEGIN
   IF s.pile = 'dead' THEN
-    s.newest := coalesce(s.newest, (SELECT last_rank FROM tickwheel.graveyard(c.queue)));
+    s.newest := coalesce(s.newest, (SELECT last_rank FROM private.graveyard(c.queue)));
     WITH gone AS (
       DELETE FROM tickwheel.dead_letters WHERE id = ANY (ARRAY(
         SELECT id FROM tickwheel.dead_letters
@@ -96,18 +97,15 @@ BEGIN
       RETURNING rank
     )
     SELECT count(*), ARRAY[max(rank), 0] INTO removed, place FROM gone;
-    PERFORM tickwheel.count_dead(c, 0, removed) WHERE removed > 0;
+    PERFORM private.count_dead(c, 0, removed) WHERE removed > 0;
   ELSE
     s.newest := coalesce(s.newest, nextval('tickwheel.ids'));
-    WITH gone AS (
-      DELETE FROM tickwheel.messages WHERE id = ANY (ARRAY(
-        SELECT id FROM tickwheel.messages
-        WHERE queue = c.queue AND lease_end IS NULL AND (due, id) > (s.place[1], s.place[2])
-          AND due <= tickwheel.never() AND id <= s.newest
-        ORDER BY due, id LIMIT c.max_batch FOR UPDATE SKIP LOCKED))
-      RETURNING due, id
-    )
-    SELECT count(*), max(ARRAY[due, id]) INTO removed, place FROM gone;
+    SELECT array_agg(id), max(ARRAY[due, id]) INTO ids, place FROM (
+      SELECT due, id FROM tickwheel.messages
+      WHERE queue = c.queue AND lease_end IS NULL AND (due, id) > (s.place[1], s.place[2])
+        AND due <= tickwheel.never() AND id <= s.newest
+      ORDER BY due, id LIMIT c.max_batch FOR UPDATE SKIP LOCKED) slice;
+    removed := (SELECT count(*) FROM private.leave(c, ids));
   END IF;
   RETURN CASE WHEN removed = c.max_batch THEN ARRAY[removed, s.newest] || place
               ELSE ARRAY[removed] END;

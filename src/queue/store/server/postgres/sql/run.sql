@@ -1,7 +1,7 @@
 -- The library's one entry.
 
 -- Makes the queue known, unless the client is a guest. Returns whether it exists.
-CREATE FUNCTION tickwheel.open(c tickwheel.client, creates boolean)
+CREATE FUNCTION private.open(c private.client, creates boolean)
 RETURNS boolean LANGUAGE plpgsql AS $$
 BEGIN
   IF NOT creates AND c.queue NOT IN (SELECT tickwheel.queue_names()) THEN
@@ -19,17 +19,17 @@ END $$;
 
 -- Makes the changes of one step. A NULL answer means that there is more to catch up on first, and that
 -- the client must ask again.
-CREATE FUNCTION tickwheel.take_step(
-  c tickwheel.client, INOUT b tickwheel.bookmark, s tickwheel.step, drafts tickwheel.draft[],
-  OUT answer bigint[]
+CREATE FUNCTION private.take_step(
+  c private.client, INOUT b private.bookmark, s private.step, drafts private.draft[],
+  OUT answer text[]
 ) LANGUAGE plpgsql AS $$
 DECLARE
   result record;
   caught_up boolean := true;
 BEGIN
   IF s.kind IN ('list', 'count') OR s.kind = 'purge' AND s.newest IS NULL THEN
-    b := tickwheel.raise_floors(c, tickwheel.catch_up(c, b, c.slice));
-    caught_up := tickwheel.trim_dead(c) AND b.overdue < c.slice;
+    b := private.raise_floors(c, private.catch_up(c, b, c.slice));
+    caught_up := private.trim_dead(c) AND b.overdue < c.slice;
     IF NOT caught_up AND (s.kind, s.pile) IS DISTINCT FROM ('list', 'dead') THEN
       RETURN;
     END IF;
@@ -37,11 +37,11 @@ BEGIN
 
   IF s.kind IN ('insert', 'claim', 'resend') THEN
     IF s.kind = 'insert' THEN
-      result := tickwheel.insert(c, b, s, drafts[s.first:s.last]);
+      result := private.insert(c, b, s, drafts[s.first:s.last]);
     ELSIF s.kind = 'claim' THEN
-      result := tickwheel.claim(c, b, s.most);
+      result := private.claim(c, b, s.most);
     ELSE
-      result := tickwheel.resend(c, b, s);
+      result := private.resend(c, b, s);
     END IF;
     b := result.b;
     answer := result.answer;
@@ -50,35 +50,35 @@ BEGIN
 
   CASE s.kind
   WHEN 'ack' THEN
-    answer := tickwheel.ack(c, s);
+    answer := private.ack(c, s);
   WHEN 'act' THEN
-    answer := tickwheel.act(c, s);
+    answer := private.act(c, s);
   WHEN 'get' THEN
-    answer := ARRAY[tickwheel.find(c, s.id, s.key, false)];
+    answer := ARRAY[private.find(c, s.id, s.key, false)];
   WHEN 'list' THEN
-    answer := ARRAY[tickwheel.next_look(c.now, least(b.leased[1], b.expiring[1])),
+    answer := ARRAY[private.next_look(c.now, least(b.leased[1], b.expiring[1])),
                     caught_up::integer];
   WHEN 'count' THEN
-    answer := tickwheel.count(c, b, s);
+    answer := private.count(c, b, s);
   WHEN 'purge' THEN
-    answer := tickwheel.purge(c, s);
+    answer := private.purge(c, s);
   WHEN 'remove_dead' THEN
-    PERFORM tickwheel.find(c, s.id, NULL, false);
-    answer := ARRAY[tickwheel.remove_dead(c, s.id)::integer];
+    PERFORM private.find(c, s.id, NULL, false);
+    answer := ARRAY[private.remove_dead(c, s.id)::integer];
   WHEN 'pause' THEN
     INSERT INTO tickwheel.queues (queue, paused) VALUES (c.queue, s.paused)
     ON CONFLICT (queue) DO UPDATE SET paused = s.paused;
     PERFORM pg_notify(tickwheel.channel(c.queue), '0 - -') WHERE NOT s.paused;
     answer := '{}';
   WHEN 'open' THEN
-    answer := ARRAY[tickwheel.open(c, s.creates)::integer];
+    answer := ARRAY[private.open(c, s.creates)::integer];
   END CASE;
 END $$;
 
--- The same, message by message. One whose row or key is locked is answered with -1.
-CREATE FUNCTION tickwheel.take_step_carefully(
-  c tickwheel.client, INOUT b tickwheel.bookmark, s tickwheel.step, drafts tickwheel.draft[],
-  OUT answer bigint[]
+-- The same, message by message. One whose row or key is locked is answered with 'locked'.
+CREATE FUNCTION private.take_step_carefully(
+  c private.client, INOUT b private.bookmark, s private.step, drafts private.draft[],
+  OUT answer text[]
 ) LANGUAGE plpgsql AS $$
 DECLARE
   result record;
@@ -87,11 +87,11 @@ BEGIN
     s.first := n;
     s.last := n;
     BEGIN
-      result := tickwheel.take_step(c, b, s, drafts);
+      result := private.take_step(c, b, s, drafts);
       b := result.b;
       answer := answer || result.answer;
     EXCEPTION WHEN lock_not_available THEN
-      answer := answer || '{-1,NULL,NULL}'::bigint[];
+      answer := answer || '{locked,NULL,NULL}'::text[];
     END;
   END LOOP;
 END $$;
@@ -106,26 +106,26 @@ END $$;
 -- client then sends the run again as `careful`. That one runs alone, so it cannot deadlock, and any
 -- lock that it meets is held by a caller's transaction: it refuses those messages, and serves the
 -- others. A run that must keep to `max_len` is `alone` too.
-CREATE FUNCTION tickwheel.run(
+CREATE FUNCTION private.run(
   client text, steps text, bookmark text,
   times bigint[], delays bigint[], times_to_live bigint[],
-  keys bytea[], headers bytea[], payloads bytea[]
-) RETURNS SETOF tickwheel.reply LANGUAGE plpgsql
+  keys bytea[], extras bytea[], payloads bytea[]
+) RETURNS SETOF private.reply LANGUAGE plpgsql
 SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off SET jit = off
 SET max_parallel_workers_per_gather = 0 SET plan_cache_mode = force_generic_plan SET lock_timeout = 0
 AS $$
 DECLARE
-  c tickwheel.client := jsonb_populate_record(NULL::tickwheel.client, client::jsonb);
-  b tickwheel.bookmark := bookmark::tickwheel.bookmark;
+  c private.client := jsonb_populate_record(NULL::private.client, client::jsonb);
+  b private.bookmark := bookmark::private.bookmark;
   gate bigint := hashtextextended(tickwheel.channel(c.queue), 0);
-  s tickwheel.step;
-  drafts tickwheel.draft[];
+  s private.step;
+  drafts private.draft[];
   memo record;
   answers text[] := '{}';
-  answer bigint[];
+  answer text[];
   result record;
-  reply tickwheel.reply;
-  blank CONSTANT tickwheel.reply := NULL;
+  reply private.reply;
+  blank CONSTANT private.reply := NULL;
   bytes bigint := c.max_bytes;
   n integer := 0;
   writes boolean;
@@ -153,38 +153,39 @@ BEGIN
     RAISE 'a later run has overtaken this one';
   ELSIF memo.serial IS NULL AND payloads <> '{}' THEN
     drafts := ARRAY(
-      SELECT (coalesce(d.at, tickwheel.after(c.clock, d.delay)), d.time_to_live, NULL,
-              d.key, d.headers, d.payload)::tickwheel.draft
-      FROM unnest(times, delays, times_to_live, keys, headers, payloads)
-        d(at, delay, time_to_live, key, headers, payload));
+      SELECT (coalesce(d.at, private.after(c.clock, d.delay)), d.time_to_live, NULL, NULL, NULL, NULL,
+              d.key, NULL, d.extras, d.payload)::private.draft
+      FROM unnest(times, delays, times_to_live, keys, extras, payloads)
+        d(at, delay, time_to_live, key, extras, payload));
   END IF;
 
-  FOR s IN SELECT * FROM jsonb_populate_recordset(NULL::tickwheel.step, steps::jsonb) LOOP
+  FOR s IN SELECT * FROM jsonb_populate_recordset(NULL::private.step, steps::jsonb) LOOP
     n := n + 1;
     IF memo.serial IS NOT NULL THEN
       answer := memo.answers[n];
     ELSE
       IF c.careful THEN
-        result := tickwheel.take_step_carefully(c, b, s, drafts);
+        result := private.take_step_carefully(c, b, s, drafts);
       ELSE
-        result := tickwheel.take_step(c, b, s, drafts);
+        result := private.take_step(c, b, s, drafts);
       END IF;
       b := result.b;
       answer := result.answer;
       answers[n] := answer;
     END IF;
 
-    IF s.kind = 'claim' AND answer[2] > 0 THEN
+    IF s.kind = 'claim' AND answer[2] <> '0' THEN
       -- After a lost reply, a lease may have lapsed since, and even be somebody else's.
-      RETURN QUERY SELECT * FROM tickwheel.read(answer[3:2 + answer[2]], c.receipt, c.now, false);
-    ELSIF s.kind IN ('get', 'list') AND answer[1] >= 0 THEN
+      RETURN QUERY
+      SELECT * FROM private.read(answer[3:2 + answer[2]::integer]::bigint[], c.receipt, c.now, false);
+    ELSIF s.kind IN ('get', 'list') AND answer[1] <> 'locked' THEN
       -- A read that does not fit this reply, or is part of a repeat, is asked again.
       IF bytes <= 0 OR memo.serial IS NOT NULL THEN
         answer := NULL;
       ELSE
         FOR reply IN
-          SELECT * FROM tickwheel.read(answer, NULL, NULL, false) WHERE s.kind = 'get'
-          UNION ALL SELECT * FROM tickwheel.list(c, b, s, bytes) WHERE s.kind = 'list'
+          SELECT * FROM private.read(answer::bigint[], NULL, NULL, false) WHERE s.kind = 'get'
+          UNION ALL SELECT * FROM private.list(c, b, s, bytes) WHERE s.kind = 'list'
         LOOP
           bytes := bytes - octet_length(reply.payload);
           RETURN NEXT reply;
@@ -206,7 +207,7 @@ BEGIN
   END IF;
   reply := blank;
   -- A repeat cannot tell what the first try wrote, so it has all who wait look again.
-  reply.answer := c.clock || CASE WHEN memo.serial IS NULL THEN tickwheel.announce(c) ELSE '{0,0}' END
+  reply.answer := c.clock || CASE WHEN memo.serial IS NULL THEN private.announce(c) ELSE '{0,0}' END
                   || writes::integer::bigint;
   reply.bookmark := b;
   RETURN NEXT reply;

@@ -1,7 +1,7 @@
--- Finding what is due without reading dead rows. `tickwheel.bookmark` explains the floors.
+-- Finding what is due without reading dead rows. `private.bookmark` explains the floors.
 
 -- Lowers the floors to all that has been written since they were last lowered.
-CREATE FUNCTION tickwheel.lower_floors(c tickwheel.client, INOUT b tickwheel.bookmark)
+CREATE FUNCTION private.lower_floors(c private.client, INOUT b private.bookmark)
 LANGUAGE plpgsql AS $$
 DECLARE
   -- After so many writes it is quicker to start from the head.
@@ -43,10 +43,10 @@ BEGIN
 END $$;
 
 -- Raises each floor to the first live message, but looks no further ahead than anybody sleeps.
-CREATE FUNCTION tickwheel.raise_floors(c tickwheel.client, INOUT b tickwheel.bookmark)
+CREATE FUNCTION private.raise_floors(c private.client, INOUT b private.bookmark)
 LANGUAGE plpgsql AS $$
 DECLARE
-  horizon bigint := c.now + tickwheel.recheck();
+  horizon bigint := c.now + private.recheck();
   head record;
 BEGIN
   SELECT
@@ -68,13 +68,13 @@ BEGIN
 END $$;
 
 -- Writes up to `slice` lapses and expiries, in order of time, and leaves the floors lowered.
-CREATE FUNCTION tickwheel.catch_up(c tickwheel.client, INOUT b tickwheel.bookmark, slice integer)
+CREATE FUNCTION private.catch_up(c private.client, INOUT b private.bookmark, slice integer)
 LANGUAGE plpgsql AS $$
 DECLARE
   m record;
   bytes bigint := 0;
 BEGIN
-  b := tickwheel.lower_floors(c, b);
+  b := private.lower_floors(c, b);
   b.overdue := 0;
   IF least(b.leased[1], b.expiring[1]) > c.now THEN
     RETURN;
@@ -91,27 +91,27 @@ BEGIN
       ORDER BY expires, id LIMIT slice FOR UPDATE SKIP LOCKED) expired
     ORDER BY at, id LIMIT slice
   LOOP
-    PERFORM tickwheel.bring_up_to_date(c, m.id);
+    PERFORM private.bring_up_to_date(c, m.id);
     bytes := bytes + m.size;
     b.overdue := CASE WHEN bytes < c.max_bytes THEN b.overdue + 1 ELSE slice END;
     EXIT WHEN b.overdue = slice;
   END LOOP;
-  b := tickwheel.raise_floors(c, tickwheel.lower_floors(c, b));
+  b := private.raise_floors(c, private.lower_floors(c, b));
 END $$;
 
 -- When to look again, given the first time that the caller cares for. If that has come, another
 -- transaction has the message locked, and its rollback would notify nobody.
-CREATE FUNCTION tickwheel.next_look(now bigint, first bigint) RETURNS bigint LANGUAGE sql IMMUTABLE
-AS 'SELECT CASE WHEN first <= now THEN now + 100 ELSE least(first, now + tickwheel.recheck()) END';
+CREATE FUNCTION private.next_look(now bigint, first bigint) RETURNS bigint LANGUAGE sql IMMUTABLE
+AS 'SELECT CASE WHEN first <= now THEN now + 100 ELSE least(first, now + private.recheck()) END';
 
 -- Answers with when to look again, the number of messages that it has leased, their ids, and those of
 -- the unplanned occurrences that it has put off.
-CREATE FUNCTION tickwheel.claim(
-  c tickwheel.client, INOUT b tickwheel.bookmark, most integer, OUT answer bigint[]
+CREATE FUNCTION private.claim(
+  c private.client, INOUT b private.bookmark, most integer, OUT answer bigint[]
 ) LANGUAGE plpgsql AS $$
 DECLARE
   m record;
-  until bigint := tickwheel.after(c.clock, c.lease);
+  until bigint := private.after(c.clock, c.lease);
   ids bigint[] := '{}';
   ctids tid[] := '{}';
   unplanned bigint[] := '{}';
@@ -119,9 +119,9 @@ DECLARE
   passed_over integer := 0;
   next bigint;
 BEGIN
-  b := tickwheel.catch_up(c, b, c.slice);
+  b := private.catch_up(c, b, c.slice);
   IF (SELECT paused FROM tickwheel.queues WHERE queue = c.queue) THEN
-    answer := ARRAY[c.now + tickwheel.recheck(), 0];
+    answer := ARRAY[c.now + private.recheck(), 0];
     RETURN;
   END IF;
   IF b.waiting[1] <= c.now THEN
@@ -133,12 +133,12 @@ BEGIN
     LOOP
       bytes := bytes + m.size;
       IF m.ended IS NOT NULL THEN
-        PERFORM tickwheel.apply(
-          c, m.id, 'return', c.now, tickwheel.after(c.clock, c.time_to_plan), NULL, NULL);
+        PERFORM private.apply(
+          c, m.id, 'return', c.now, private.after(c.clock, c.time_to_plan), NULL, NULL);
         unplanned := unplanned || m.id;
         passed_over := passed_over + 1;
       ELSIF m.expires <= c.now THEN
-        PERFORM tickwheel.bring_up_to_date(c, m.id);
+        PERFORM private.bring_up_to_date(c, m.id);
         passed_over := passed_over + 1;
       ELSE
         ids := ids || m.id;
@@ -157,17 +157,17 @@ BEGIN
     b.leased := least(b.leased, ARRAY[until, 0]);
   END IF;
 
-  b := tickwheel.raise_floors(c, b);
+  b := private.raise_floors(c, b);
   next := least(b.waiting[1], b.leased[1]);
   IF passed_over > 0 OR b.overdue = c.slice
      OR next <= c.now AND (cardinality(ids) = most OR bytes >= c.max_bytes) THEN
     -- This step has left work undone.
     next := c.now;
   ELSIF next > c.now THEN
-    next := tickwheel.next_look(c.now, next);
+    next := private.next_look(c.now, next);
   ELSE
     -- The first message is locked. One behind it may fall due before the next look at that.
-    next := tickwheel.next_look(c.now, next);
+    next := private.next_look(c.now, next);
     next := least(next, (
       SELECT due FROM tickwheel.messages
       WHERE queue = c.queue AND lease_end IS NULL AND due > c.now AND due < next

@@ -1,0 +1,71 @@
+-- Counting, trimming and removing dead letters.
+
+-- The queue's row, if anything has died in it.
+CREATE FUNCTION private.graveyard(its_queue bytea) RETURNS SETOF tickwheel.graveyards LANGUAGE sql STABLE
+AS 'SELECT * FROM tickwheel.graveyards WHERE queue = its_queue ORDER BY revision DESC LIMIT 1';
+
+-- The same, locked until the commit. `FOR UPDATE` would leave nothing locked where there is no row yet.
+CREATE FUNCTION private.lock_graveyard(c private.client, OUT yard tickwheel.graveyards)
+LANGUAGE plpgsql AS $$
+BEGIN
+  -- A careful run is alone. It would refuse a message if the run before it were slow to unlock this.
+  IF NOT c.careful THEN
+    PERFORM pg_advisory_xact_lock(hashtextextended(tickwheel.channel(c.queue), 1));
+  END IF;
+  SELECT * INTO yard FROM private.graveyard(c.queue);
+END $$;
+
+-- Counts letters that come and letters that are removed. Returns the last rank.
+CREATE FUNCTION private.count_dead(c private.client, added bigint, removed bigint)
+RETURNS bigint LANGUAGE plpgsql AS $$
+DECLARE
+  yard tickwheel.graveyards := private.lock_graveyard(c);
+BEGIN
+  IF yard.queue IS NULL THEN
+    INSERT INTO tickwheel.graveyards (queue, last_rank, letters) VALUES (c.queue, added, added);
+    RETURN added;
+  END IF;
+  UPDATE tickwheel.graveyards
+  SET last_rank = last_rank + added, letters = letters + added - removed, revision = revision + 1
+  WHERE queue = c.queue AND revision = yard.revision;
+  RETURN yard.last_rank + added;
+END $$;
+
+-- Drops up to a slice of the letters that are over the bound. Returns whether that was all.
+CREATE FUNCTION private.trim_dead(c private.client) RETURNS boolean LANGUAGE plpgsql AS $$
+DECLARE
+  bound bigint := coalesce(
+    c.max_dead, (SELECT max_dead FROM tickwheel.queues WHERE queue = c.queue), c.usual_max_dead);
+  yard tickwheel.graveyards;
+BEGIN
+  IF (SELECT letters FROM private.graveyard(c.queue)) > bound THEN
+    yard := private.lock_graveyard(c);
+  END IF;
+  IF coalesce(yard.letters <= bound, true) THEN
+    RETURN true;
+  END IF;
+  WITH gone AS (
+    DELETE FROM tickwheel.dead_letters WHERE id = ANY (ARRAY(
+      SELECT id FROM tickwheel.dead_letters WHERE queue = c.queue AND rank > yard.dropped_rank
+      ORDER BY rank LIMIT least(yard.letters - bound, c.slice)))
+    RETURNING rank
+  )
+  UPDATE tickwheel.graveyards
+  SET revision = revision + 1, (letters, dropped, dropped_rank) = (
+    -- If none was found, somebody has deleted letters by hand, and the count goes back to 0.
+    SELECT coalesce(letters - nullif(count(*), 0), 0), dropped + count(*),
+           coalesce(max(rank), dropped_rank) FROM gone)
+  WHERE queue = c.queue AND revision = yard.revision;
+  RETURN yard.letters - bound <= c.slice;
+END $$;
+
+CREATE FUNCTION private.remove_dead(c private.client, letter bigint)
+RETURNS boolean LANGUAGE plpgsql AS $$
+BEGIN
+  DELETE FROM tickwheel.dead_letters WHERE id = letter AND queue = c.queue;
+  IF NOT FOUND THEN
+    RETURN false;
+  END IF;
+  PERFORM private.count_dead(c, 0, 1);
+  RETURN true;
+END $$;

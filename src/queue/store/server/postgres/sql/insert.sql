@@ -1,0 +1,163 @@
+-- Letting messages in, as `rules/admit.rs` says.
+
+-- Whether there is surely room for the message with this id. Each id since the last count may have
+-- gone to a message of this queue.
+CREATE FUNCTION private.has_room(c private.client, b private.bookmark, id bigint)
+RETURNS boolean
+LANGUAGE sql IMMUTABLE
+AS 'SELECT c.max_len IS NULL OR coalesce(b.live + id - b.counted_at <= c.max_len, false)';
+
+-- Counts the live messages, before the one with `next_id` is added.
+CREATE FUNCTION private.recount(c private.client, INOUT b private.bookmark, next_id bigint)
+LANGUAGE plpgsql AS $$
+BEGIN
+  b := private.raise_floors(c, private.lower_floors(c, b));
+  SELECT count(*), min(id) FILTER (WHERE schedule IS NULL) INTO b.live, b.oldest FROM (
+    SELECT id, schedule FROM tickwheel.messages
+    WHERE queue = c.queue AND lease_end IS NULL AND due >= b.waiting[1]
+    UNION ALL
+    SELECT id, schedule FROM tickwheel.messages WHERE queue = c.queue AND lease_end >= b.leased[1]
+  ) live;
+  b.counted_at := next_id - 1;
+  b.is_full := b.live >= c.max_len;
+END $$;
+
+-- Adds one message if it is admitted. The verdict is NULL, one of `s.clashes` with the key's holder
+-- as `other`, 'full', or 'evict' if the caller must now evict `other`.
+CREATE FUNCTION private.admit(
+  c private.client, INOUT b private.bookmark, s private.step, d private.draft, new_id bigint,
+  OUT verdict text, OUT other bigint
+) LANGUAGE plpgsql AS $$
+BEGIN
+  IF NOT private.has_room(c, b, new_id) THEN
+    b := private.catch_up(c, b, c.slice);
+    b.is_full := b.is_full AND b.overdue = 0;
+  END IF;
+  LOOP
+    verdict := NULL;
+    -- A holder that can only refuse the newcomer is not changed, and needs no lock.
+    other := CASE WHEN d.key IS NOT NULL THEN private.find(c, NULL, d.key, NOT s.only_refuses) END;
+    IF other IS NOT NULL THEN
+      SELECT s.clashes ->> (
+        CASE WHEN lease_end IS NULL THEN 'waiting_' ELSE 'leased_' END ||
+        CASE WHEN schedule IS NULL THEN 'single' WHEN schedule = s.schedule THEN 'same_series'
+             ELSE 'other_series' END)
+      INTO verdict FROM tickwheel.messages WHERE id = other;
+      CONTINUE WHEN NOT FOUND;
+      CASE verdict
+      WHEN 'replace' THEN
+        PERFORM private.leave(c, ARRAY[other]);
+      WHEN 'refresh' THEN
+        UPDATE tickwheel.messages SET payload = d.payload WHERE id = other;
+      WHEN 'succeed' THEN
+        UPDATE tickwheel.messages
+        SET payload = d.payload, schedule = s.schedule, remaining = s.times, start = d.due
+        WHERE id = other;
+      ELSE
+      END CASE;
+      EXIT WHEN verdict <> 'replace';
+    ELSIF NOT private.has_room(c, b, new_id) THEN
+      IF b.is_full IS NOT TRUE THEN
+        b := private.recount(c, b, new_id);
+      END IF;
+      -- A lapse frees no room, and expired messages may wait behind many. Nothing is evicted in their place.
+      IF b.is_full AND b.overdue >= c.slice THEN
+        b := private.recount(c, private.catch_up(c, b, c.max_batch), new_id);
+      END IF;
+      IF b.is_full THEN
+        IF c.evicts AND b.overdue < c.max_batch THEN
+          SELECT id INTO other FROM tickwheel.messages
+          WHERE id >= b.oldest AND queue = c.queue AND lease_end IS NULL AND schedule IS NULL
+          ORDER BY id LIMIT 1 FOR UPDATE SKIP LOCKED;
+        END IF;
+        verdict := CASE WHEN other IS NULL THEN 'full' ELSE 'evict' END;
+        EXIT WHEN other IS NULL;
+      END IF;
+    END IF;
+
+    IF s.schedule IS NOT NULL THEN
+      d.schedule := s.schedule;
+      d.slot := d.due;
+      d.remaining := s.times - 1;
+    END IF;
+    -- If nothing is added, another transaction has just taken the key. Look at the new holder.
+    EXIT WHEN private.enter(c.queue, ARRAY[new_id], ARRAY[d], true) <> '{}';
+  END LOOP;
+END $$;
+
+-- Answers with a verdict, the new id and the other message, for each draft.
+CREATE FUNCTION private.insert(
+  c private.client, INOUT b private.bookmark, s private.step, drafts private.draft[],
+  OUT answer text[]
+) LANGUAGE plpgsql AS $$
+DECLARE
+  count integer := cardinality(drafts);
+  ids bigint[];
+  has_keys boolean := false;
+  added bigint[] := '{}';
+  admission record;
+BEGIN
+  FOR n IN 1..count LOOP
+    ids[n] := nextval('tickwheel.ids');
+    has_keys := has_keys OR (drafts[n]).key IS NOT NULL;
+  END LOOP;
+  -- A sender looks for overdue messages once a second, and for as long as it finds any.
+  IF coalesce(c.now NOT BETWEEN b.lowered_at AND b.lowered_at + 999 OR b.overdue > 0, true) THEN
+    b := private.catch_up(c, b, c.slice_per_insert * count);
+  END IF;
+  b.is_full := false;
+  IF NOT private.has_room(c, b, ids[count]) THEN
+    b := private.recount(c, b, ids[1]);
+  END IF;
+
+  -- One statement adds all plain sends that have nothing in their way.
+  IF s.only_refuses AND NOT c.careful AND private.has_room(c, b, ids[count]) THEN
+    added := private.enter(c.queue, ids, drafts, has_keys);
+  END IF;
+
+  answer := array_fill(NULL::text, ARRAY[3 * count]);
+  FOR n IN 1..count LOOP
+    answer[3 * n - 1] := ids[n];
+    CONTINUE WHEN cardinality(added) = count OR ids[n] = ANY (added);
+    admission := private.admit(c, b, s, drafts[n], ids[n]);
+    b := admission.b;
+    IF admission.verdict = 'evict' THEN
+      PERFORM private.leave(c, ARRAY[admission.other], NULL, c.now, 'over length');
+    ELSE
+      answer[3 * n - 2] := admission.verdict;
+      answer[3 * n] := admission.other;
+    END IF;
+  END LOOP;
+END $$;
+
+-- Answers as `insert` does, but with no id if there is no such letter.
+CREATE FUNCTION private.resend(
+  c private.client, INOUT b private.bookmark, s private.step, OUT answer text[]
+) LANGUAGE plpgsql AS $$
+DECLARE
+  d private.draft;
+  new_id bigint;
+  admission record;
+BEGIN
+  PERFORM private.find(c, s.id, NULL, false);
+  SELECT c.now, time_to_live, slot, NULL, NULL, NULL, CASE WHEN slot IS NULL THEN key END, NULL, headers, payload
+  INTO d FROM tickwheel.dead_letters WHERE id = s.id AND queue = c.queue FOR UPDATE;
+  IF NOT FOUND THEN
+    answer := '{NULL,NULL,NULL}';
+    RETURN;
+  END IF;
+  new_id := nextval('tickwheel.ids');
+  b.is_full := false;
+  admission := private.admit(c, b, s, d, new_id);
+  b := admission.b;
+  IF admission.verdict <> 'evict' THEN
+    answer := ARRAY[admission.verdict, new_id::text, admission.other::text];
+    RETURN;
+  END IF;
+  -- The letter leaves first, or the eviction could drop it as the oldest.
+  PERFORM private.remove_dead(c, s.id);
+  IF admission.verdict = 'evict' THEN
+    PERFORM private.leave(c, ARRAY[admission.other], NULL, c.now, 'over length');
+  END IF;
+  answer := ARRAY[NULL, new_id::text, NULL];
+END $$;

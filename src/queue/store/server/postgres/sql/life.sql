@@ -1,0 +1,134 @@
+-- The effects of `rules/life.rs`, and the lapses and expiries that happen while nobody looks.
+
+-- Applies an effect, which happens `at` and may name a time, to a locked message. Returns the next
+-- occurrence, if it adds one.
+CREATE FUNCTION private.apply(
+  c private.client, message bigint, effect text, at bigint, new_time bigint,
+  why text, last_error bytea
+) RETURNS bigint LANGUAGE plpgsql AS $$
+BEGIN
+  CASE effect
+  WHEN 'end' THEN
+    RETURN (SELECT successor FROM private.leave(c, ARRAY[message], NULL, at, why, last_error));
+  WHEN 'remove' THEN
+    PERFORM private.leave(c, ARRAY[message]);
+  WHEN 'return', 'refund' THEN
+    UPDATE tickwheel.messages
+    SET due = coalesce(new_time, due), expires = int8larger(expires, at),
+        error = coalesce(last_error, error), attempts = attempts - (effect = 'refund')::integer,
+        lease_end = NULL, receipt = NULL, lapse = NULL, written = DEFAULT
+    WHERE id = message;
+  WHEN 'move' THEN
+    UPDATE tickwheel.messages
+    SET due = new_time, expires = private.expiry(new_time, time_to_live),
+        slot = CASE WHEN ended IS NULL THEN slot ELSE new_time END,
+        start = CASE WHEN ended IS NULL THEN start END, ended = NULL, written = DEFAULT
+    WHERE id = message;
+  WHEN 'hold' THEN
+    UPDATE tickwheel.messages
+    SET lease_end = greatest(lease_end, new_time), error = coalesce(last_error, error),
+        written = DEFAULT
+    WHERE id = message;
+  END CASE;
+  RETURN NULL;
+END $$;
+
+-- Lets a message's lease lapse, and then the message expire, if their times have come.
+CREATE FUNCTION private.bring_up_to_date(c private.client, message bigint)
+RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+  m record;
+  lapsed bytea := convert_to(c.lease_lapsed, 'UTF8');
+BEGIN
+  SELECT lease_end, lapse, expires INTO m FROM tickwheel.messages WHERE id = message FOR UPDATE;
+  IF m.lease_end > c.now THEN
+    RETURN;
+  ELSIF m.lapse IS NOT NULL THEN
+    PERFORM private.apply(
+      c, message, 'return', m.lease_end, private.capped(m.lease_end + m.lapse), NULL, lapsed);
+  ELSIF m.lease_end IS NOT NULL THEN
+    PERFORM private.leave(c, ARRAY[message], NULL, m.lease_end, 'out of attempts', lapsed);
+    RETURN;
+  END IF;
+  IF m.expires <= c.now THEN
+    PERFORM private.leave(c, ARRAY[message], NULL, greatest(m.expires, m.lease_end), 'expired');
+  END IF;
+END $$;
+
+-- The id of a live message, which is named by its id or its key, once it is up to date.
+CREATE FUNCTION private.find(c private.client, message bigint, its_key bytea, locks boolean)
+RETURNS bigint LANGUAGE plpgsql AS $$
+DECLARE
+  changes_at bigint;
+BEGIN
+  LOOP
+    IF its_key IS NOT NULL THEN
+      SELECT id INTO message FROM tickwheel.messages
+      WHERE queue = c.queue AND key = its_key AND holds_key;
+      EXIT WHEN NOT FOUND;
+    END IF;
+    IF locks THEN
+      SELECT coalesce(lease_end, expires) INTO changes_at
+      FROM tickwheel.messages WHERE id = message AND queue = c.queue FOR UPDATE;
+    ELSE
+      SELECT coalesce(lease_end, expires) INTO changes_at
+      FROM tickwheel.messages WHERE id = message AND queue = c.queue;
+    END IF;
+    IF NOT FOUND THEN
+      -- A key may have passed to another message meanwhile.
+      EXIT WHEN its_key IS NULL;
+    ELSIF changes_at <= c.now THEN
+      PERFORM private.bring_up_to_date(c, message);
+    ELSE
+      RETURN message;
+    END IF;
+  END LOOP;
+  RETURN NULL;
+END $$;
+
+-- Applies a rule to a message that it is meant for. Answers with the message's standing, and with the
+-- next occurrence.
+CREATE FUNCTION private.act(c private.client, s private.step) RETURNS text[] LANGUAGE plpgsql AS $$
+DECLARE
+  message bigint := private.find(c, s.id, s.key, true);
+  standing text;
+  successor bigint;
+BEGIN
+  SELECT CASE WHEN private.is_held(receipt, lease_end, s.receipt, c.now) THEN 'held'
+              WHEN receipt IS NOT NULL THEN 'in_flight' WHEN ended IS NULL THEN 'waiting' ELSE 'unplanned' END
+  INTO standing FROM tickwheel.messages WHERE id = message;
+  IF standing = ANY (s.applies_to) THEN
+    successor := private.apply(c, message, s.effect, c.now,
+                               coalesce(s.at, private.after(c.clock, s.delay)), s.reason, s.error);
+  END IF;
+  RETURN ARRAY[standing, successor::text, NULL];
+END $$;
+
+-- Ends many messages at once, if they are held. Any other goes through `act`. Answers as that does, for each.
+CREATE FUNCTION private.ack(c private.client, s private.step) RETURNS text[] LANGUAGE plpgsql AS $$
+DECLARE
+  ids bigint[] := s.ids[s.first:s.last];
+  receipts bigint[] := s.receipts[s.first:s.last];
+  ended bigint[];
+  successors text[];
+  answer text[];
+BEGIN
+  SELECT array_agg(gone), array_agg(successor) INTO ended, successors
+  FROM private.leave(c, ids, receipts, c.now);
+  IF cardinality(ended) = cardinality(ids) AND array_remove(successors, NULL) = '{}' THEN
+    RETURN ARRAY(SELECT unnest('{held,NULL,NULL}'::text[]) FROM generate_series(1, cardinality(ids)));
+  END IF;
+  FOR n IN 1..cardinality(ids) LOOP
+    -- If an id comes twice, only the first can have ended.
+    IF ids[n] = ANY (ended) AND n = array_position(ids, ids[n]) THEN
+      answer[3 * n - 2] := 'held';
+      answer[3 * n - 1] := successors[array_position(ended, ids[n])];
+      answer[3 * n] := NULL;
+    ELSE
+      s.id := ids[n];
+      s.receipt := receipts[n];
+      answer := answer || private.act(c, s);
+    END IF;
+  END LOOP;
+  RETURN answer;
+END $$;

@@ -1,0 +1,106 @@
+-- The functions of one release. `install.sql` replaces `private` and its dot by a prefix of that
+-- release's own. Of the migrations they use the tables, `clock`, `never`, `channel`, `queue_names`,
+-- `serves` and `version`. Times are milliseconds since the Unix epoch, on the server's clock.
+--
+-- First what they pass to each other. `request.rs` writes a client and its steps as JSON.
+
+-- A process's settings, and one run of its steps.
+CREATE TYPE private.client AS (
+  version integer,
+  id bigint,
+  queue bytea,
+  lease bigint, -- In microseconds.
+  attempts bigint, jitter float8, waits bigint[], -- The `Ladder` of `rules.rs`.
+  max_len bigint, evicts boolean,
+  max_dead bigint, usual_max_dead bigint,
+  memo_life bigint,
+  -- Constants of the library.
+  slice integer, slice_per_insert integer, max_batch integer, max_bytes bigint,
+  time_to_plan bigint, lease_lapsed text,
+
+  serial bigint,
+  last_memo bigint, -- No memo of this client has a smaller serial.
+  receipt bigint, -- For the leases of this run.
+  patience bigint, -- How long to wait for other runs.
+  alone boolean, careful boolean, -- See `private.run`.
+  probe boolean, -- Whether to notify in any case, as a test of the client's listener.
+  clock bigint, now bigint
+);
+
+CREATE TYPE private.step AS (
+  kind text,
+  -- The messages that it is about: one, or a range of the run's drafts or of `ids`.
+  id bigint, key bytea, first integer, last integer, ids bigint[], receipts bigint[],
+  -- The `FlatRule` of `rules.rs`. Its time is `at`, or `delay` microseconds from now.
+  receipt bigint, applies_to text[], effect text, at bigint, delay bigint, reason text, error bytea,
+  -- What a taken key does, by the kind of its holder, and whether that is always to refuse the newcomer.
+  -- Then the series that a draft starts.
+  clashes jsonb, only_refuses boolean, schedule bytea, times bigint,
+  -- A listing, a purge or a count goes on after `place`, which is a rank and an id.
+  pile text, most integer, place bigint[], newest bigint,
+  paused boolean, creates boolean
+);
+
+-- A message on its way in. No function looks into `extras`, which the tables call `headers`.
+CREATE TYPE private.draft AS (
+  due bigint, time_to_live bigint, slot bigint, remaining bigint, ended bigint, start bigint,
+  key bytea, schedule bytea, extras bytea, payload bytea
+);
+
+-- A row that `private.run` returns. With an id it is a message. Without one it ends a step, and holds
+-- that step's `answer`.
+CREATE TYPE private.reply AS (
+  answer text[], bookmark text,
+  id bigint, due bigint, attempts bigint, lease_end bigint,
+  slot bigint, remaining bigint, ended bigint, start bigint, time_to_live bigint,
+  rank bigint, died bigint, reason text,
+  key bytea, schedule bytea, extras bytea, error bytea, payload bytea,
+  more boolean
+);
+
+-- What a client has learnt of its queue, and hands back unread with its next run.
+--
+-- The head of each index fills with dead rows, which no vacuum may remove while any session holds an
+-- older snapshot. So a scan starts at a floor: a time and an id, before which nothing is live. That
+-- holds for the writes of all transactions below `next_xid`, but for the `pending` ones.
+-- `private.lower_floors` reads what the others have written since, so a late commit is never missed.
+CREATE TYPE private.bookmark AS (
+  waiting bigint[], leased bigint[], expiring bigint[],
+  next_xid bigint, pending bigint[], lowered_at bigint,
+  -- How many messages the last catching up found overdue.
+  overdue integer,
+  -- For `max_len`: the live messages when the last id was `counted_at`, the least id that could be
+  -- evicted, and whether the queue is known to be full in this step.
+  live bigint, counted_at bigint, oldest bigint, is_full boolean
+);
+
+-- Then the rules that are one expression each, which the planner inlines.
+
+-- A time no later than `never`. NULL stays NULL, which is why this is `int8smaller` and not `least`.
+-- `int8larger` stands for `greatest` elsewhere for the same reason.
+CREATE FUNCTION private.capped(millis bigint) RETURNS bigint LANGUAGE sql IMMUTABLE
+AS 'SELECT int8smaller(millis, tickwheel.never())';
+
+-- The time after a delay, rounded up. With no delay it is rounded down, and so has come.
+CREATE FUNCTION private.after(clock bigint, micros bigint) RETURNS bigint LANGUAGE sql IMMUTABLE
+AS 'SELECT private.capped((clock + micros + CASE micros WHEN 0 THEN 0 ELSE 999 END) / 1000)';
+
+CREATE FUNCTION private.expiry(due bigint, time_to_live bigint) RETURNS bigint LANGUAGE sql IMMUTABLE
+AS 'SELECT private.capped(due + time_to_live)';
+
+-- `coalesce` keeps the planner from the index of leases.
+CREATE FUNCTION private.is_held(receipt bigint, lease_end bigint, given bigint, now bigint)
+RETURNS boolean LANGUAGE sql IMMUTABLE AS 'SELECT receipt = given AND coalesce(lease_end, 0) > now';
+
+CREATE FUNCTION private.has_successor(schedule bytea, remaining bigint) RETURNS boolean LANGUAGE sql IMMUTABLE
+AS 'SELECT schedule IS NOT NULL AND remaining IS DISTINCT FROM 0';
+
+-- Each draft with its id and its expiry. An occurrence has none until it is planned.
+CREATE FUNCTION private.numbered(drafts private.draft[], ids bigint[]) RETURNS TABLE (
+  due bigint, time_to_live bigint, slot bigint, remaining bigint, ended bigint, start bigint,
+  key bytea, schedule bytea, extras bytea, payload bytea, id bigint, expires bigint
+) LANGUAGE sql IMMUTABLE AS $$
+  SELECT d.due, d.time_to_live, d.slot, d.remaining, d.ended, d.start, d.key, d.schedule, d.extras, d.payload,
+         ids[d.ordinality], CASE WHEN d.ended IS NULL THEN private.expiry(d.due, d.time_to_live) END
+  FROM unnest(drafts) WITH ORDINALITY d
+$$;

@@ -1,0 +1,108 @@
+//! Migrating a database that release 0.2 created. `.ci/release` does so under a process of that release.
+
+use std::sync::Barrier;
+
+use tickwheel::queue::POSTGRES_SCHEMA;
+
+use super::conformance::{counts, drain};
+use super::*;
+
+/// With one message in the queue "q".
+fn of_release_0_2() -> (Database, Session) {
+    let database = Database::create();
+    let session = database.session();
+    session.run(include_str!("../../migrations/postgres/1.sql"));
+    session.run("SELECT tickwheel.send('q', 'old', key => 'old')");
+    (database, session)
+}
+
+fn version(session: &Session) -> String {
+    session.run("SELECT tickwheel.version()")
+}
+
+fn functions(session: &Session, pattern: &str) -> String {
+    session.run(&format!(
+        "SELECT md5(string_agg(oid || pg_get_functiondef(oid), '' ORDER BY oid)) FROM pg_proc
+         WHERE pronamespace = 'tickwheel'::regnamespace AND proname ~ '{pattern}'"
+    ))
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn eight_migrate_at_once_beside_an_open_transaction_and_leave_the_old_functions() {
+    let ((database, session), start) = (of_release_0_2(), Barrier::new(8));
+    let private = r"^(?!r\d+_|(version|serves|send|cancel_key|announce_at_commit)$)";
+    let (before, caller) = (functions(&session, private), database.session());
+    caller.run("BEGIN; SELECT tickwheel.send('q', 'before')");
+    thread::scope(|scope| {
+        (0..8).for_each(|_| _ = scope.spawn(|| (start.wait(), connect(&database.url))));
+    });
+    caller.run("SELECT tickwheel.send('q', 'after'); COMMIT");
+
+    assert_eq!((version(&session), functions(&session, private)), ("2".to_owned(), before));
+    assert_eq!(session.run("SELECT tickwheel.serves(1)"), "t");
+    assert_eq!(drain(&connect(&database.url)), ["old", "before", "after"]);
+
+    let all = functions(&session, "");
+    session.run(POSTGRES_SCHEMA);
+    assert_eq!(functions(&session, ""), all);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_guest_does_not_migrate_and_is_told_the_cure() {
+    let (database, session) = of_release_0_2();
+    let visit = || builder().guest().connect_postgres(&database.url, "q");
+    assert!(visit().unwrap_err().to_string().contains("`tickwheel migrate`"));
+    assert_eq!(kind(visit()), StoreErrorKind::OlderFormat);
+    assert_eq!(builder().postgres_queues(&database.url).unwrap(), ["q"]);
+    assert_eq!(version(&session), "1");
+
+    builder().migrate_postgres(&database.url).unwrap();
+    assert_eq!(counts(&visit().unwrap()), [0, 1, 0, 0]);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_role_that_may_not_migrate_is_told_the_cure_and_keeps_its_rights() {
+    let (database, admin) = of_release_0_2();
+    admin.run(
+        "CREATE ROLE upgraded LOGIN;
+         REVOKE EXECUTE ON ALL FUNCTIONS IN SCHEMA tickwheel FROM PUBLIC;
+         ALTER DEFAULT PRIVILEGES REVOKE EXECUTE ON FUNCTIONS FROM PUBLIC;
+         GRANT USAGE ON SCHEMA tickwheel TO upgraded;
+         GRANT EXECUTE ON ALL FUNCTIONS IN SCHEMA tickwheel TO upgraded;
+         GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA tickwheel TO upgraded;
+         GRANT USAGE ON ALL SEQUENCES IN SCHEMA tickwheel TO upgraded",
+    );
+    let url = database.url.replace("postgres@", "upgraded@");
+    let open = || builder().connect_postgres(&url, "q");
+    assert!(open().unwrap_err().to_string().contains("`tickwheel migrate --print`"));
+    assert_eq!((kind(open()), &*version(&admin)), (StoreErrorKind::PermissionDenied, "1"));
+
+    admin.run(POSTGRES_SCHEMA);
+    let caller = Session::open(&url);
+    caller.run("SELECT tickwheel.send('q', 'new')");
+    assert_eq!(caller.run("SELECT tickwheel.cancel_key('q', 'old')"), "done");
+    assert_eq!(drain(&open().unwrap()), ["new"]);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn the_callers_functions_are_those_of_the_latest_release_whoever_came_last() {
+    let later =
+        POSTGRES_SCHEMA.replace("revision CONSTANT integer := ", "revision CONSTANT integer := 90");
+    for later_comes_first in [false, true] {
+        let database = Database::create();
+        let session = database.session();
+        if later_comes_first {
+            session.run(&later);
+        }
+        let queue = connect(&database.url);
+        session.run(&later);
+        let send = session.run("SELECT prosrc FROM pg_proc WHERE oid = 'tickwheel.send'::regproc");
+        assert!(send.contains("tickwheel.r90"));
+        session.run("SELECT tickwheel.send('q', 'x')");
+        assert_eq!(drain(&queue), ["x"]);
+    }
+}
