@@ -143,7 +143,7 @@ impl Preamble {
     }
 }
 
-/// The fields of `private.client` that change from run to trip.
+/// The fields of `private.client` that change from trip to trip.
 #[derive(Clone, Copy)]
 pub(super) struct Serials {
     pub(super) serial: u64,

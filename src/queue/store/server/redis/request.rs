@@ -1,4 +1,4 @@
-//! Turning steps into runs of the script.
+//! Turning steps into calls of the script.
 
 use std::slice;
 use std::time::Duration;
@@ -13,7 +13,7 @@ use crate::queue::store::server::trips::{Bundle, ack, pile_name};
 use crate::queue::store::{Act, Mark, Pile, Step, Target};
 use crate::queue::types::{Notes, Receipt};
 
-/// The least time for which the server remembers a client's latest step.
+/// The least time for which the server remembers a client's latest trip.
 const MEMO_LIFE: Duration = Duration::from_secs(60);
 
 /// What every trip of one client starts with.
@@ -24,7 +24,7 @@ pub(super) struct Preamble {
 }
 
 impl Preamble {
-    /// `timeout` is how long a step may be repeated.
+    /// `timeout` is how long a trip may be repeated.
     pub(super) fn new(names: &Names, settings: &Settings, timeout: Duration) -> Self {
         let text = |number: Option<u64>| number.map_or(String::new(), |number| number.to_string());
         let Ladder { attempts, jitter, waits } = Ladder::from(&settings.retry);

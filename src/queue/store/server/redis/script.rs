@@ -86,7 +86,7 @@ impl Names {
             }
         }
         let name = |suffix: &str| format!("tickwheel:{{{tag}}}:{suffix}");
-        let memo = name(&format!("memo:{client:032x}"));
+        let memo = name(&format!("trip_memo:{client:032x}"));
         Self { keys: KEYS.map(name).into_iter().chain([memo]).collect(), channel: name("news") }
     }
 }

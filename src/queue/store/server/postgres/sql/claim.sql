@@ -107,7 +107,7 @@ AS 'SELECT CASE WHEN first <= now THEN now + 100 ELSE least(first, now + private
 -- Answers with when to look again, the number of messages that it has leased, their ids, and those of
 -- the unplanned occurrences that it has put off.
 CREATE FUNCTION private.claim(
-  c private.client, INOUT b private.bookmark, most integer, OUT answer bigint[]
+  c private.client, INOUT b private.bookmark, most integer, OUT answer text[]
 ) LANGUAGE plpgsql AS $$
 DECLARE
   m record;
