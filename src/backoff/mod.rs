@@ -7,6 +7,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use self::error::BackoffError;
+#[cfg(feature = "queue")]
+pub(crate) use self::text::stored_span;
 
 use crate::clock::duration_from_nanos;
 

@@ -159,12 +159,12 @@ impl fmt::Display for Backoff {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut text = match &self.waits {
             Waits::Ladder(steps) if steps.is_empty() => "none".to_owned(),
-            Waits::Ladder(steps) => steps.iter().map(print_step).collect::<Vec<_>>().join(" "),
+            Waits::Ladder(steps) => steps.iter().map(stored_span).collect::<Vec<_>>().join(" "),
             Waits::Exponential { first, cap, attempts } => {
                 format!(
                     "doubling from {} to {}, {attempts} attempts",
-                    print_step(first),
-                    print_step(cap)
+                    stored_span(first),
+                    stored_span(cap)
                 )
             }
         };
@@ -175,8 +175,8 @@ impl fmt::Display for Backoff {
     }
 }
 
-/// In the longest unit that divides it.
-fn print_step(step: &Duration) -> String {
+/// In the longest unit that divides it. Queues store it and compare it, so it must never change.
+pub(crate) fn stored_span(step: &Duration) -> String {
     let nanos = step.as_nanos();
     match UNITS.iter().find(|(unit, _)| nanos >= *unit && nanos % unit == 0) {
         Some((unit, names)) => format!("{}{}", nanos / unit, names[0]),

@@ -8,7 +8,7 @@ use super::hub::{Caller, Hub};
 use super::rules::life::Event;
 use super::store::{Act, Acted, Reply};
 use super::supervision::{Deadline, Interruption, Supervision, Tenure};
-use super::types::{Record, error_text, time};
+use super::types::{Record, error_text, record_getters, time};
 use super::{DeadReason, DelayQueue, MessageId, QueueError};
 
 const DROPPED: &str = "the delivery was dropped";
@@ -74,17 +74,7 @@ impl<T> Delivery<T> {
         &self.record.payload
     }
 
-    /// The message's id, which is the same in each attempt.
-    #[must_use]
-    pub fn id(&self) -> MessageId {
-        self.record.id
-    }
-
-    /// The message's key.
-    #[must_use]
-    pub fn key(&self) -> Option<&str> {
-        self.record.notes().key.as_deref()
-    }
+    record_getters!();
 
     /// The number of this attempt, from 1.
     #[must_use]
@@ -102,30 +92,6 @@ impl<T> Delivery<T> {
     #[must_use]
     pub fn due(&self) -> SystemTime {
         time::system_time(self.record.due)
-    }
-
-    /// The slot that it is for, if it is an occurrence of a [series](DelayQueue::recur). Unlike the
-    /// due time, that is the same in each attempt.
-    #[must_use]
-    pub fn slot(&self) -> Option<SystemTime> {
-        self.record.notes().slot.map(time::system_time)
-    }
-
-    /// The value of a [header](super::Message::header).
-    #[must_use]
-    pub fn header(&self, name: &str) -> Option<&str> {
-        self.record.notes().extras.headers().get(name)
-    }
-
-    /// The names and values of all its headers.
-    pub fn headers(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.record.notes().extras.headers().iter()
-    }
-
-    /// The last error that an earlier attempt left.
-    #[must_use]
-    pub fn last_error(&self) -> Option<&str> {
-        self.record.notes().last_error.as_deref()
     }
 
     /// Why a [`Consumer`](super::Consumer)'s handler may want to return early, if there is a reason.

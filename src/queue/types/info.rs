@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
-use super::{Contents, Cursor, MessageId, Record, Recurrence, Status, time};
+use super::{Contents, Cursor, MessageId, Record, Recurrence, Status, record_getters, time};
 
 /// How many messages a queue holds, by state.
 ///
@@ -54,39 +54,12 @@ pub struct MessageInfo<T> {
 }
 
 impl<T> MessageInfo<T> {
-    /// The message's id.
-    #[must_use]
-    pub fn id(&self) -> MessageId {
-        self.record.id
-    }
-
-    /// The message's key.
-    #[must_use]
-    pub fn key(&self) -> Option<&str> {
-        self.record.notes().key.as_deref()
-    }
+    record_getters!();
 
     /// The payload, or `None` if it is stored and cannot be decoded.
     #[must_use]
     pub fn payload(&self) -> Option<&T> {
         self.record.payload.as_deref().ok()
-    }
-
-    /// The value of a [header](crate::queue::Message::header).
-    #[must_use]
-    pub fn header(&self, name: &str) -> Option<&str> {
-        self.record.notes().extras.headers().get(name)
-    }
-
-    /// The names and values of all its headers.
-    pub fn headers(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.record.notes().extras.headers().iter()
-    }
-
-    /// The slot that it is for, if it is an occurrence of a [series](crate::queue::DelayQueue::recur).
-    #[must_use]
-    pub fn slot(&self) -> Option<SystemTime> {
-        self.record.notes().slot.map(time::system_time)
     }
 
     /// The recurrence of its series, if it is an occurrence of one.
@@ -120,12 +93,6 @@ impl<T> MessageInfo<T> {
     #[must_use]
     pub fn attempts(&self) -> u32 {
         self.record.attempts
-    }
-
-    /// The last error that an attempt left.
-    #[must_use]
-    pub fn last_error(&self) -> Option<&str> {
-        self.record.notes().last_error.as_deref()
     }
 }
 

@@ -4,7 +4,7 @@ use std::fmt;
 use std::time::SystemTime;
 
 use super::time::{self, Millis};
-use super::{Contents, MessageId, Record};
+use super::{Contents, MessageId, Record, record_getters};
 
 /// Why a message became a dead letter.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -57,17 +57,7 @@ pub struct DeadLetter<T> {
 }
 
 impl<T> DeadLetter<T> {
-    /// The id that the message had.
-    #[must_use]
-    pub fn id(&self) -> MessageId {
-        self.record.id
-    }
-
-    /// The key that the message had. Another message may have it by now.
-    #[must_use]
-    pub fn key(&self) -> Option<&str> {
-        self.record.notes().key.as_deref()
-    }
+    record_getters!();
 
     /// The payload, or `None` if it is stored and cannot be decoded.
     #[must_use]
@@ -81,23 +71,6 @@ impl<T> DeadLetter<T> {
         self.record.payload.as_ref().err().map(|undecoded| &*undecoded.bytes)
     }
 
-    /// The value of a [header](crate::queue::Message::header).
-    #[must_use]
-    pub fn header(&self, name: &str) -> Option<&str> {
-        self.record.notes().extras.headers().get(name)
-    }
-
-    /// The names and values of all its headers.
-    pub fn headers(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.record.notes().extras.headers().iter()
-    }
-
-    /// The slot that it is for, if it is an occurrence of a [series](crate::queue::DelayQueue::recur).
-    #[must_use]
-    pub fn slot(&self) -> Option<SystemTime> {
-        self.record.notes().slot.map(time::system_time)
-    }
-
     /// Why it died.
     #[must_use]
     pub fn reason(&self) -> DeadReason {
@@ -108,12 +81,6 @@ impl<T> DeadLetter<T> {
     #[must_use]
     pub fn attempts(&self) -> u32 {
         self.record.attempts
-    }
-
-    /// The last error that an attempt left.
-    #[must_use]
-    pub fn last_error(&self) -> Option<&str> {
-        self.record.notes().last_error.as_deref()
     }
 
     /// When it died.

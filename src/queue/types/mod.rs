@@ -35,7 +35,7 @@ pub(crate) use self::message::Timing;
 pub use self::payload::Payload;
 #[cfg(feature = "_stored")]
 pub(crate) use self::record::Undecoded;
-pub(crate) use self::record::{Contents, Notes, Receipt, Record, Series, Status};
+pub(crate) use self::record::{Contents, Notes, Receipt, Record, Series, Status, record_getters};
 pub use self::recurrence::Recurrence;
 pub(crate) use self::recurrence::Rhythm;
 pub use self::time::Due;

@@ -107,3 +107,45 @@ impl<P> Record<P> {
         Record { id, rank, status, due, attempts, notes, payload: convert(payload) }
     }
 }
+
+/// The getters that each public view of a `record` has.
+macro_rules! record_getters {
+    () => {
+        /// The message's id, which is the same in each attempt and in its dead letter.
+        #[must_use]
+        pub fn id(&self) -> MessageId {
+            self.record.id
+        }
+
+        /// The message's key. A dead letter's may be another message's by now.
+        #[must_use]
+        pub fn key(&self) -> Option<&str> {
+            self.record.notes().key.as_deref()
+        }
+
+        /// The value of a [header](crate::queue::Message::header).
+        #[must_use]
+        pub fn header(&self, name: &str) -> Option<&str> {
+            self.record.notes().extras.headers().get(name)
+        }
+
+        /// The names and values of all its headers.
+        pub fn headers(&self) -> impl Iterator<Item = (&str, &str)> {
+            self.record.notes().extras.headers().iter()
+        }
+
+        /// The slot that it is for, if it is an occurrence of a [series](crate::queue::DelayQueue::recur).
+        /// Unlike the due time, that is the same in each attempt.
+        #[must_use]
+        pub fn slot(&self) -> Option<SystemTime> {
+            self.record.notes().slot.map(time::system_time)
+        }
+
+        /// The last error that an attempt has left.
+        #[must_use]
+        pub fn last_error(&self) -> Option<&str> {
+            self.record.notes().last_error.as_deref()
+        }
+    };
+}
+pub(crate) use record_getters;

@@ -1,36 +1,23 @@
 //! A recurrence as it is stored, such as `every 5m; times 3`. `recur` compares this text to tell whether
 //! a series has a new recurrence, so it must never change.
 
-use std::time::Duration;
-
 use super::recurrence::{Recurrence, Rhythm};
-use crate::Missed;
-use crate::clock::duration_from_nanos;
+use crate::backoff::stored_span;
+use crate::{Backoff, Missed};
 
 const MISSED: [(Missed, &str); 2] = [(Missed::Burst, "burst"), (Missed::Delay, "delay")];
-
-const SECOND: u128 = 1_000_000_000;
-const UNITS: [(u128, &str); 7] = [
-    (86_400 * SECOND, "d"),
-    (3_600 * SECOND, "h"),
-    (60 * SECOND, "m"),
-    (SECOND, "s"),
-    (1_000_000, "ms"),
-    (1_000, "us"),
-    (1, "ns"),
-];
 
 impl Recurrence {
     pub(crate) fn schedule(&self) -> String {
         let rhythm = match &self.rhythm {
-            Rhythm::Every(period) => format!("every {}", write_span(*period)),
+            Rhythm::Every(period) => format!("every {}", stored_span(period)),
             Rhythm::Cron(cron) => format!("cron {cron}"),
         };
         let first = Some(self.first).filter(|&first| first != self.rhythm.usual_first());
         let missed = MISSED.iter().find(|(missed, _)| *missed == self.missed);
         let parts = [
             Some(rhythm),
-            first.map(|first| format!("first after {}", write_span(first))),
+            first.map(|first| format!("first after {}", stored_span(&first))),
             self.times.map(|count| format!("times {count}")),
             missed.map(|(_, word)| format!("missed {word}")),
         ];
@@ -39,6 +26,7 @@ impl Recurrence {
 
     /// `None` if the text is damaged, or of a later release.
     pub(crate) fn from_schedule(text: &str) -> Option<Self> {
+        let read_span = |text: &str| text.parse::<Backoff>().ok()?.level(1).ok();
         let mut parts = text.split("; ");
         let rhythm = match parts.next()?.split_once(' ')? {
             ("every", period) => Rhythm::Every(read_span(period)?),
@@ -52,17 +40,4 @@ impl Recurrence {
             _ => None,
         })
     }
-}
-
-/// In the longest unit that divides it.
-fn write_span(span: Duration) -> String {
-    let nanos = span.as_nanos();
-    let unit = UNITS.iter().find(|(unit, _)| nanos >= *unit && nanos % unit == 0);
-    unit.map_or("0s".to_owned(), |(unit, name)| format!("{}{name}", nanos / unit))
-}
-
-fn read_span(text: &str) -> Option<Duration> {
-    let (count, name) = text.split_at(text.find(|c: char| !c.is_ascii_digit())?);
-    let (unit, _) = UNITS.iter().find(|(_, known)| *known == name)?;
-    duration_from_nanos(count.parse::<u128>().ok()?.checked_mul(*unit)?)
 }
