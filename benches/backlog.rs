@@ -3,11 +3,6 @@
 //!
 //! `cargo bench --bench backlog --features sqlite,redis [-- memory sqlite redis]`
 
-#[cfg(feature = "redis")]
-#[allow(dead_code)]
-#[path = "../tests/redis_store/server.rs"]
-mod server;
-
 use std::time::{Duration, Instant, SystemTime};
 use std::{env, thread};
 
@@ -103,7 +98,7 @@ fn main() {
     }
     #[cfg(feature = "redis")]
     {
-        let server = server::Server::start("");
+        let server = testkit::redis::Server::start("");
         measure("redis", |builder| builder.connect_redis(server.tcp_url(""), "bench").unwrap());
     }
 }

@@ -5,14 +5,6 @@
 //! Each message is sent with a fate, and must meet it exactly once. The run also fails if a message is
 //! early, if the consumer reports an error, or if the heap grows.
 
-#[cfg(feature = "postgres")]
-#[path = "../tests/postgres/server.rs"]
-mod postgres;
-#[cfg(feature = "redis")]
-#[allow(dead_code)]
-#[path = "../tests/redis_store/server.rs"]
-mod redis;
-
 use std::alloc::System;
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -287,12 +279,12 @@ fn main() {
             }
             #[cfg(feature = "redis")]
             "redis" => {
-                let server = redis::Server::start("");
+                let server = testkit::redis::Server::start("");
                 soak(&name, length, |builder| builder.connect_redis(server.url(), "soak").unwrap());
             }
             #[cfg(feature = "postgres")]
             "postgres" => {
-                let server = postgres::Server::start("");
+                let server = testkit::postgres::Server::start("");
                 soak(&name, length, |it| it.connect_postgres(server.url(), "soak").unwrap());
             }
             _ => panic!("there is no store `{name}`, or its feature is off"),

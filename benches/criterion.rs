@@ -1,7 +1,7 @@
 //! The timed workloads under criterion, for following one of them while changing the code:
 //! `cargo bench --bench criterion -- churn-1/tickwheel`.
 
-#[allow(dead_code)]
+#[expect(dead_code, reason = "only `compare` runs and reports all of the workloads")]
 mod suite;
 
 use std::time::Duration;

@@ -3,7 +3,7 @@
 //! It is a program of its own because counting slows the allocator. `compare` runs it once per peer,
 //! naming a workload and the peer; with no names it prints all.
 
-#[allow(dead_code)]
+#[expect(dead_code, reason = "only `compare` runs and reports all of the workloads")]
 mod suite;
 
 use std::alloc::System;

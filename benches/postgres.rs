@@ -6,9 +6,6 @@
 //! receive among 10 million messages, and after ten minutes of traffic. They take each figure in a new
 //! process, which runs under the command in `MEASURE_UNDER` if that is set.
 
-#[path = "../tests/postgres/server.rs"]
-mod server;
-
 use std::path::Path;
 use std::process::Command;
 use std::sync::Mutex;
@@ -16,7 +13,7 @@ use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 use std::{env, thread};
 
 use futures_lite::future::block_on;
-use server::{Server, Session};
+use testkit::postgres::{Server, Session};
 use tickwheel::Wheel;
 use tickwheel::queue::{DelayQueue, Message};
 

@@ -5,10 +5,6 @@
 //! cargo bench --bench redis --features redis [-- one many batches drain lateness]
 //! ```
 
-#[allow(dead_code)]
-#[path = "../tests/redis_store/server.rs"]
-mod server;
-
 use std::io::{BufRead, BufReader, Write};
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
@@ -17,7 +13,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant, UNIX_EPOCH};
 use std::{env, thread};
 
-use server::Server;
+use testkit::redis::Server;
 use tickwheel::Wheel;
 use tickwheel::queue::{Consumer, DelayQueue, Message};
 

@@ -1,51 +1,37 @@
-//! The queue in memory: the conformance suite, and what only this store promises.
+//! The queue in memory: what only this store promises.
 
 #![cfg(feature = "queue")]
-
-mod conformance;
 
 use std::error::Error;
 use std::sync::Arc;
 use std::time::Duration;
 
-use conformance::{HOUR, Rig, Task, assert_nothing, drain, message, spawn, take};
-use tickwheel::Wheel;
+use testkit::{HOUR, SECOND, Site, Task, assert_nothing, drain, message, spawn, take};
 use tickwheel::queue::{
     DeadLetter, DeadWatch, DelayQueue, Delivery, Message, MessageId, MessageInfo, Overflow,
     QueueBuilder, QueueError, SendError,
 };
-
-fn rig() -> Rig {
-    Rig::manual(QueueBuilder::in_memory)
-}
-
-conformance::suite!(rig());
-
-#[test]
-fn agrees_with_a_plain_model() {
-    conformance::model::check(400, rig);
-}
+use tickwheel::{Backoff, Wheel};
 
 #[test]
 fn a_step_of_the_wall_clock_moves_no_message() {
     for forward in [true, false] {
-        let rig = rig();
-        let (queue, clock) = (rig.queue(), rig.clock.as_ref().unwrap());
-        queue.send(message("before").at(rig.now() + rig.units(1))).unwrap();
-        clock.set_system_time(if forward { rig.now() + HOUR } else { rig.now() - HOUR });
-        let due = rig.now() + rig.units(2);
+        let site = Site::memory();
+        let queue = site.builder().in_memory();
+        queue.send(message("before").at(site.now() + SECOND)).unwrap();
+        site.clock.set_system_time(if forward { site.now() + HOUR } else { site.now() - HOUR });
+        let due = site.now() + 2 * SECOND;
         let id = queue.send(message("after").at(due)).unwrap();
 
         assert_eq!(queue.get(id).unwrap().unwrap().due(), due);
-        assert_eq!(rig.take_after(&queue, rig.units(1)).payload(), "before");
-        assert_eq!(rig.take_after(&queue, rig.units(1)).due(), due);
+        assert_eq!(site.take_after(&queue, SECOND).payload(), "before");
+        assert_eq!(site.take_after(&queue, SECOND).due(), due);
     }
 }
 
 #[test]
 fn on_the_real_clock_one_wall_time_keeps_the_order_of_sending() {
-    let rig = Rig::real(QueueBuilder::in_memory);
-    let queue = rig.queue();
+    let queue = DelayQueue::builder(&Wheel::new()).in_memory();
     // On the edge of a millisecond, where two readings of the clocks would round differently.
     let probe = queue.send(message("probe")).unwrap();
     let due = queue.get(probe).unwrap().unwrap().due() - Duration::from_secs(1);
@@ -59,42 +45,46 @@ fn on_the_real_clock_one_wall_time_keeps_the_order_of_sending() {
 
 #[test]
 fn a_receiver_is_woken_after_the_wheel_has_shut_down() {
-    let rig = rig();
-    let queue = rig.queue();
-    rig.wheel.shutdown();
+    let site = Site::memory();
+    let queue = site.builder().in_memory();
+    site.wheel.shutdown();
     queue.send(message("x").after(HOUR)).unwrap();
     let receiver = Task::waiting(&queue, queue.recv_async());
-    rig.pass(HOUR);
+    site.clock.advance(HOUR);
     assert_eq!(receiver.finish().unwrap().payload(), "x");
 }
 
 #[test]
 fn the_default_levels_and_retries_are_as_documented() {
-    let rig = rig();
-    let queue = DelayQueue::builder(&rig.wheel).in_memory();
+    let site = Site::memory();
+    let queue = DelayQueue::builder(&site.wheel).in_memory();
     assert!(queue.send(message("x").level(19)).is_err());
     queue.send(message("x").level(18)).unwrap();
-    let _lapses = rig.take_after(&queue, 2 * HOUR);
+    let _lapses = site.take_after(&queue, 2 * HOUR);
     for seconds in [30 + 1, 5, 30, 120, 600, 1800, 3600] {
-        rig.take_after(&queue, Duration::from_secs(seconds)).retry().unwrap();
+        site.take_after(&queue, Duration::from_secs(seconds)).retry().unwrap();
     }
     assert_eq!(queue.stats().unwrap().dead, 1);
 }
 
 #[test]
 fn a_lease_of_zero_still_lets_a_consumer_acknowledge() {
-    let queue = rig().queue_with(|builder| builder.lease(Duration::ZERO));
+    let site = Site::memory();
+    let queue = site.builder().lease(Duration::ZERO).retry(Backoff::ladder([HOUR])).in_memory();
     queue.send(message("x")).unwrap();
     take(&queue).ack().unwrap();
     assert_nothing(&queue);
 }
 
 /// Calls its queue when it is dropped.
-struct Nosy(DelayQueue<Nosy>, #[allow(dead_code)] Arc<()>);
+struct Nosy {
+    queue: DelayQueue<Nosy>,
+    _count: Arc<()>,
+}
 
 impl Drop for Nosy {
     fn drop(&mut self) {
-        self.0.stats().unwrap();
+        self.queue.stats().unwrap();
     }
 }
 
@@ -104,7 +94,7 @@ fn a_payload_is_dropped_as_it_leaves_and_under_no_lock() {
         let builder = DelayQueue::builder(&Wheel::new()).max_len(1).max_dead(1);
         let queue = builder.overflow(Overflow::DeadLetterOldest).in_memory();
         let count = Arc::new(());
-        let new = || Message::new(Nosy(queue.clone(), count.clone()));
+        let new = || Message::new(Nosy { queue: queue.clone(), _count: count.clone() });
         let assert_alive = |alive| assert_eq!(Arc::strong_count(&count) - 1, alive);
 
         queue.cancel(queue.send(new()).unwrap()).unwrap();

@@ -1,8 +1,5 @@
 //! Release 0.1, in a process of its own, beside today's library.
 
-#[allow(dead_code)] // The store's own tests use the rest.
-#[path = "../../tests/redis_store/server.rs"]
-mod server;
 mod traffic;
 
 use std::collections::BTreeMap;
@@ -10,9 +7,9 @@ use std::io::{BufRead, BufReader, Write};
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
+use testkit::redis::Server;
 use tickwheel::queue::{DelayQueue, Delivery, Message, Outcome, QueueError, Recurrence};
 
-use self::server::Server;
 use self::traffic::{LIMIT, MESSAGES, builder};
 
 type Queue = DelayQueue<String>;

@@ -4,8 +4,18 @@ use tickwheel::queue::{Cursor, MessageId, MessageInfo, MessageState, Outcome, Pa
 
 use super::*;
 
-pub fn cancel_tells_removed_in_flight_and_unknown_apart(rig: &Rig) {
-    let queue = rig.queue();
+testkit::on_every_store! {
+    cancel_tells_removed_in_flight_and_unknown_apart
+    an_id_survives_as_text_and_a_made_up_one_finds_nothing
+    reschedule_moves_a_waiting_message_either_way
+    get_follows_a_message_through_its_states
+    list_pages_through_what_waits_in_the_order_of_delivery
+    large_payloads_are_all_listed_however_short_the_pages
+    purge_removes_only_what_waits
+}
+
+fn cancel_tells_removed_in_flight_and_unknown_apart(site: &Site) {
+    let queue = queue(site);
     let leased = queue.send(message("leased").key("leased")).unwrap();
     let delivery = take(&queue);
     let ready = queue.send(message("ready")).unwrap();
@@ -25,8 +35,8 @@ pub fn cancel_tells_removed_in_flight_and_unknown_apart(rig: &Rig) {
     assert_eq!(counts(&queue), [0, 2, 0, 0]);
 }
 
-pub fn an_id_survives_as_text_and_a_made_up_one_finds_nothing(rig: &Rig) {
-    let queue = rig.queue();
+fn an_id_survives_as_text_and_a_made_up_one_finds_nothing(site: &Site) {
+    let queue = queue(site);
     for _ in 0..3 {
         let id = queue.send(message("x")).unwrap();
         assert_eq!(format!(" {id}\n").parse(), Ok(id));
@@ -40,14 +50,14 @@ pub fn an_id_survives_as_text_and_a_made_up_one_finds_nothing(rig: &Rig) {
     assert_eq!(counts(&queue), [0, 3, 0, 0]);
 }
 
-pub fn reschedule_moves_a_waiting_message_either_way(rig: &Rig) {
-    let queue = rig.queue();
+fn reschedule_moves_a_waiting_message_either_way(site: &Site) {
+    let queue = queue(site);
     let postponed = queue.send(message("postponed")).unwrap();
     let hastened = queue.send(message("hastened").key("k").after(HOUR)).unwrap();
-    assert_eq!(queue.reschedule(postponed, rig.now() + HOUR), Ok(Outcome::Done));
-    assert_eq!(queue.reschedule_key("k", rig.units(1)), Ok(Outcome::Done));
+    assert_eq!(queue.reschedule(postponed, site.now() + HOUR), Ok(Outcome::Done));
+    assert_eq!(queue.reschedule_key("k", SECOND), Ok(Outcome::Done));
 
-    let delivery = rig.take_after(&queue, rig.units(1));
+    let delivery = site.take_after(&queue, SECOND);
     assert_eq!(delivery.id(), hastened);
     assert_eq!(queue.reschedule(hastened, HOUR), Ok(Outcome::InFlight));
     delivery.ack().unwrap();
@@ -55,12 +65,12 @@ pub fn reschedule_moves_a_waiting_message_either_way(rig: &Rig) {
     assert_eq!(counts(&queue), [1, 0, 0, 0]);
 }
 
-pub fn get_follows_a_message_through_its_states(rig: &Rig) {
-    let queue = rig.queue();
-    let id = queue.send(message("x").key("k").after(rig.units(1))).unwrap();
+fn get_follows_a_message_through_its_states(site: &Site) {
+    let queue = queue(site);
+    let id = queue.send(message("x").key("k").after(SECOND)).unwrap();
     let look = || queue.get(id).unwrap().map(|found| (found.state(), found.attempts()));
     assert_eq!(look(), Some((MessageState::Delayed, 0)));
-    rig.pass(rig.units(1));
+    site.clock.advance(SECOND);
     assert_eq!(look(), Some((MessageState::Ready, 0)));
     let delivery = take(&queue);
     assert_eq!(look(), Some((MessageState::Leased, 1)));
@@ -70,16 +80,16 @@ pub fn get_follows_a_message_through_its_states(rig: &Rig) {
     let found = queue.get_key("k").unwrap().unwrap();
     assert_eq!((found.id(), found.key(), found.last_error()), (id, Some("k"), Some("busy")));
     assert_eq!(found.payload().unwrap(), "x");
-    rig.assert_time(found.due(), rig.now() + HOUR);
+    assert_eq!(found.due(), site.now() + HOUR);
     queue.cancel(id).unwrap();
     assert_eq!(look(), None);
 }
 
-pub fn list_pages_through_what_waits_in_the_order_of_delivery(rig: &Rig) {
-    let queue = rig.queue();
+fn list_pages_through_what_waits_in_the_order_of_delivery(site: &Site) {
+    let queue = queue(site);
     queue.send(message("leased")).unwrap();
     let _leased = take(&queue);
-    let (start, hours) = (rig.now() - HOUR, |n: u32| n * 7 % 3 * 2);
+    let (start, hours) = (site.now() - HOUR, |n: u32| n * 7 % 3 * 2);
     let sent = queue.send_batch((0..2100).map(|n| message(n).at(start + hours(n) * HOUR)));
     let mut expected: Vec<_> = (0..).map(hours).zip(sent.into_iter().map(Result::unwrap)).collect();
     expected.sort();
@@ -100,8 +110,8 @@ pub fn list_pages_through_what_waits_in_the_order_of_delivery(rig: &Rig) {
     assert_eq!(queue.list(None, usize::MAX).unwrap().items.len(), 1000);
 }
 
-pub fn purge_removes_only_what_waits(rig: &Rig) {
-    let queue = rig.queue();
+fn purge_removes_only_what_waits(site: &Site) {
+    let queue = queue(site);
     queue.send(message("dead")).and(queue.send(message("leased").key("leased"))).unwrap();
     take(&queue).reject().unwrap();
     let leased = take(&queue);
@@ -115,7 +125,7 @@ pub fn purge_removes_only_what_waits(rig: &Rig) {
     leased.ack().unwrap();
 }
 
-pub fn large_payloads_are_all_listed_however_short_the_pages(rig: &Rig) {
+fn large_payloads_are_all_listed_however_short_the_pages(site: &Site) {
     fn follow<I>(
         list: impl Fn(Option<Cursor>) -> Page<I>,
         id: fn(&I) -> MessageId,
@@ -126,7 +136,7 @@ pub fn large_payloads_are_all_listed_however_short_the_pages(rig: &Rig) {
         pages.flat_map(|page| page.items.iter().map(id).collect::<Vec<_>>()).collect()
     }
 
-    let (queue, due) = (rig.queue(), rig.now() - HOUR);
+    let (queue, due) = (queue(site), site.now() - HOUR);
     let send = |_| queue.send(message("x".repeat(9 << 20)).at(due)).unwrap();
     let ids: Vec<_> = (0..5).map(send).collect();
     assert_eq!(follow(|after| queue.list(after, 1000).unwrap(), MessageInfo::id), ids);

@@ -3,11 +3,31 @@
 //! The list delivers a message only when it is due, only when it is not leased, and until it is
 //! settled; so agreement shows that none is early, leased twice at once, or lost.
 
+use std::cell::Cell;
+use std::time::SystemTime;
+
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
 use tickwheel::queue::{DeadReason, MessageId, Outcome, Overflow, QueueError};
 
 use super::*;
+
+testkit::on_stored_queues!(queues_in_one_store_agree_with_a_plain_model);
+
+fn queues_in_one_store_agree_with_a_plain_model(site: &Site) {
+    check(25, || site.clone());
+}
+
+#[test]
+fn memory_agrees_with_a_plain_model() {
+    check(400, Site::memory);
+}
+
+#[cfg(feature = "sqlite")]
+#[test]
+fn a_new_file_agrees_with_a_plain_model() {
+    check(80, Site::sqlite);
+}
 
 const LEASE: u64 = 40;
 const LADDER: [u64; 2] = [0, 25];
@@ -162,7 +182,7 @@ impl Model {
 }
 
 struct Run<'a> {
-    rig: &'a Rig,
+    site: &'a Site,
     queue: Queue,
     start: SystemTime,
     model: Model,
@@ -272,7 +292,7 @@ impl Run<'_> {
                 model.live.retain(|item| item.leased_until.is_some());
             }
             Call::Pass(time) => {
-                self.rig.clock.as_ref()?.jump(millis(time));
+                self.site.clock.jump(millis(time));
                 model.now += time;
             }
         }
@@ -304,22 +324,23 @@ impl Run<'_> {
     }
 }
 
-/// Checks `cases` seeded runs, each on a new rig with the manual clock.
-pub fn check(cases: u32, new_rig: impl Fn() -> Rig) {
+/// Checks `cases` seeded runs, each on a new queue.
+fn check(cases: u32, site: impl Fn() -> Site) {
+    let case = Cell::new(0);
     let rng_seed = RngSeed::Fixed(5);
     let config = Config { cases, rng_seed, failure_persistence: None, ..Config::default() };
     // A comparison makes the store catch up, so some calls go without one.
     let calls = proptest::collection::vec((call(), any::<bool>()), 0..120);
     let result = TestRunner::new(config).run(&(any::<bool>(), calls), |(evicts, calls)| {
-        let rig = &new_rig();
+        let (site, name) = (&site(), case.replace(case.get() + 1).to_string());
         let overflow = if evicts { Overflow::DeadLetterOldest } else { Overflow::Refuse };
-        let queue = rig.queue_with(|builder| {
-            let builder = builder.lease(millis(LEASE)).retry(Backoff::ladder(LADDER.map(millis)));
-            builder.max_len(MAX_LEN as u64).overflow(overflow)
-        });
+        let builder =
+            site.builder().lease(millis(LEASE)).retry(Backoff::ladder(LADDER.map(millis)));
+        let queue =
+            site.try_open(builder.max_len(MAX_LEN as u64).overflow(overflow), &name).unwrap();
         let model = Model { evicts, ..Model::default() };
         let mut run =
-            Run { rig, queue, start: rig.now(), model, ids: Vec::new(), held: Vec::new() };
+            Run { site, queue, start: site.now(), model, ids: Vec::new(), held: Vec::new() };
         for (call, compare) in calls {
             run.call(call);
             run.model.catch_up();

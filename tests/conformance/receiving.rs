@@ -3,51 +3,69 @@
 use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Barrier, Mutex};
+use std::task::Poll;
+use std::thread;
 
 use tickwheel::queue::{DeadReason, Outcome, QueueError};
 
 use super::*;
 
-pub fn a_receiver_waits_on_until_a_message_comes(rig: &Rig) {
-    let queue = rig.queue();
+testkit::on_every_store! {
+    a_receiver_waits_on_until_a_message_comes
+    a_blocked_thread_is_woken_on_time
+    rescheduling_to_now_wakes_a_receiver
+    a_retry_or_a_lapse_wakes_a_receiver
+    a_timeout_ends_the_wait_and_not_the_queue
+    a_batch_holds_what_is_due_up_to_its_size
+    a_dropped_receive_loses_nothing
+    a_stalled_receiver_holds_up_no_other
+    the_async_forms_do_the_same
+    closing_ends_receivers_and_lets_consumers_finish
+    deliveries_and_watches_do_not_keep_a_queue_open
+    many_producers_and_consumers_share_the_messages
+    consume_acknowledges_or_retries
+    consume_leases_no_more_than_its_concurrency
+}
+
+fn a_receiver_waits_on_until_a_message_comes(site: &Site) {
+    let queue = queue(site);
     let mut receiver = Task::waiting(&queue, queue.recv_async());
-    let id = queue.send(message("cancelled").after(rig.units(1))).unwrap();
+    let id = queue.send(message("cancelled").after(SECOND)).unwrap();
     receiver.assert_waits(&queue);
     queue.cancel(id).unwrap();
-    rig.pass(rig.units(1));
+    site.clock.advance(SECOND);
     receiver.assert_waits(&queue);
 
     queue.send(message("far").after(HOUR)).unwrap();
     receiver.assert_waits(&queue);
-    queue.send(message("near").after(rig.units(1))).unwrap();
-    rig.pass_checking(rig.units(1), || receiver.assert_waits(&queue));
+    queue.send(message("near").after(SECOND)).unwrap();
+    site.advance_checking(SECOND, || receiver.assert_waits(&queue));
     assert_eq!(receiver.finish().unwrap().payload(), "near");
 }
 
-pub fn a_blocked_thread_is_woken_on_time(rig: &Rig) {
-    let queue = rig.queue();
-    let (consumer, wheel) = (queue.clone(), rig.wheel.clone());
+fn a_blocked_thread_is_woken_on_time(site: &Site) {
+    let queue = queue(site);
+    let (consumer, wheel) = (queue.clone(), site.wheel.clone());
     let received = spawn(move || (consumer.recv().unwrap(), wheel.system_time()));
-    let due = rig.now() + rig.units(1);
-    queue.send(message("x").after(rig.units(1))).unwrap();
-    rig.pass(rig.units(1));
+    let due = site.now() + SECOND;
+    queue.send(message("x").after(SECOND)).unwrap();
+    site.clock.advance(SECOND);
     let (delivery, time) = received();
-    assert!(time >= due);
-    rig.assert_time(time, due);
+    assert_eq!(time, due);
     delivery.ack().unwrap();
 }
 
-pub fn rescheduling_to_now_wakes_a_receiver(rig: &Rig) {
-    let queue = rig.queue();
+fn rescheduling_to_now_wakes_a_receiver(site: &Site) {
+    let queue = queue(site);
     let id = queue.send(message("x").after(HOUR)).unwrap();
     let receiver = Task::waiting(&queue, queue.recv_async());
     assert_eq!(queue.reschedule(id, Duration::ZERO), Ok(Outcome::Done));
     assert_eq!(receiver.finish().unwrap().id(), id);
 }
 
-pub fn a_retry_or_a_lapse_wakes_a_receiver(rig: &Rig) {
+fn a_retry_or_a_lapse_wakes_a_receiver(site: &Site) {
     let retry = Backoff::ladder([Duration::ZERO; 2]);
-    let queue = rig.queue_with(|builder| builder.lease(rig.units(1)).retry(retry));
+    let queue = queue_with(site, |builder| builder.lease(SECOND).retry(retry));
     queue.send(message("x")).unwrap();
     let first = take(&queue);
     let receiver = Task::waiting(&queue, queue.recv_async());
@@ -55,29 +73,30 @@ pub fn a_retry_or_a_lapse_wakes_a_receiver(rig: &Rig) {
     let second = receiver.finish().unwrap();
 
     let receiver = Task::waiting(&queue, queue.recv_async());
-    rig.pass(rig.units(1));
+    site.clock.advance(SECOND);
     assert_eq!((second.attempt(), receiver.finish().unwrap().attempt()), (2, 3));
 }
 
-pub fn a_timeout_ends_the_wait_and_not_the_queue(rig: &Rig) {
-    let queue = rig.queue();
+fn a_timeout_ends_the_wait_and_not_the_queue(site: &Site) {
+    let queue = queue(site);
     assert!(queue.recv_timeout(Duration::ZERO).unwrap().is_none());
     queue.send(message("far").after(1000 * HOUR)).unwrap();
 
-    let (consumer, timeout, start) = (queue.clone(), rig.units(1), rig.now());
+    let (consumer, timeout, start) = (queue.clone(), SECOND, site.now());
     let waiter = thread::spawn(move || consumer.recv_timeout(timeout).unwrap());
-    while !waiter.is_finished() {
-        rig.pass(timeout / 4);
-        thread::sleep(MILLI);
-    }
-    assert!(waiter.join().unwrap().is_none() && rig.now() >= start + timeout);
+    // Nothing tells when the thread has read the clock, so the clock moves until the wait ends.
+    wait_until(|| {
+        site.clock.advance(timeout / 4);
+        waiter.is_finished()
+    });
+    assert!(waiter.join().unwrap().is_none() && site.now() >= start + timeout);
 
     queue.send(message("near")).unwrap();
     assert_eq!(queue.recv_timeout(Duration::ZERO).unwrap().unwrap().payload(), "near");
 }
 
-pub fn a_batch_holds_what_is_due_up_to_its_size(rig: &Rig) {
-    let queue = rig.queue();
+fn a_batch_holds_what_is_due_up_to_its_size(site: &Site) {
+    let queue = queue(site);
     assert!(queue.recv_batch(0).unwrap().is_empty());
     for n in 0..5 {
         queue.send(message(n)).unwrap();
@@ -90,8 +109,8 @@ pub fn a_batch_holds_what_is_due_up_to_its_size(rig: &Rig) {
     assert_eq!(counts(&queue), [1, 0, 2, 0]);
 }
 
-pub fn a_dropped_receive_loses_nothing(rig: &Rig) {
-    let queue = rig.queue();
+fn a_dropped_receive_loses_nothing(site: &Site) {
+    let queue = queue(site);
     for round in 0..30 {
         let waiting = Task::waiting(&queue, queue.recv_async());
         let id = queue.send(message(round)).unwrap();
@@ -116,16 +135,16 @@ pub fn a_dropped_receive_loses_nothing(rig: &Rig) {
     }
 }
 
-pub fn a_stalled_receiver_holds_up_no_other(rig: &Rig) {
-    let queue = rig.queue();
+fn a_stalled_receiver_holds_up_no_other(site: &Site) {
+    let queue = queue(site);
     let _stalled = Task::waiting(&queue, queue.recv_async());
     let receiver = Task::waiting(&queue, queue.recv_async());
     let id = queue.send(message("x")).unwrap();
     assert_eq!(receiver.finish().unwrap().id(), id);
 }
 
-pub fn the_async_forms_do_the_same(rig: &Rig) {
-    let queue = rig.queue_with(|builder| builder.retry(Backoff::ladder([Duration::ZERO; 2])));
+fn the_async_forms_do_the_same(site: &Site) {
+    let queue = queue_with(site, |builder| builder.retry(Backoff::ladder([Duration::ZERO; 2])));
     let now = Duration::ZERO;
     Task::new(async {
         let id = queue.send_async(message("a").after(HOUR)).await?;
@@ -155,8 +174,8 @@ pub fn the_async_forms_do_the_same(rig: &Rig) {
     assert_eq!(counts(&queue), [1, 0, 0, 1]);
 }
 
-pub fn closing_ends_receivers_and_lets_consumers_finish(rig: &Rig) {
-    let queue = rig.queue();
+fn closing_ends_receivers_and_lets_consumers_finish(site: &Site) {
+    let queue = queue(site);
     queue.send(message("held")).unwrap();
     queue.send(message("later").after(HOUR)).unwrap();
     let held = take(&queue);
@@ -178,8 +197,8 @@ pub fn closing_ends_receivers_and_lets_consumers_finish(rig: &Rig) {
     assert_eq!(counts(&queue), [1, 0, 0, 0]);
 }
 
-pub fn deliveries_and_watches_do_not_keep_a_queue_open(rig: &Rig) {
-    let queue = rig.queue();
+fn deliveries_and_watches_do_not_keep_a_queue_open(site: &Site) {
+    let queue = queue(site);
     queue.send(message("a")).unwrap();
     queue.send(message("b")).unwrap();
     let (settled, dropped, mut watch) = (take(&queue), take(&queue), queue.watch_dead());
@@ -190,9 +209,9 @@ pub fn deliveries_and_watches_do_not_keep_a_queue_open(rig: &Rig) {
     assert_eq!(dropped.payload(), "b");
 }
 
-pub fn many_producers_and_consumers_share_the_messages(rig: &Rig) {
+fn many_producers_and_consumers_share_the_messages(site: &Site) {
     const EACH: usize = 250;
-    let queue = rig.queue();
+    let queue = queue(site);
     let (sender, received) = mpsc::channel();
     for producer in 0..4 {
         let (producer_queue, queue, sender) = (queue.clone(), queue.clone(), sender.clone());
@@ -219,8 +238,8 @@ pub fn many_producers_and_consumers_share_the_messages(rig: &Rig) {
     queue.close();
 }
 
-pub fn consume_acknowledges_or_retries(rig: &Rig) {
-    let queue = rig.queue_with(|builder| builder.retry(Backoff::ladder([Duration::ZERO])));
+fn consume_acknowledges_or_retries(site: &Site) {
+    let queue = queue_with(site, |builder| builder.retry(Backoff::ladder([Duration::ZERO])));
     for text in ["fine", "flaky", "fails", "panics"] {
         queue.send(message(text)).unwrap();
     }
@@ -253,8 +272,8 @@ pub fn consume_acknowledges_or_retries(rig: &Rig) {
     assert!(letters.iter().all(|letter| letter.reason() == DeadReason::OutOfAttempts));
 }
 
-pub fn consume_leases_no_more_than_its_concurrency(rig: &Rig) {
-    let queue = rig.queue();
+fn consume_leases_no_more_than_its_concurrency(site: &Site) {
+    let queue = queue(site);
     for concurrency in [0, usize::MAX] {
         let refused = queue.consume(concurrency, |_| Ok::<(), &str>(()));
         assert!(matches!(refused, Err(QueueError::InvalidArgument(_))));

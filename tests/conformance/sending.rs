@@ -6,49 +6,62 @@ use tickwheel::queue::{MAX_KEY_LEN, MessageId, Outcome, QueueError};
 
 use super::*;
 
-pub fn a_short_delay_overtakes_a_long_one(rig: &Rig) {
-    let queue = rig.queue();
-    queue.send(message("A").after(rig.units(10))).unwrap();
-    let id = queue.send(message("B").after(rig.units(1)).key("b")).unwrap();
-    let due = rig.now() + rig.units(1);
+testkit::on_every_store! {
+    a_short_delay_overtakes_a_long_one
+    no_delay_is_ready_at_once
+    long_delays_are_on_time
+    the_largest_durations_mean_never
+    a_fraction_of_a_millisecond_rounds_up
+    order_is_by_due_time_then_by_sending
+    levels_are_numbered_from_one
+    a_duplicate_key_is_kept_out_while_the_first_is_live
+    replace_takes_the_place_of_a_waiting_message
+    any_text_is_a_key_or_a_payload
+    a_batch_gets_a_result_for_each_message
+    many_that_share_a_due_time_come_once_and_in_order
+}
 
-    let delivery = rig.take_after(&queue, rig.units(1));
+fn a_short_delay_overtakes_a_long_one(site: &Site) {
+    let queue = queue(site);
+    queue.send(message("A").after(10 * SECOND)).unwrap();
+    let id = queue.send(message("B").after(SECOND).key("b")).unwrap();
+    let due = site.now() + SECOND;
+
+    let delivery = site.take_after(&queue, SECOND);
     assert_eq!((delivery.id(), delivery.key(), delivery.attempt()), (id, Some("b"), 1));
     assert_eq!((delivery.payload().as_str(), delivery.last_error()), ("B", None));
-    rig.assert_time(delivery.due(), due);
+    assert_eq!(delivery.due(), due);
     assert_nothing(&queue);
     assert_eq!(counts(&queue), [1, 0, 1, 0]);
 }
 
-pub fn no_delay_is_ready_at_once(rig: &Rig) {
-    let queue = rig.queue();
+fn no_delay_is_ready_at_once(site: &Site) {
+    let queue = queue(site);
     for n in 0..20 {
-        rig.pass(Duration::from_micros(130));
+        site.clock.advance(Duration::from_micros(130));
         queue.send(message(n)).unwrap();
         assert_eq!(drain(&queue), [n.to_string()]);
     }
 }
 
-pub fn long_delays_are_on_time(rig: &Rig) {
-    let queue = rig.queue();
+fn long_delays_are_on_time(site: &Site) {
+    let queue = queue(site);
     let delays = [Duration::from_millis(1 << 32), 180 * 24 * HOUR, 100 * 365 * 24 * HOUR];
-    let start = rig.now();
+    let start = site.now();
     for delay in delays {
         let id = queue.send(message("far").after(delay)).unwrap();
-        rig.assert_time(queue.get(id).unwrap().unwrap().due(), start + delay);
+        assert_eq!(queue.get(id).unwrap().unwrap().due(), start + delay);
     }
     assert_eq!(counts(&queue), [3, 0, 0, 0]);
-    if rig.clock.is_some() {
-        for delay in delays {
-            let left = (start + delay).duration_since(rig.now()).unwrap();
-            rig.take_after(&queue, left).ack().unwrap();
-        }
+    for delay in delays {
+        let left = (start + delay).duration_since(site.now()).unwrap();
+        site.take_after(&queue, left).ack().unwrap();
     }
 }
 
-pub fn the_largest_durations_mean_never(rig: &Rig) {
+fn the_largest_durations_mean_never(site: &Site) {
     let never = Duration::MAX;
-    let queue = rig.queue_with(|builder| builder.lease(never).time_to_live(never));
+    let queue = queue_with(site, |builder| builder.lease(never).time_to_live(never));
     let far = UNIX_EPOCH + Duration::from_secs(500_000_000_000);
     let mut ids = vec![
         queue.send(message("a").after(never).time_to_live(never)).unwrap(),
@@ -63,7 +76,7 @@ pub fn the_largest_durations_mean_never(rig: &Rig) {
     delivery.retry_after(never).unwrap();
 
     let mut receiver = Task::waiting(&queue, queue.recv_async());
-    rig.pass(if rig.clock.is_some() { 100 * 365 * 24 * HOUR } else { MILLI });
+    site.clock.advance(100 * 365 * 24 * HOUR);
     receiver.assert_waits(&queue);
     assert_eq!(counts(&queue), [5, 0, 0, 0]);
     assert_eq!(queue.list(None, 10).unwrap().items.len(), 5);
@@ -72,29 +85,29 @@ pub fn the_largest_durations_mean_never(rig: &Rig) {
     }
 }
 
-pub fn a_fraction_of_a_millisecond_rounds_up(rig: &Rig) {
-    let queue = rig.queue();
+fn a_fraction_of_a_millisecond_rounds_up(site: &Site) {
+    let queue = queue(site);
     for micros in [1, 999, 1001, 2500] {
-        rig.pass(Duration::from_micros(871));
-        let (start, delay) = (rig.now(), Duration::from_micros(micros));
+        site.clock.advance(Duration::from_micros(871));
+        let (start, delay) = (site.now(), Duration::from_micros(micros));
         queue.send(message("after").after(delay)).unwrap();
         queue.send(message("at").at(start + delay)).unwrap();
         for _ in 0..2 {
             let delivery = loop {
                 match queue.try_recv().unwrap() {
                     Some(delivery) => break delivery,
-                    None => rig.pass(Duration::from_micros(100)),
+                    None => site.clock.advance(Duration::from_micros(100)),
                 }
             };
-            assert!(delivery.due() >= start + delay && rig.now() >= delivery.due());
+            assert!(delivery.due() >= start + delay && site.now() >= delivery.due());
             delivery.ack().unwrap();
         }
     }
 }
 
-pub fn order_is_by_due_time_then_by_sending(rig: &Rig) {
-    let queue = rig.queue();
-    let (now, soon) = (rig.now(), rig.now() + rig.units(1));
+fn order_is_by_due_time_then_by_sending(site: &Site) {
+    let queue = queue(site);
+    let (now, soon) = (site.now(), site.now() + SECOND);
     let moved = queue.send(message("moved").after(HOUR)).unwrap();
     for n in 0..12 {
         queue.send(message(n).at(soon)).unwrap();
@@ -106,13 +119,13 @@ pub fn order_is_by_due_time_then_by_sending(rig: &Rig) {
     queue.reschedule(moved, soon).unwrap();
 
     assert_eq!(drain(&queue), ["before 1970", "an hour ago", "a minute ago", "now"]);
-    rig.pass(rig.units(1));
+    site.clock.advance(SECOND);
     let expected = ["moved".to_owned()].into_iter().chain((0..12).map(|n| n.to_string()));
     assert_eq!(drain(&queue), Vec::from_iter(expected));
 }
 
-pub fn levels_are_numbered_from_one(rig: &Rig) {
-    let queue = rig.queue_with(|builder| builder.levels(Backoff::ladder([rig.units(1), HOUR])));
+fn levels_are_numbered_from_one(site: &Site) {
+    let queue = queue_with(site, |builder| builder.levels(Backoff::ladder([SECOND, HOUR])));
     for level in [0, 3, u32::MAX] {
         let refused = queue.send(message("x").level(level)).unwrap_err();
         assert!(matches!(refused.reason(), QueueError::UnknownLevel(_)), "{refused}");
@@ -120,12 +133,12 @@ pub fn levels_are_numbered_from_one(rig: &Rig) {
     }
     queue.send(message("two").level(2)).unwrap();
     queue.send(message("one").level(1)).unwrap();
-    assert_eq!(rig.take_after(&queue, rig.units(1)).payload(), "one");
+    assert_eq!(site.take_after(&queue, SECOND).payload(), "one");
     assert_nothing(&queue);
 }
 
-pub fn a_duplicate_key_is_kept_out_while_the_first_is_live(rig: &Rig) {
-    let queue = rig.queue();
+fn a_duplicate_key_is_kept_out_while_the_first_is_live(site: &Site) {
+    let queue = queue(site);
     let assert_held_by = |id: MessageId| {
         let refused = queue.send(message("second").key("k")).unwrap_err();
         assert_eq!(*refused.reason(), QueueError::Duplicate(id));
@@ -147,8 +160,8 @@ pub fn a_duplicate_key_is_kept_out_while_the_first_is_live(rig: &Rig) {
     assert!(id < after_ack && after_ack < after_death && after_death < after_cancel);
 }
 
-pub fn replace_takes_the_place_of_a_waiting_message(rig: &Rig) {
-    let queue = rig.queue_with(|builder| builder.max_len(1));
+fn replace_takes_the_place_of_a_waiting_message(site: &Site) {
+    let queue = queue_with(site, |builder| builder.max_len(1));
     let first = queue.replace(message("first").key("k").after(HOUR)).unwrap();
     let second = queue.replace(message("second").key("k")).unwrap();
     assert_eq!((first.previous, second.previous), (None, Some(first.id)));
@@ -162,8 +175,8 @@ pub fn replace_takes_the_place_of_a_waiting_message(rig: &Rig) {
     assert_eq!(counts(&queue), [0; 4]);
 }
 
-pub fn any_text_is_a_key_or_a_payload(rig: &Rig) {
-    let queue = rig.queue();
+fn any_text_is_a_key_or_a_payload(site: &Site) {
+    let queue = queue(site);
     let longest = "é".repeat(MAX_KEY_LEN / 2);
     let keys =
         ["k", "K", "k ", "1", "1.0", "01", "a\0b", "a\0c", "'; --", "{%s}*\r\n", "订单", &longest];
@@ -184,8 +197,8 @@ pub fn any_text_is_a_key_or_a_payload(rig: &Rig) {
     }
 }
 
-pub fn a_batch_gets_a_result_for_each_message(rig: &Rig) {
-    let queue = rig.queue_with(|builder| builder.max_len(3));
+fn a_batch_gets_a_result_for_each_message(site: &Site) {
+    let queue = queue_with(site, |builder| builder.max_len(3));
     assert!(queue.send_batch([]).is_empty());
     let batch = [
         message("a").key("k"),
@@ -207,14 +220,14 @@ pub fn a_batch_gets_a_result_for_each_message(rig: &Rig) {
     assert_eq!(drain(&queue), ["a", "d", "e"]);
 }
 
-pub fn many_that_share_a_due_time_come_once_and_in_order(rig: &Rig) {
+fn many_that_share_a_due_time_come_once_and_in_order(site: &Site) {
     const COUNT: usize = 100_000;
-    let queue = rig.queue();
-    let due = rig.now() + rig.units(1);
+    let queue = queue(site);
+    let due = site.now() + SECOND;
     let sent = queue.send_batch((0..COUNT).map(|n| message(n).at(due)));
     let ids: Vec<_> = sent.into_iter().map(Result::unwrap).collect();
     assert!(ids.len() == COUNT && ids.is_sorted());
-    rig.pass(rig.units(1));
+    site.clock.advance(SECOND);
 
     let (moved, moves) = mpsc::sync_channel(4);
     let other = queue.clone();

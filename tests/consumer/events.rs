@@ -105,7 +105,7 @@ fn a_handler_runs_in_a_span_and_its_troubles_are_events() {
 #[ignore = "needs redis-server"]
 fn an_outage_and_its_end_are_events_without_the_password() {
     listen();
-    let mut server = site::redis_server::Server::start("--requirepass hunter2");
+    let mut server = testkit::redis::Server::start("requirepass hunter2");
     let builder = tickwheel::queue::DelayQueue::builder(&tickwheel::Wheel::new());
     let url = format!("{}?pass=hunter2", server.url());
     let queue: Queue = builder.store_timeout(2 * SECOND).connect_redis(url, "away").unwrap();

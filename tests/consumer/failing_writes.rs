@@ -189,7 +189,7 @@ fn consume_ends_on_a_failed_claim_though_a_verdict_is_unconfirmed() {
     let flaky = Flaky::new(HOUR);
     assert!(flaky.queue.send_batch(["a", "b"].map(message)).iter().all(Result::is_ok));
     let (queue, flaky) = (flaky.queue.clone(), std::sync::Mutex::new(flaky));
-    let result = conformance::spawn(move || {
+    let result = testkit::spawn(move || {
         queue.consume(1, |_| {
             flaky.lock().unwrap().fail();
             Ok::<(), &str>(())

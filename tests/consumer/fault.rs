@@ -5,12 +5,12 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::{self, Command};
 
+use testkit::child::{self, Child};
+use testkit::redis::Server;
 use tickwheel::Wheel;
 use tickwheel::queue::{DelayQueue, Delivery};
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::child::{self, Child};
-use super::site::redis_server::Server;
 use super::*;
 
 const WAVE: u64 = 10_000;
@@ -101,7 +101,7 @@ fn none_is_lost_and_a_clean_stop_repeats_none() {
         serve(&socket, seed);
     }
     // The server's process is killed, not its machine, so what it has written needs no sync.
-    let mut server = Server::start("--appendonly yes --appendfsync no");
+    let mut server = Server::start("appendonly yes\nappendfsync no");
     let socket = &server.socket();
     let (queue, journal) = (connect(socket, HOUR), File::create(journal(socket)).unwrap());
     // Returns when the consumers are in the thick of it.

@@ -4,7 +4,7 @@ use std::sync::mpsc;
 
 use super::*;
 
-site::on_every_store! {
+testkit::on_every_store! {
     a_handler_that_outlasts_its_lease_runs_once
     renewal_survives_a_blocked_executor
     an_async_handler_is_dropped_at_its_time_limit

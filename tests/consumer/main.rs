@@ -2,16 +2,6 @@
 
 #![cfg(feature = "queue")]
 
-#[allow(dead_code, unused_imports, unused_macros)] // Only its helpers are used here.
-#[path = "../conformance/mod.rs"]
-mod conformance;
-#[path = "../site/mod.rs"]
-mod site;
-
-#[allow(dead_code)]
-#[cfg(all(feature = "redis", unix))]
-#[path = "../sqlite/child.rs"]
-mod child;
 #[cfg(feature = "tracing")]
 mod events;
 #[cfg(feature = "sqlite")]
@@ -31,13 +21,14 @@ mod verdicts;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use conformance::{Builder, HOUR, LIMIT, MILLI, Queue, counts, dead, message, take};
-use puppet::{BOTH, Kind, Run};
-use site::Site;
+use testkit::{
+    Builder, HOUR, LIMIT, MILLI, Queue, SECOND, Site, counts, dead, message, take, wait_until,
+};
 use tickwheel::Backoff;
 use tickwheel::queue::{DeadReason, Failure, Interruption, QueueError};
 
-const SECOND: Duration = Duration::from_secs(1);
+use puppet::{BOTH, Kind, Run};
+
 const LEASE: Duration = Duration::from_millis(600);
 
 /// An empty queue of its own. A failed attempt is retried once, after an hour, unless `set` says otherwise.
@@ -53,13 +44,4 @@ fn queue_of(site: &Site, payloads: &[&str]) -> Queue {
         queue.send(message(payload).key(payload)).unwrap();
     }
     queue
-}
-
-#[track_caller]
-fn wait_until(mut condition: impl FnMut() -> bool) {
-    let start = Instant::now();
-    while !condition() {
-        assert!(start.elapsed() < LIMIT, "it never happened");
-        thread::sleep(MILLI);
-    }
 }

@@ -3,14 +3,14 @@
 use std::io::Write;
 use std::os::unix::net::UnixStream;
 
+use testkit::redis::Server;
 use tickwheel::Wheel;
 use tickwheel::queue::{DelayQueue, StoreErrorKind};
 
-use super::site::redis_server::Server;
 use super::*;
 
 fn server() -> Server {
-    Server::start("--appendonly yes --appendfsync no --enable-debug-command yes")
+    Server::start("appendonly yes\nappendfsync no\nenable-debug-command yes")
 }
 
 fn connect(server: &Server, lease: Duration, store_timeout: Duration) -> Queue {

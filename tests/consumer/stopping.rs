@@ -4,12 +4,12 @@ use std::error::Error;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
+use testkit::Task;
 use tickwheel::queue::{Message, Payload};
 
-use super::conformance::Task;
 use super::*;
 
-site::on_every_store! {
+testkit::on_every_store! {
     a_stop_lets_handlers_finish_and_send
     a_last_attempt_that_outlasts_the_grace_is_unspent
     a_blocking_handler_is_waited_for_past_the_grace
@@ -22,7 +22,7 @@ site::on_every_store! {
     a_stop_at_any_moment_spends_no_attempt
 }
 
-site::on_stored_queues!(a_run_that_is_dropped_with_its_queue_leaves_no_lease);
+testkit::on_stored_queues!(a_run_that_is_dropped_with_its_queue_leaves_no_lease);
 
 fn a_stop_lets_handlers_finish_and_send(site: &Site) {
     for kind in BOTH {

@@ -7,7 +7,7 @@ use tickwheel::queue::Recurrence;
 
 use super::*;
 
-site::on_every_store! {
+testkit::on_every_store! {
     each_result_has_its_effect
     a_last_failure_makes_a_dead_letter
     no_message_is_leased_before_a_handler_is_free
@@ -17,7 +17,7 @@ site::on_every_store! {
     two_consumers_share_many_messages
 }
 
-site::on_stored_queues! {
+testkit::on_stored_queues! {
     an_undecodable_message_is_left_for_a_newer_consumer
 }
 
@@ -147,7 +147,6 @@ fn two_consumers_share_many_messages(site: &Site) {
     assert_eq!(counts(&queue), [0; 4]);
 }
 
-#[allow(dead_code)] // In a build with no store.
 fn an_undecodable_message_is_left_for_a_newer_consumer(site: &Site) {
     let newer = site.open(site.builder::<Vec<u8>>());
     for payload in [vec![0xff], b"fine".to_vec()] {

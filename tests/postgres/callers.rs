@@ -1,11 +1,11 @@
 //! `tickwheel.send` and `tickwheel.cancel_key`, in a caller's own transaction.
 
+use testkit::{assert_nothing, counts, dead, drain, message, take};
 use tickwheel::queue::{
     DeadReason, MAX_KEY_LEN, MAX_PAYLOAD_LEN, MessageId, Outcome, Overflow, POSTGRES_SCHEMA,
     Recurrence,
 };
 
-use super::conformance::{assert_nothing, counts, dead, drain, message, take};
 use super::*;
 
 fn start() -> (Database, Queue, Session) {
@@ -173,7 +173,7 @@ fn a_cancel_that_loses_to_a_claim_leaves_no_lock() {
     consumer.run("BEGIN; UPDATE tickwheel.messages SET lease_end = tickwheel.never(), receipt = 1");
     let (caller, watcher) = (database.session(), database.session());
     let cancel =
-        conformance::spawn(|| (caller.run("BEGIN; SELECT tickwheel.cancel_key('q', 'k')"), caller));
+        testkit::spawn(|| (caller.run("BEGIN; SELECT tickwheel.cancel_key('q', 'k')"), caller));
     let waiting = "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'";
     wait_until(|| watcher.run(waiting) == "1");
     consumer.run("COMMIT");

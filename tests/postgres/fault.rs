@@ -6,10 +6,10 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::mpsc;
 use std::time::SystemTime;
 
+use testkit::child::{self, Child};
+use testkit::{counts, message};
 use tickwheel::Backoff;
 
-use super::child::{self, Child};
-use super::conformance::{counts, message};
 use super::*;
 
 const COUNT: usize = 100_000;

@@ -3,19 +3,10 @@
 #![cfg(all(feature = "postgres", unix))]
 
 mod callers;
-#[path = "../checks/mod.rs"]
-mod checks;
-#[allow(dead_code)]
-#[path = "../sqlite/child.rs"]
-mod child;
-#[path = "../conformance/mod.rs"]
-mod conformance;
 mod fault;
 mod outages;
 mod setup;
 mod sharing;
-#[path = "../site/mod.rs"]
-mod site;
 #[cfg(feature = "postgres-tls")]
 mod tls;
 mod upgrade;
@@ -23,25 +14,10 @@ mod upgrade;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use checks::{kind, wait_until};
-use conformance::{Builder, HOUR, LIMIT, MILLI, Queue, Rig};
-use site::postgres_server::{Database, QUICK, Server, Session};
-use site::{Site, postgres_proxy as proxy, postgres_server};
+use testkit::postgres::{Database, QUICK, Server, Session};
+use testkit::{Builder, HOUR, LIMIT, MILLI, Queue, Task, kind, wait_until};
 use tickwheel::queue::{DelayQueue, QueueError, StoreErrorKind};
 use tickwheel::{ManualClock, Wheel};
-
-fn rig() -> Rig {
-    let site = Site::postgres();
-    let (wheel, clock) = (site.wheel.clone(), Some(site.clock.clone()));
-    let mut rig = Rig::manual(move |builder| site.open(builder.store_timeout(LIMIT)));
-    (rig.wheel, rig.clock) = (wheel, clock);
-    rig
-}
-
-conformance::suite!(
-    #[ignore = "needs PostgreSQL"]
-    rig()
-);
 
 fn builder() -> Builder {
     DelayQueue::builder(&Wheel::new()).lease(HOUR).store_timeout(LIMIT)
@@ -71,8 +47,8 @@ const OURS: &str =
 fn sleeping_receiver<'a>(
     queue: &'a Queue,
     session: &Session,
-) -> conformance::Task<'a, Result<tickwheel::queue::Delivery<String>, QueueError>> {
-    let mut receiver = conformance::Task::waiting(queue, queue.recv_async());
+) -> Task<'a, Result<tickwheel::queue::Delivery<String>, QueueError>> {
+    let mut receiver = Task::waiting(queue, queue.recv_async());
     let listeners = format!("SELECT count(*) {OURS} AND state = 'idle' AND query LIKE 'LISTEN%'");
     wait_until(|| session.run(&listeners) != "0");
     // The listener calls the receiver once when it starts.

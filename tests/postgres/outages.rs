@@ -5,11 +5,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::{fs, iter};
 
+use testkit::postgres::proxy::{self, Way};
+use testkit::postgres::{Daemon, free_port};
+use testkit::{Task, counts, dead, drain, message, take};
 use tickwheel::queue::Outcome;
 
-use super::conformance::{Task, counts, dead, drain, message, take};
-use super::postgres_server::{Daemon, free_port};
-use super::proxy::Way;
 use super::*;
 
 #[test]
@@ -82,7 +82,7 @@ fn a_call_waits_for_a_locked_table() {
     queue.send(message("x")).unwrap();
     let delivery = take(&queue);
     admin.run("BEGIN; REINDEX TABLE tickwheel.messages");
-    let ack = conformance::spawn(|| delivery.ack());
+    let ack = testkit::spawn(|| delivery.ack());
     let waiting = format!(
         "SELECT count(*) {OURS} AND wait_event_type = 'Lock' AND query_start < now() - interval '0.1 s'"
     );

@@ -3,9 +3,9 @@
 use std::fs;
 use std::sync::Barrier;
 
+use testkit::{counts, drain, message, take};
 use tickwheel::queue::POSTGRES_SCHEMA;
 
-use super::conformance::{counts, drain, message, take};
 use super::*;
 
 #[test]

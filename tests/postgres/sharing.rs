@@ -2,9 +2,9 @@
 
 use std::collections::BTreeSet;
 
+use testkit::{assert_nothing, counts, message, take};
 use tickwheel::queue::{Overflow, Recurrence};
 
-use super::conformance::{assert_nothing, counts, message, take};
 use super::*;
 
 /// Runs `work` in four threads, each with a queue of its own as a process would have.
@@ -41,9 +41,8 @@ fn a_watch_misses_no_letter_of_many_processes() {
     // Every other commit takes a while, so later deaths would overtake it.
     slow_down_commits(&database, "dead_letters", "NEW.id % 2 * 0.004");
     let mut watch = queue.watch_dead();
-    let seen = conformance::spawn(move || {
-        BTreeSet::from_iter((0..400).map(|_| watch.recv().unwrap().id()))
-    });
+    let seen =
+        testkit::spawn(move || BTreeSet::from_iter((0..400).map(|_| watch.recv().unwrap().id())));
     in_four(&database, builder(), |queue| {
         (0..100).for_each(|_| queue.recv().unwrap().reject().unwrap())
     });

@@ -2,8 +2,9 @@
 
 use std::fs;
 
-use super::conformance::{drain, message};
-use super::postgres_server::command;
+use testkit::postgres::command;
+use testkit::{drain, message};
+
 use super::*;
 
 const CERTIFICATES: &str = r#"

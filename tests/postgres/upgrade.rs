@@ -2,9 +2,9 @@
 
 use std::sync::Barrier;
 
+use testkit::{counts, drain};
 use tickwheel::queue::POSTGRES_SCHEMA;
 
-use super::conformance::{counts, drain};
 use super::*;
 
 /// With one message in the queue "q".

@@ -16,7 +16,7 @@ pub struct Cluster {
 }
 
 fn id(node: &Server) -> String {
-    node.run("CLUSTER MYID")
+    node.run_line("CLUSTER MYID")
 }
 
 impl Cluster {
@@ -25,11 +25,11 @@ impl Cluster {
         let settings = format!("{SETTINGS}\nuser app on >s3cret {RIGHTS} {rights}\n{settings}");
         let start = |count| Vec::from_iter((0..count).map(|_| Server::start(&settings)));
         let (mut primaries, replicas) = (start(3), start(replicas));
-        let slot: u16 = primaries[0].run("CLUSTER KEYSLOT q");
+        let slot: u16 = primaries[0].run_line("CLUSTER KEYSLOT q");
         for (n, node) in (0..).zip(&primaries) {
             let slots = (0..16384).filter(|slot| slot / 5462 == n).map(|slot| format!(" {slot}"));
-            node.run::<()>(&format!("CLUSTER ADDSLOTS{}", String::from_iter(slots)));
-            node.run::<()>(&format!("CLUSTER SET-CONFIG-EPOCH {}", n + 1));
+            node.run_line::<()>(&format!("CLUSTER ADDSLOTS{}", String::from_iter(slots)));
+            node.run_line::<()>(&format!("CLUSTER SET-CONFIG-EPOCH {}", n + 1));
         }
         primaries.swap(0, usize::from(slot / 5462));
 
@@ -37,17 +37,18 @@ impl Cluster {
         for (n, node) in all().enumerate() {
             all()
                 .take(n)
-                .for_each(|other| node.run(&format!("CLUSTER MEET 127.0.0.1 {}", other.port)));
+                .for_each(|other| node.run_line(&format!("CLUSTER MEET 127.0.0.1 {}", other.port)));
         }
         for replica in &replicas {
             let replicate = format!("CLUSTER REPLICATE {}", id(&primaries[0]));
-            wait_until(|| replica.try_run::<()>(&replicate).is_ok());
+            wait_until(|| replica.try_run_line::<()>(&replicate).is_ok());
             wait_until(|| replica.follows(&primaries[0]));
         }
         for node in all() {
             wait_until(|| {
-                let known = node.run::<String>("CLUSTER NODES").matches("slave").count();
-                node.run::<String>("CLUSTER INFO").contains("state:ok") && known == replicas.len()
+                let known = node.run_line::<String>("CLUSTER NODES").matches("slave").count();
+                node.run_line::<String>("CLUSTER INFO").contains("state:ok")
+                    && known == replicas.len()
             });
         }
         Self { primaries, replicas, slot }
@@ -55,7 +56,7 @@ impl Cluster {
 
     /// Names only one node, and leaves the others to be found.
     fn connector(&self, replicas: u32) -> impl Fn(QueueBuilder<String>) -> Queue + use<> {
-        let urls = [self.primaries[2].url_as("app:s3cret@")];
+        let urls = [self.primaries[2].tcp_url("app:s3cret@")];
         move |builder| builder.redis_replicas(replicas).connect_redis_cluster(&urls, "q").unwrap()
     }
 
@@ -66,22 +67,26 @@ impl Cluster {
     /// Begins to move the queue's slot from the first primary to the second.
     fn open_slot(&self) {
         let (from, to, slot) = (&self.primaries[0], &self.primaries[1], self.slot);
-        to.run::<()>(&format!("CLUSTER SETSLOT {slot} IMPORTING {}", id(from)));
-        from.run::<()>(&format!("CLUSTER SETSLOT {slot} MIGRATING {}", id(to)));
+        to.run_line::<()>(&format!("CLUSTER SETSLOT {slot} IMPORTING {}", id(from)));
+        from.run_line::<()>(&format!("CLUSTER SETSLOT {slot} MIGRATING {}", id(to)));
     }
 
     /// Moves one key at a time, with room for requests in between.
     fn move_keys(&self) {
         let (from, port) = (&self.primaries[0], self.primaries[1].port);
         let next = format!("CLUSTER GETKEYSINSLOT {} 1", self.slot);
-        while let Some(key) = from.run::<Vec<String>>(&next).pop() {
-            from.run::<()>(&format!("MIGRATE 127.0.0.1 {port} {key} 0 60000"));
+        while let Some(key) = from.run_line::<Vec<String>>(&next).pop() {
+            from.run_line::<()>(&format!("MIGRATE 127.0.0.1 {port} {key} 0 60000"));
             thread::sleep(30 * MILLI);
         }
     }
 
     fn assign_slot(&self, on: &Server) {
-        on.run::<()>(&format!("CLUSTER SETSLOT {} NODE {}", self.slot, id(&self.primaries[1])));
+        on.run_line::<()>(&format!(
+            "CLUSTER SETSLOT {} NODE {}",
+            self.slot,
+            id(&self.primaries[1])
+        ));
     }
 }
 
@@ -89,12 +94,12 @@ impl Cluster {
 #[ignore = "needs redis-server"]
 fn queues_spread_over_the_shards_and_are_listed() {
     let cluster = Cluster::start(0, "");
-    let urls = [cluster.primaries[1].url_as("app:s3cret@")];
+    let urls = [cluster.primaries[1].tcp_url("app:s3cret@")];
     let names = Vec::from_iter((0..8).map(|n| format!("orders-{n}")));
     for name in &names {
         round_trip(&builder().connect_redis_cluster(&urls, name).unwrap());
     }
-    assert!(cluster.primaries.iter().all(|node| node.run::<u32>("DBSIZE") > 0));
+    assert!(cluster.primaries.iter().all(|node| node.run_line::<u32>("DBSIZE") > 0));
     assert_eq!(builder().redis_cluster_queues(&urls).unwrap(), names);
     cluster.primaries.iter().for_each(Server::assert_nothing_was_denied);
 
@@ -104,7 +109,7 @@ fn queues_spread_over_the_shards_and_are_listed() {
     let url = urls[0].replace("redis:", "redis+cluster:");
     assert_invalid(builder().connect_redis_cluster(&[url], "q"), "a `redis://` URL for each node");
     let alone = Server::start("");
-    let result = builder().connect_redis_cluster(&[alone.url()], "q");
+    let result = builder().connect_redis_cluster(&[alone.tcp_url("")], "q");
     assert_fails(result, Other, "cluster support disabled");
 }
 
@@ -123,7 +128,7 @@ fn a_moved_slot_loses_nothing() {
         Takeover { began: assigned, usable: Instant::now() }
     });
     account.assert_lost_nothing();
-    assert_eq!(cluster.primaries[0].run::<u32>("DBSIZE"), 0);
+    assert_eq!(cluster.primaries[0].run_line::<u32>("DBSIZE"), 0);
     cluster.primaries.iter().for_each(Server::assert_nothing_was_denied);
 }
 
@@ -132,7 +137,7 @@ fn a_moved_slot_loses_nothing() {
 fn a_planned_failover_loses_nothing() {
     let cluster = Cluster::start(1, "");
     let account = traffic::during(cluster.connector(0), || {
-        cluster.replicas[0].run::<()>("CLUSTER FAILOVER");
+        cluster.replicas[0].run_line::<()>("CLUSTER FAILOVER");
         cluster.takeover(0)
     });
     account.assert_lost_nothing();

@@ -7,7 +7,6 @@ mod cluster;
 mod refusals;
 mod replicas;
 mod sentinel;
-mod server;
 mod timeouts;
 #[cfg(feature = "redis-tls")]
 mod tls;
@@ -17,18 +16,12 @@ use std::fmt::Debug;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use server::Server;
+use testkit::redis::Server;
+use testkit::{HOUR, LIMIT, MILLI, Queue, SECOND, message, wait_until};
 use tickwheel::Wheel;
 use tickwheel::queue::StoreErrorKind::{self, *};
-use tickwheel::queue::{DelayQueue, Message, QueueBuilder, QueueError};
+use tickwheel::queue::{DelayQueue, QueueBuilder, QueueError};
 
-type Queue = DelayQueue<String>;
-
-const MILLI: Duration = Duration::from_millis(1);
-const SECOND: Duration = Duration::from_secs(1);
-const HOUR: Duration = Duration::from_secs(3600);
-/// How long to wait for what must happen.
-const LIMIT: Duration = Duration::from_secs(60);
 /// Under the receivers' re-check, so what comes within it was notified.
 const NOTIFIED: Duration = Duration::from_secs(8);
 
@@ -37,10 +30,6 @@ const RIGHTS: &str = "~tickwheel:* &tickwheel:* +@scripting +@pubsub +@hash +@so
 
 fn builder() -> QueueBuilder<String> {
     DelayQueue::builder(&Wheel::new())
-}
-
-fn message(text: impl ToString) -> Message<String> {
-    Message::new(text.to_string())
 }
 
 /// Asserts that this is an error of the store, of this kind, which says `words`.
@@ -64,15 +53,6 @@ fn assert_invalid<R: Debug>(result: Result<R, QueueError>, words: &str) {
     let is_right =
         matches!(&result, Err(QueueError::InvalidArgument(text)) if text.contains(words));
     assert!(is_right, "{result:?}");
-}
-
-#[track_caller]
-fn wait_until(mut condition: impl FnMut() -> bool) {
-    let start = Instant::now();
-    while !condition() {
-        assert!(start.elapsed() < LIMIT, "waited in vain");
-        thread::sleep(10 * MILLI);
-    }
 }
 
 /// Sends a message to a receiver who waits for it.

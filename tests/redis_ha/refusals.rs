@@ -30,13 +30,13 @@ fn a_busy_server_is_tried_again() {
     let mut script = server.connection().unwrap();
     let endless = redis::cmd("EVAL").arg(("while true do end", 0)).get_packed_command();
     script.send_packed_command(&endless).unwrap();
-    wait_until(|| server.try_run::<()>("PING").is_err());
+    wait_until(|| server.try_run_line::<()>("PING").is_err());
 
-    let url = server.url() + "/1";
+    let url = server.tcp_url("") + "/1";
     assert_fails(builder().store_timeout(SECOND).connect_redis(&url, "q"), Unreachable, "BUSY");
     let patient = thread::spawn(|| builder().store_timeout(LIMIT).connect_redis(url, "q"));
     thread::sleep(100 * MILLI);
-    server.run::<()>("SCRIPT KILL");
+    server.run_line::<()>("SCRIPT KILL");
     round_trip(&patient.join().unwrap().unwrap());
 }
 
@@ -49,7 +49,7 @@ fn a_server_with_too_many_clients_is_tried_again() {
         |clients| redis::cmd("CONFIG").arg(("SET", "maxclients", clients)).exec(&mut operator);
     allow(1).unwrap();
 
-    let url = server.url_as("app:s3cret@");
+    let url = server.tcp_url("app:s3cret@");
     let result = builder().store_timeout(SECOND).connect_redis(&url, "q");
     assert_fails(result, Unreachable, "max number of clients");
     let patient = thread::spawn(|| builder().store_timeout(LIMIT).connect_redis(url, "q"));
@@ -63,19 +63,19 @@ fn a_server_with_too_many_clients_is_tried_again() {
 fn a_login_is_that_user_or_an_error() {
     let server =
         Server::start(&format!("user bob on nopass {RIGHTS}\nuser ann on >s3cret/#% {RIGHTS}"));
-    let connect = |login| builder().connect_redis(server.url_as(login), "q");
+    let connect = |login| builder().connect_redis(server.tcp_url(login), "q");
     let _bob = connect("bob@").unwrap();
     let _ann = builder()
         .redis_login("ann", "s3cret/#%")
-        .connect_redis(server.url_as("bob@"), "q")
+        .connect_redis(server.tcp_url("bob@"), "q")
         .unwrap();
-    let clients = server.run::<String>("CLIENT LIST");
+    let clients = server.run_line::<String>("CLIENT LIST");
     assert!(clients.contains("user=bob") && clients.contains("user=ann"), "{clients}");
 
     assert_fails(connect("ann@"), PermissionDenied, "WRONGPASS");
     assert_fails(connect("nobody@"), PermissionDenied, "WRONGPASS");
     assert_fails(connect(":s3cret@"), PermissionDenied, "without any password");
-    let result = builder().redis_replicas(1).connect_redis(server.url_as("bob@"), "q");
+    let result = builder().redis_replicas(1).connect_redis(server.tcp_url("bob@"), "q");
     assert_fails(result, PermissionDenied, "wait");
 }
 
@@ -89,7 +89,7 @@ fn a_query_that_is_ignored_gives_a_warning_unless_it_changes_nothing() {
         builder.connect_redis(url, "q").unwrap();
         String::from_iter(warnings.try_iter())
     };
-    let connect = |login, rest| warnings_of(server.url_as(login) + rest);
+    let connect = |login, rest| warnings_of(server.tcp_url(login) + rest);
     for (rest, cause) in [
         ("?ssl=true", "`rediss://`"),
         ("/1?protocol=3&TLS=1", "`rediss://`"),
@@ -109,7 +109,7 @@ fn a_query_that_is_ignored_gives_a_warning_unless_it_changes_nothing() {
     }
     assert_eq!(connect("app:s3cret@", "?username=app&password=s3cret"), "");
 
-    let socket = |query| warnings_of(server.socket_url() + query);
+    let socket = |query| warnings_of(server.url() + query);
     assert_eq!(socket("?db=3&user=app&pass=s3cret"), "");
     assert!(socket("?password=s3cret").contains("?user=...&pass=..."));
 }
@@ -140,11 +140,11 @@ fn a_server_that_may_evict_keys_gives_a_warning() {
         ("1gb", "allkeys-lru", Some("messages are then lost")),
         ("1gb", "volatile-lru", Some("take effect twice")),
     ] {
-        server.run::<()>(&format!("CONFIG SET maxmemory {memory}"));
-        server.run::<()>(&format!("CONFIG SET maxmemory-policy {policy}"));
+        server.run_line::<()>(&format!("CONFIG SET maxmemory {memory}"));
+        server.run_line::<()>(&format!("CONFIG SET maxmemory-policy {policy}"));
         let (sender, warnings) = mpsc::channel();
         let builder = builder().redis_on_warning(move |text| sender.send(text.to_owned()).unwrap());
-        builder.connect_redis(server.url(), "q").unwrap();
+        builder.connect_redis(server.tcp_url(""), "q").unwrap();
         match (warnings.try_recv().ok(), expected) {
             (Some(text), Some(harm)) => {
                 assert!(text.contains(harm) && text.contains(policy), "{text}")
@@ -164,7 +164,7 @@ fn the_warning_goes_to_standard_error_by_default() {
     let mut child = Command::new(std::env::current_exe().unwrap());
     child
         .args(["--ignored", "standard_error_by_default"])
-        .env("TICKWHEEL_TEST_EVICTING", server.url());
+        .env("TICKWHEEL_TEST_EVICTING", server.tcp_url(""));
     let text = String::from_utf8(child.output().unwrap().stderr).unwrap();
     assert!(text.contains("tickwheel: warning:") && text.contains("noeviction"), "{text}");
 }
@@ -174,7 +174,8 @@ fn the_warning_goes_to_standard_error_by_default() {
 async fn a_queue_is_opened_used_and_dropped_inside_a_tokio_task() {
     let (server, cluster) = (Server::start(""), cluster::Cluster::start(0, ""));
     let sentinel = sentinel::monitor(&server, 2, "");
-    let [plain, sentinel_url, node] = [&server, &sentinel, &cluster.primaries[0]].map(Server::url);
+    let [plain, sentinel_url, node] =
+        [&server, &sentinel, &cluster.primaries[0]].map(|server| server.tcp_url(""));
     let task = tokio::spawn(async move {
         round_trip(&builder().connect_redis(plain, "q").unwrap());
         round_trip(&builder().connect_redis_sentinel(&[sentinel_url], "main", "q").unwrap());

@@ -38,8 +38,8 @@ fn a_connection_that_now_leads_to_a_replica_is_made_anew() {
 
     // The old primary is left as a replica of nothing, so what it holds goes stale.
     let nothing = TcpListener::bind("127.0.0.1:0").unwrap();
-    new.run::<()>("REPLICAOF NO ONE");
-    old.run::<()>(&format!("REPLICAOF 127.0.0.1 {}", nothing.local_addr().unwrap().port()));
+    new.run_line::<()>("REPLICAOF NO ONE");
+    old.run_line::<()>(&format!("REPLICAOF 127.0.0.1 {}", nothing.local_addr().unwrap().port()));
     let _replica = new.replica("");
     port.store(new.port, SeqCst);
 
@@ -47,7 +47,7 @@ fn a_connection_that_now_leads_to_a_replica_is_made_anew() {
     assert_eq!(reader.stats().unwrap().ready, 2);
     canceller.cancel(id).unwrap();
     assert_eq!(reader.stats().unwrap().ready, 1);
-    let result = builder().store_timeout(SECOND).connect_redis(old.url(), "q");
+    let result = builder().store_timeout(SECOND).connect_redis(old.tcp_url(""), "q");
     assert_fails(result, Unreachable, "is a replica");
 }
 
@@ -57,9 +57,9 @@ fn a_write_that_no_replica_confirms_has_an_unknown_outcome() {
     let primary = Server::start("");
     let replica = primary.replica("");
     let builder = builder().redis_replicas(1).store_timeout(2 * SECOND);
-    let queue = builder.connect_redis(primary.url(), "q").unwrap();
+    let queue = builder.connect_redis(primary.tcp_url(""), "q").unwrap();
     queue.send(message("confirmed").after(HOUR)).unwrap();
-    assert_eq!(replica.run::<u32>("HLEN tickwheel:{q}:payloads"), 1);
+    assert_eq!(replica.run_line::<u32>("HLEN tickwheel:{q}:payloads"), 1);
 
     replica.freeze();
     assert_fails(queue.send(message("x").key("k")), Unreachable, "outcome is unknown");
@@ -81,7 +81,7 @@ fn a_repeat_on_a_new_connection_still_waits_for_the_replica() {
     let primary = Server::start("");
     let replica = primary.replica("");
     let builder = builder().redis_replicas(1).store_timeout(LIMIT);
-    let queue = builder.connect_redis(primary.url(), "q").unwrap();
+    let queue = builder.connect_redis(primary.tcp_url(""), "q").unwrap();
     replica.freeze();
     let sender = thread::spawn(move || queue.send(message("x")));
     for _ in 0..3 {
@@ -89,11 +89,11 @@ fn a_repeat_on_a_new_connection_still_waits_for_the_replica() {
             assert!(!sender.is_finished());
             primary.info("blocked_clients") == "1"
         });
-        primary.run::<()>("CLIENT KILL TYPE normal");
+        primary.run_line::<()>("CLIENT KILL TYPE normal");
     }
     replica.thaw();
     sender.join().unwrap().unwrap();
-    assert_eq!(replica.run::<u32>("HLEN tickwheel:{q}:payloads"), 1);
+    assert_eq!(replica.run_line::<u32>("HLEN tickwheel:{q}:payloads"), 1);
 }
 
 #[test]
@@ -101,9 +101,9 @@ fn a_repeat_on_a_new_connection_still_waits_for_the_replica() {
 fn a_batch_shares_one_wait_and_a_read_has_none() {
     let primary = Server::start("");
     let _replica = primary.replica("");
-    let queue = builder().redis_replicas(1).connect_redis(primary.url(), "q").unwrap();
+    let queue = builder().redis_replicas(1).connect_redis(primary.tcp_url(""), "q").unwrap();
     let waits = || {
-        let stats = primary.run::<String>("INFO commandstats");
+        let stats = primary.run_line::<String>("INFO commandstats");
         let calls = stats.split_once("cmdstat_wait:calls=").unwrap().1;
         calls.split(',').next().unwrap().parse::<u32>().unwrap()
     };
@@ -119,11 +119,11 @@ fn a_batch_shares_one_wait_and_a_read_has_none() {
 #[ignore = "needs redis-server"]
 fn a_primary_that_wants_a_replica_is_tried_until_it_has_one() {
     let primary = Server::start("");
-    let queue = builder().store_timeout(LIMIT).connect_redis(primary.url(), "q").unwrap();
+    let queue = builder().store_timeout(LIMIT).connect_redis(primary.tcp_url(""), "q").unwrap();
     queue.send(message("x")).unwrap();
-    primary.run::<()>("CONFIG SET min-replicas-to-write 1");
+    primary.run_line::<()>("CONFIG SET min-replicas-to-write 1");
     let receiver = thread::spawn(move || queue.try_recv().map(|got| got.is_some()));
-    wait_until(|| primary.run::<String>("INFO errorstats").contains("errorstat_NOREPLICAS"));
+    wait_until(|| primary.run_line::<String>("INFO errorstats").contains("errorstat_NOREPLICAS"));
     let _replica = primary.replica("");
     assert_eq!(receiver.join().unwrap(), Ok(true));
 }
@@ -132,9 +132,9 @@ fn a_primary_that_wants_a_replica_is_tried_until_it_has_one() {
 #[ignore = "needs redis-server"]
 fn a_receive_that_no_replica_confirms_leaves_most_of_its_lease() {
     let primary = Server::start("");
-    builder().connect_redis(primary.url(), "q").unwrap().send(message("x")).unwrap();
+    builder().connect_redis(primary.tcp_url(""), "q").unwrap().send(message("x")).unwrap();
     let builder = builder().redis_replicas(1).lease(4 * SECOND).store_timeout(6 * SECOND);
-    let queue = builder.connect_redis(primary.url(), "q").unwrap();
+    let queue = builder.connect_redis(primary.tcp_url(""), "q").unwrap();
     let _delivery = queue.try_recv().unwrap().unwrap();
     assert_eq!(queue.stats().unwrap().leased, 1);
 }
@@ -143,9 +143,9 @@ fn a_receive_that_no_replica_confirms_leaves_most_of_its_lease() {
 #[ignore = "needs redis-server"]
 fn tries_on_a_replica_have_pauses_between_them() {
     let server = Server::start("");
-    let queue = builder().store_timeout(SECOND).connect_redis(server.url(), "q").unwrap();
+    let queue = builder().store_timeout(SECOND).connect_redis(server.tcp_url(""), "q").unwrap();
     let nothing = TcpListener::bind("127.0.0.1:0").unwrap();
-    server.run::<()>(&format!("REPLICAOF 127.0.0.1 {}", nothing.local_addr().unwrap().port()));
+    server.run_line::<()>(&format!("REPLICAOF 127.0.0.1 {}", nothing.local_addr().unwrap().port()));
     let connections = || server.info("total_connections_received").parse::<u32>().unwrap();
     let before = connections();
     assert_fails(queue.send(message("x")), Unreachable, "is a replica");

@@ -38,9 +38,10 @@ impl Site {
         let sentinels = [(); 3].map(|()| monitor(&primary, 2, &watcher));
         for sentinel in &sentinels {
             wait_until(|| {
-                let replicas: Vec<Fields> = sentinel.run("SENTINEL REPLICAS main");
+                let replicas: Vec<Fields> = sentinel.run_line("SENTINEL REPLICAS main");
                 let ready = replicas.iter().filter(|fields| fields["master-link-status"] == "ok");
-                let others = &sentinel.run::<Fields>("SENTINEL MASTER main")["num-other-sentinels"];
+                let others =
+                    &sentinel.run_line::<Fields>("SENTINEL MASTER main")["num-other-sentinels"];
                 ready.count() == 2 && others == "2"
             });
         }
@@ -49,7 +50,7 @@ impl Site {
 
     /// Names only the first sentinel, and leaves the others to be found.
     fn connector(&self, replicas: u32) -> impl Fn(QueueBuilder<String>) -> Queue + use<> {
-        let urls = [self.sentinels[0].url_as("watcher:other@")];
+        let urls = [self.sentinels[0].tcp_url("watcher:other@")];
         move |builder| {
             let builder = builder.redis_login("app", "s3cret").redis_replicas(replicas);
             builder.connect_redis_sentinel(&urls, "main", "q").unwrap()
@@ -61,7 +62,7 @@ impl Site {
         traffic::during(self.connector(confirmations), || {
             upset(self);
             let ask = "SENTINEL GET-MASTER-ADDR-BY-NAME main";
-            let named = || self.sentinels[2].run::<(String, u16)>(ask).1;
+            let named = || self.sentinels[2].run_line::<(String, u16)>(ask).1;
             let takeover =
                 Takeover::among(&self.replicas, confirmations, |new| named() == new.port);
             // The traffic goes on until the other replica has thrown away what only it had.
@@ -72,7 +73,7 @@ impl Site {
     }
 
     fn ask_for_failover(&mut self) {
-        self.sentinels[2].run::<()>("SENTINEL FAILOVER main");
+        self.sentinels[2].run_line::<()>("SENTINEL FAILOVER main");
     }
 
     fn kill_primary(&mut self) {
@@ -101,7 +102,7 @@ fn a_planned_failover_loses_no_confirmed_send() {
 #[ignore = "needs redis-server"]
 fn a_planned_failover_loses_no_confirmed_send_when_its_leader_cannot_be_asked() {
     let mut site = Site::start();
-    site.sentinels[2].run::<()>("ACL DELUSER watcher");
+    site.sentinels[2].run_line::<()>("ACL DELUSER watcher");
     site.failover(1, Site::ask_for_failover).assert_lost_nothing();
 }
 
@@ -111,7 +112,7 @@ fn writes_go_on_when_a_replica_and_a_sentinel_die_together() {
     let primary = Server::start("");
     let mut replicas = [(); 2].map(|()| primary.replica(""));
     let mut sentinels = [(); 2].map(|()| monitor(&primary, 2, ""));
-    let urls = sentinels.each_ref().map(Server::url);
+    let urls = sentinels.each_ref().map(|server| server.tcp_url(""));
     let builder = builder().redis_replicas(1).store_timeout(LIMIT);
     let queue = builder.connect_redis_sentinel(&urls, "main", "q").unwrap();
     queue.send(message("before")).unwrap();
@@ -164,11 +165,11 @@ fn a_waiting_receiver_follows_a_failover_after_the_only_named_sentinel_has_died(
     let receiver = thread::spawn(move || queue.recv_timeout(LIMIT).unwrap().map(|got| got.id()));
     wait_until(|| site.primary.subscribers() == 1);
     site.sentinels[0].kill();
-    site.sentinels[1].run::<()>("SENTINEL FAILOVER main");
+    site.sentinels[1].run_line::<()>("SENTINEL FAILOVER main");
 
     wait_until(|| site.replicas.iter().any(|new| new.is_primary() && new.subscribers() == 1));
     let new = site.replicas.iter().find(|replica| replica.is_primary()).unwrap();
-    let id = builder().connect_redis(new.url(), "q").unwrap().send(message("x")).unwrap();
+    let id = builder().connect_redis(new.tcp_url(""), "q").unwrap().send(message("x")).unwrap();
     assert_eq!(receiver.join().unwrap(), Some(id));
 }
 
@@ -178,27 +179,31 @@ fn sentinels_are_asked_past_a_silent_one_and_their_refusals_are_explained() {
     let primary = Server::start("user app on >s3cret ~* &* +@all");
     let [silent, sentinel] = [(); 2].map(|()| monitor(&primary, 2, "user app on >s3cret &* +@all"));
     silent.freeze();
-    let urls = [&silent, &sentinel].map(|server| server.url_as("app:s3cret@") + "/2");
+    let urls = [&silent, &sentinel].map(|server| server.tcp_url("app:s3cret@") + "/2");
     round_trip(&builder().connect_redis_sentinel(&urls, " main ", "q").unwrap());
     assert!(primary.info("db2").starts_with("keys="));
     assert_eq!(builder().redis_sentinel_queues(&urls, "main").unwrap(), ["q"]);
 
     let connect = |url, service| builder().connect_redis_sentinel(&[url], service, "q");
-    assert_fails(connect(sentinel.url(), "mian"), Other, "knows no primary called \"mian\"");
-    assert_fails(connect(primary.url(), "main"), Other, "is not a sentinel");
-    assert_fails(connect(sentinel.url_as("app:s3cret2@"), "main"), PermissionDenied, "WRONGPASS");
-    assert_fails(builder().connect_redis(sentinel.url(), "q"), Other, "connect_redis_sentinel");
-    let result = builder().redis_replicas(1).connect_redis(sentinel.url(), "q");
+    assert_fails(connect(sentinel.tcp_url(""), "mian"), Other, "knows no primary called \"mian\"");
+    assert_fails(connect(primary.tcp_url(""), "main"), Other, "is not a sentinel");
+    assert_fails(connect(sentinel.tcp_url("app:s3cret2@"), "main"), PermissionDenied, "WRONGPASS");
+    assert_fails(
+        builder().connect_redis(sentinel.tcp_url(""), "q"),
+        Other,
+        "connect_redis_sentinel",
+    );
+    let result = builder().redis_replicas(1).connect_redis(sentinel.tcp_url(""), "q");
     assert_fails(result, Other, "connect_redis_sentinel");
     for login in [":s3cret@", "data:s3cret@"] {
-        assert_fails(connect(sentinel.url_as(login), "main"), PermissionDenied, "`redis_login`");
+        assert_fails(connect(sentinel.tcp_url(login), "main"), PermissionDenied, "`redis_login`");
     }
     for scheme in ["redis+sentinel:", "rediss-sentinel:", "sentinel:"] {
-        let url = sentinel.url().replace("redis:", scheme);
+        let url = sentinel.tcp_url("").replace("redis:", scheme);
         assert_invalid(connect(url, "main"), "a `redis://` URL for each sentinel");
     }
     assert_invalid(builder().connect_redis_sentinel(&[""; 0], "main", "q"), "empty");
-    assert_invalid(connect(format!("{0},{0}", sentinel.url()), "main"), "several servers");
+    assert_invalid(connect(format!("{0},{0}", sentinel.tcp_url("")), "main"), "several servers");
 }
 
 #[test]
@@ -207,8 +212,11 @@ fn a_replica_that_the_sentinels_take_for_the_primary_is_not_written_to() {
     let primary = Server::start("");
     let replica = primary.replica("replica-read-only no");
     let sentinel = monitor(&replica, 2, "");
-    let result =
-        builder().store_timeout(SECOND).connect_redis_sentinel(&[sentinel.url()], "main", "q");
+    let result = builder().store_timeout(SECOND).connect_redis_sentinel(
+        &[sentinel.tcp_url("")],
+        "main",
+        "q",
+    );
     assert_fails(result, Unreachable, "primary");
-    assert_eq!(replica.run::<u32>("DBSIZE"), 0);
+    assert_eq!(replica.run_line::<u32>("DBSIZE"), 0);
 }

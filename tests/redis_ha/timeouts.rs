@@ -76,8 +76,8 @@ fn a_call_gives_up_on_a_server_that_neither_reads_nor_answers() {
 #[ignore = "needs redis-server"]
 fn a_long_timeout_outlasts_a_stall_and_stores_nothing_twice() {
     let server = Server::start("");
-    let queue = builder().store_timeout(LIMIT).connect_redis(server.url(), "q").unwrap();
-    server.run::<()>("CLIENT PAUSE 5500");
+    let queue = builder().store_timeout(LIMIT).connect_redis(server.tcp_url(""), "q").unwrap();
+    server.run_line::<()>("CLIENT PAUSE 5500");
     queue.send(message("x")).unwrap();
     assert_eq!(queue.stats().unwrap().ready, 1);
 }

@@ -61,7 +61,7 @@ fn a_private_ca_and_a_client_certificate_work_on_both_versions_of_tls() {
         let server = Server::start(&format!("{}\ntls-protocols {version}", ca.settings()));
         let queue = ca.vouching(ca.trusted()).connect_redis(url(&server), "q").unwrap();
         round_trip(&queue);
-        server.run::<()>("CLIENT KILL TYPE normal");
+        server.run_line::<()>("CLIENT KILL TYPE normal");
         let large = "x".repeat(3 << 20);
         queue.send(message(&large)).unwrap();
         assert!(*queue.recv().unwrap().payload() == large);
@@ -90,7 +90,7 @@ fn the_roots_of_the_system_are_the_default() {
     let mut child = Command::new(std::env::current_exe().unwrap());
     child.args(["--ignored", "roots_of_the_system"]).env("TICKWHEEL_TEST_TLS", url(&server));
     let output = child.env("SSL_CERT_FILE", ca.0.path().join("ca.crt")).output().unwrap();
-    assert_eq!(server.run::<u32>("DBSIZE"), 1, "{output:?}");
+    assert_eq!(server.run_line::<u32>("DBSIZE"), 1, "{output:?}");
 }
 
 #[test]
@@ -109,7 +109,7 @@ fn an_untrusted_certificate_is_an_error_that_is_not_retried() {
     assert_fails(result, PermissionDenied, "client certificate");
     assert!(start.elapsed() < LIMIT / 2);
 
-    let error = builder().store_timeout(SECOND).connect_redis(server.url(), "q").unwrap_err();
+    let error = builder().store_timeout(SECOND).connect_redis(server.tcp_url(""), "q").unwrap_err();
     assert!(error.to_string().contains("wants TLS"), "{error}");
 }
 

@@ -1,6 +1,7 @@
 //! What the server holds is damaged or lost.
 
-use super::conformance::{drain, message, take};
+use testkit::{drain, message, take};
+
 use super::{Server, connect};
 
 #[test]

@@ -7,9 +7,9 @@ use std::process::{self, Child, Command, Stdio};
 use std::sync::mpsc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use testkit::{counts, message};
 use tickwheel::Backoff;
 
-use super::conformance::{counts, message};
 use super::*;
 
 const COUNT: usize = 100_000;
@@ -108,7 +108,7 @@ fn nothing_is_lost_early_or_leased_twice() {
     if let Ok(url) = env::var(URL) {
         consume(&url);
     }
-    let mut server = Server::start("--appendonly yes --appendfsync always");
+    let mut server = Server::start("appendonly yes\nappendfsync always");
     let queue = open(&server.url());
     let (sender, lines) = mpsc::channel();
     let mut consumers =

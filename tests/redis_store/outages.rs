@@ -5,11 +5,11 @@ use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
 use redis::ConnectionLike;
+use testkit::redis::Proxy;
+use testkit::{HOUR, Task, counts, drain, message, spawn, take};
 use tickwheel::Backoff;
 use tickwheel::queue::Outcome;
 
-use super::conformance::{HOUR, Task, counts, drain, message, spawn, take};
-use super::proxy::Proxy;
 use super::*;
 
 /// Well under the re-check, so what comes within it was notified.
@@ -75,7 +75,7 @@ fn it_carries_on_after_dropped_connections_and_a_flushed_script_cache() {
     ];
     for upset in upsets {
         let receiver = Task::waiting(&queue, queue.recv_async());
-        wait_until(|| subscribers(&server) == 1);
+        wait_until(|| server.subscribers() == 1);
         server.run::<()>(upset);
         let start = Instant::now();
         queue.send(message("x")).unwrap();
@@ -87,7 +87,7 @@ fn it_carries_on_after_dropped_connections_and_a_flushed_script_cache() {
 #[test]
 #[ignore = "needs redis-server"]
 fn messages_keys_and_leases_outlive_a_crash_of_the_server() {
-    let mut server = Server::start("--appendonly yes --appendfsync always");
+    let mut server = Server::start("appendonly yes\nappendfsync always");
     let queue = connect(&server);
     queue.send(message("dead")).and(queue.send(message("held"))).unwrap();
     take(&queue).reject().unwrap();

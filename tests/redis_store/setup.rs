@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 use std::net::TcpListener;
 use std::time::{Duration, UNIX_EPOCH};
 
+use testkit::{HOUR, Task, counts, dead, drain, message, take};
 use tickwheel::queue::{DeadReason, MessageState};
 
-use super::conformance::{HOUR, Task, counts, dead, drain, message, take};
 use super::*;
 
 #[test]
@@ -53,7 +53,7 @@ fn a_server_that_is_missing_or_silent_is_an_error() {
 #[test]
 #[ignore = "needs redis-server"]
 fn a_password_is_checked_and_never_shown() {
-    let server = Server::start("--requirepass s3cret/@");
+    let server = Server::start("requirepass s3cret/@");
     for login in ["", ":s3cret@", "nobody:s3cret%2F%40@"] {
         let result = builder().connect_redis(server.tcp_url(login), "q");
         assert!(!format!("{result:?}").contains("s3cret"), "{result:?}");
@@ -74,7 +74,7 @@ fn the_rights_that_the_manual_lists_are_enough() {
     server.run::<()>(&Vec::from_iter(user.split_whitespace()));
     let queue = builder().connect_redis(server.tcp_url("app:pw@") + "/1", "q").unwrap();
     let receiver = Task::waiting(&queue, queue.recv_async());
-    wait_until(|| subscribers(&server) == 1);
+    wait_until(|| server.subscribers() == 1);
     queue.send(message("x").key("k").time_to_live(HOUR)).unwrap();
     receiver.finish().unwrap().reject().unwrap();
     assert_eq!(queue.purge_dead(), Ok(1));
@@ -86,7 +86,7 @@ fn the_rights_that_the_manual_lists_are_enough() {
 fn each_name_is_a_queue_of_its_own_in_one_cluster_slot() {
     // A node with no slots, which serves to compute them.
     let bus = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
-    let node = Server::start(&format!("--cluster-enabled yes --cluster-port {bus}"));
+    let node = Server::start(&format!("cluster-enabled yes\ncluster-port {bus}"));
     let error = builder().connect_redis(node.url(), "q").unwrap_err();
     assert!(error.to_string().contains("cluster"), "{error}");
 

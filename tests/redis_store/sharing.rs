@@ -3,10 +3,10 @@
 use std::error::Error;
 use std::time::Duration;
 
+use testkit::{HOUR, Task, assert_nothing, counts, dead, drain, message, take};
 use tickwheel::queue::{DeadReason, MAX_PAYLOAD_LEN, Message, Overflow, Payload};
 use tickwheel::{Backoff, ManualClock};
 
-use super::conformance::{HOUR, Task, assert_nothing, counts, dead, drain, message, take};
 use super::*;
 
 #[test]
@@ -16,7 +16,7 @@ fn an_earlier_message_from_another_client_wakes_a_receiver() {
     let (producer, consumer) = (connect(&server), connect(&server));
     producer.send(message("far").after(HOUR)).unwrap();
     let mut receiver = Task::waiting(&consumer, consumer.recv_async());
-    wait_until(|| subscribers(&server) == 1);
+    wait_until(|| server.subscribers() == 1);
     receiver.assert_waits(&consumer);
 
     let start = Instant::now();
@@ -43,7 +43,7 @@ fn the_recheck_covers_a_notification_that_never_comes() {
     let receiver = Task::waiting(&queue, queue.recv_async());
     queue.send(message("x")).unwrap();
     assert_eq!(receiver.finish().unwrap().payload(), "x");
-    assert_eq!(subscribers(&server), 0);
+    assert_eq!(server.subscribers(), 0);
 }
 
 #[test]
@@ -54,7 +54,7 @@ fn idle_consumers_leave_the_server_alone_and_a_dropped_queue_hangs_up() {
     queue.send(message("far").after(HOUR)).unwrap();
     thread::scope(|scope| {
         scope.spawn(|| queue.consume(16, |_| Ok::<(), &str>(())).unwrap());
-        wait_until(|| subscribers(&server) == 1);
+        wait_until(|| server.subscribers() == 1);
         thread::sleep(Duration::from_secs(1));
         let before = server.commands();
         thread::sleep(Duration::from_secs(3));
@@ -188,7 +188,7 @@ fn a_receiver_that_has_long_been_idle_is_still_notified() {
     let server = Server::start("");
     let (queue, producer) = (connect(&server), connect(&server));
     let mut receive = Task::waiting(&queue, queue.recv_async());
-    wait_until(|| subscribers(&server) == 1);
+    wait_until(|| server.subscribers() == 1);
     // Long enough for the subscriber's reads to time out, and well short of the re-check.
     std::thread::sleep(2_500 * MILLI);
     receive.assert_waits(&queue);

@@ -2,10 +2,10 @@
 
 use std::fs;
 
+use testkit::{HOUR, assert_nothing, counts, dead, drain, message, take};
 use tickwheel::queue::StoreErrorKind::{self, NewerFormat, NotAQueue, NotFound, Other};
 use tickwheel::queue::{DeadReason, MAX_KEY_LEN, MAX_PAYLOAD_LEN, QueueError};
 
-use crate::conformance::{HOUR, assert_nothing, counts, dead, drain, message, take};
 use crate::site::{Site, assert_fails};
 
 /// Asserts that opening fails, and leaves the file and its folder as they were.
@@ -110,7 +110,7 @@ fn a_read_only_folder_or_file_is_refused() {
 fn a_full_disk_is_an_error_and_loses_nothing() {
     use StoreErrorKind::OutOfSpace;
 
-    use crate::child::{self, Child};
+    use testkit::child::{self, Child};
 
     let mut site = Site::new();
     let Some((disk, _)) = child::role() else {
@@ -145,8 +145,7 @@ fn a_full_disk_is_an_error_and_loses_nothing() {
     let sql = site.sql();
     sql.execute_batch("BEGIN IMMEDIATE").unwrap();
     let texts = ["first".to_owned(), "x".repeat(4 << 20), "small".to_owned()];
-    let mut sends =
-        texts.map(|text| crate::conformance::Task::new(queue.send_async(message(text))));
+    let mut sends = texts.map(|text| testkit::Task::new(queue.send_async(message(text))));
     assert!(sends.iter_mut().all(|send| send.poll().is_pending()));
     drop(sql);
     assert_eq!(sends.map(|send| send.finish().is_ok()), [true, false, true]);

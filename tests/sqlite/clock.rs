@@ -1,7 +1,8 @@
 //! Stored times follow the wall clock, wherever it goes.
 
-use crate::conformance::{HOUR, MILLI, Task, assert_nothing, counts, message, take};
-use crate::site::{SECOND, Site};
+use testkit::{HOUR, MILLI, SECOND, Task, assert_nothing, counts, message, take};
+
+use crate::site::Site;
 
 /// A machine that wakes from sleep looks the same: the wall clock has moved, and the wheel's has not.
 #[test]

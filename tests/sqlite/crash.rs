@@ -6,11 +6,11 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use std::{process, thread};
 
 use fastrand::Rng;
+use testkit::child::{self, Child, report};
+use testkit::{Builder, HOUR, MILLI, Queue, counts, message};
 use tickwheel::queue::{DelayQueue, Outcome, QueueError};
 use tickwheel::{Backoff, Wheel};
 
-use crate::child::{self, Child, report};
-use crate::conformance::{Builder, HOUR, MILLI, Queue, counts, message};
 use crate::site::Site;
 
 const FILES: u64 = 10;

@@ -5,11 +5,11 @@
 use std::fs;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use testkit::{HOUR, MILLI, SECOND, assert_nothing, counts, dead, message, take};
 use tickwheel::Backoff;
 use tickwheel::queue::{DeadReason, MessageState, QueueError};
 
-use crate::conformance::{HOUR, MILLI, assert_nothing, counts, dead, message, take};
-use crate::site::{SECOND, Site};
+use crate::site::Site;
 
 /// When the fixture was written.
 fn then() -> SystemTime {

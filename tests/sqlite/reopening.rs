@@ -3,11 +3,11 @@
 use std::fs;
 use std::time::Duration;
 
+use testkit::{HOUR, MILLI, SECOND, Task, assert_nothing, counts, dead, drain, message, take};
 use tickwheel::queue::{DeadReason, DelayQueue, Overflow, QueueError, SqliteSync};
 use tickwheel::{Backoff, Wheel};
 
-use crate::conformance::{HOUR, MILLI, Task, assert_nothing, counts, dead, drain, message, take};
-use crate::site::{SECOND, Site};
+use crate::site::Site;
 
 #[test]
 fn a_coarse_tick_makes_nothing_early() {

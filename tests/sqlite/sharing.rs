@@ -5,12 +5,12 @@ use std::sync::{Arc, Barrier};
 use std::task::{Context, Wake, Waker};
 use std::thread;
 
+use testkit::child::{self, Child};
+use testkit::{Task, counts, dead, drain, message, take};
 use tickwheel::Wheel;
 use tickwheel::queue::StoreErrorKind::InUse;
 use tickwheel::queue::{DelayQueue, Outcome, Overflow};
 
-use crate::child::{self, Child};
-use crate::conformance::{Task, counts, dead, drain, message, take};
 use crate::site::{Site, assert_fails};
 
 #[test]
@@ -94,7 +94,7 @@ fn an_async_call_leaves_the_waiting_to_another_thread() {
     let site = Site::new();
     let (queue, sql) = (site.open(), site.sql());
     sql.execute_batch("BEGIN IMMEDIATE").unwrap();
-    let mut send = crate::conformance::Task::new(queue.send_async(message("x")));
+    let mut send = testkit::Task::new(queue.send_async(message("x")));
     assert!(send.poll().is_pending());
     sql.execute_batch("COMMIT").unwrap();
     send.finish().unwrap();

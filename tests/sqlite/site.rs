@@ -2,16 +2,12 @@
 
 use std::fmt::Debug;
 use std::path::PathBuf;
-use std::time::Duration;
 
 use rusqlite::Connection;
 use tempfile::TempDir;
+use testkit::{Builder, Queue};
 use tickwheel::queue::{DelayQueue, QueueError, StoreErrorKind};
 use tickwheel::{ManualClock, Wheel};
-
-use crate::conformance::{Builder, Queue};
-
-pub const SECOND: Duration = Duration::from_secs(1);
 
 pub struct Site {
     pub folder: TempDir,

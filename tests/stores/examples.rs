@@ -1,12 +1,12 @@
 //! The order example, on each store.
 
-#[allow(dead_code)]
+#[expect(dead_code, reason = "its `main` reads the command line")]
 #[path = "../../examples/order_queue.rs"]
 mod order_queue;
 
 /// On a machine so slow that an order expires before it is paid, the example would wait for ever.
 fn run(store: Option<String>) {
-    super::conformance::spawn(move || order_queue::run(store.as_deref()).unwrap())();
+    testkit::spawn(move || order_queue::run(store.as_deref()).unwrap())();
 }
 
 #[test]
@@ -25,7 +25,7 @@ fn the_shop_runs_on_sqlite() {
 #[test]
 #[ignore = "needs redis-server"]
 fn the_shop_runs_on_redis() {
-    let server = super::site::redis_server::Server::start("");
+    let server = testkit::redis::Server::start("");
     run(Some(server.url()));
 }
 
@@ -33,6 +33,6 @@ fn the_shop_runs_on_redis() {
 #[test]
 #[ignore = "needs PostgreSQL"]
 fn the_shop_runs_on_postgres() {
-    let database = super::site::postgres_server::Database::create();
+    let database = testkit::postgres::Database::create();
     run(Some(database.url.clone()));
 }

@@ -5,10 +5,10 @@
 
 use std::time::UNIX_EPOCH;
 
+use testkit::{assert_nothing, counts, dead, drain, message, take};
 use tickwheel::Wheel;
 use tickwheel::queue::{DelayQueue, MessageInfo, Outcome, QueueError};
 
-use super::conformance::{assert_nothing, counts, dead, drain, message, take};
 use super::*;
 
 /// How far away the fixtures put what must not happen.

@@ -7,9 +7,9 @@ use std::{fs, thread};
 
 use rusqlite::Connection;
 use rusqlite::types::Value;
+use testkit::child::{self, Child};
+use testkit::{counts, drain, message};
 
-use super::child::{self, Child};
-use super::conformance::{counts, drain, message};
 use super::*;
 
 /// More than the upgrade writes to the log, and than the checkpoint after it writes to the file.

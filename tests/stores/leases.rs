@@ -2,12 +2,12 @@
 
 use std::collections::BTreeSet;
 
+use testkit::{MILLI, assert_nothing, counts, dead, drain, message, take};
 use tickwheel::queue::{DeadReason, MessageInfo, Outcome, QueueError};
 
-use super::conformance::{MILLI, assert_nothing, counts, dead, drain, message, take};
 use super::*;
 
-site::on_every_store! {
+testkit::on_every_store! {
     an_earlier_holder_of_the_same_attempt_number_has_lost_its_lease
     a_released_message_keeps_its_place_and_its_attempt
     a_postponed_message_keeps_its_attempt_and_its_expiry
@@ -18,7 +18,7 @@ site::on_every_store! {
     leased_messages_are_listed_by_the_end_of_their_leases
 }
 
-site::on_stored_queues! {
+testkit::on_stored_queues! {
     a_lapse_follows_the_ladder_of_the_process_that_took_the_lease
     a_process_on_default_settings_keeps_what_another_was_told_to
 }

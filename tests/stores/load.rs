@@ -5,12 +5,12 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Barrier};
 use std::thread;
 
+use testkit::{LIMIT, MILLI, counts, dead, message, take};
 use tickwheel::queue::{DeadReason, Message, Outcome, Overflow, Payload, QueueError};
 
-use super::conformance::{LIMIT, MILLI, counts, dead, message, take};
 use super::*;
 
-site::on_every_store! {
+testkit::on_every_store! {
     a_purge_and_a_listing_end_while_threads_send
     a_call_behind_a_backlog_finds_its_own_message_up_to_date
     a_full_queue_finds_an_expired_message_behind_lapsed_leases
@@ -18,7 +18,7 @@ site::on_every_store! {
     thousands_that_have_moved_are_counted_as_they_fall_due
 }
 
-site::on_stored_queues! {
+testkit::on_stored_queues! {
     a_lazy_batch_of_large_messages_is_taken_a_little_at_a_time
     large_messages_that_are_due_together_each_reach_a_receiver
 }
@@ -103,7 +103,7 @@ fn a_batch_of_acknowledgements_is_under_way_after_one_poll(site: &Site) {
     let queue = queue(site);
     assert!(queue.send_batch((0..2000).map(message)).iter().all(Result::is_ok));
     let held = Vec::from_iter((0..2).flat_map(|_| queue.recv_batch(1000).unwrap()));
-    let _ = conformance::Task::new(queue.ack_batch_async(held)).poll();
+    let _ = testkit::Task::new(queue.ack_batch_async(held)).poll();
     assert_eq!(counts(&queue), [0; 4]);
 }
 
@@ -120,7 +120,10 @@ fn thousands_that_have_moved_are_counted_as_they_fall_due(site: &Site) {
 }
 
 /// 4 MiB when encoded. The count tells how many exist.
-struct Bulky(#[allow(dead_code)] Arc<()>);
+#[derive(Default)]
+struct Bulky {
+    _count: Arc<()>,
+}
 
 impl Payload for Bulky {
     fn encode(&self) -> Result<Vec<u8>, Box<dyn Error + Send + Sync>> {
@@ -128,7 +131,7 @@ impl Payload for Bulky {
     }
 
     fn decode(_: &[u8]) -> Result<Self, Box<dyn Error + Send + Sync>> {
-        Ok(Self(Arc::default()))
+        Ok(Self::default())
     }
 }
 
@@ -136,14 +139,14 @@ fn a_lazy_batch_of_large_messages_is_taken_a_little_at_a_time(site: &Site) {
     let (queue, count) = (site.open(site.builder()), Arc::new(()));
     let sent = queue.send_batch((0..10).map(|_| {
         assert!(Arc::strong_count(&count) <= 5, "more than 16 MiB are in hand");
-        Message::new(Bulky(count.clone()))
+        Message::new(Bulky { _count: count.clone() })
     }));
     assert_eq!(sent.iter().flatten().count(), 10);
 }
 
 fn large_messages_that_are_due_together_each_reach_a_receiver(site: &Site) {
     let queue = site.open(site.builder());
-    let due = (0..12).map(|_| Message::new(Bulky(Arc::default())).after(SECOND));
+    let due = (0..12).map(|_| Message::new(Bulky::default()).after(SECOND));
     assert!(queue.send_batch(due).iter().all(Result::is_ok));
     thread::scope(|scope| {
         let receivers = [(); 12].map(|()| scope.spawn(|| queue.recv().unwrap()));

@@ -2,16 +2,6 @@
 
 #![cfg(feature = "queue")]
 
-#[allow(dead_code, unused_imports, unused_macros)] // Only its helpers are used here.
-#[path = "../conformance/mod.rs"]
-mod conformance;
-#[path = "../site/mod.rs"]
-mod site;
-
-#[allow(dead_code)]
-#[cfg(any(feature = "sqlite", feature = "redis"))]
-#[path = "../sqlite/child.rs"]
-mod child;
 mod examples;
 #[cfg(any(feature = "sqlite", all(any(feature = "redis", feature = "postgres"), unix)))]
 mod fixtures;
@@ -37,11 +27,8 @@ mod wakers;
 
 use std::time::Duration;
 
-use conformance::{Builder, HOUR, Queue};
-use site::Site;
+use testkit::{Builder, HOUR, Queue, SECOND, Site};
 use tickwheel::Backoff;
-
-const SECOND: Duration = Duration::from_secs(1);
 
 /// Unless a scenario says otherwise, a lease lasts an hour and is retried once, after an hour.
 fn queue_with(site: &Site, set: impl FnOnce(Builder) -> Builder) -> Queue {

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
+use testkit::{message, take};
 use tickwheel::queue::{Message, MessageInfo};
 
-use super::conformance::{message, take};
 use super::*;
 
 #[test]

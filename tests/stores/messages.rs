@@ -1,13 +1,13 @@
 //! Headers, pausing, guests, and what cannot be decoded.
 
+use testkit::{Task, assert_nothing, counts, dead, drain, message, take};
 use tickwheel::queue::{
     Cursor, DeadReason, MAX_HEADERS_LEN, Message, QueueError, StoreErrorKind, Undecodable,
 };
 
-use super::conformance::{Task, assert_nothing, counts, dead, drain, message, take};
 use super::*;
 
-site::on_every_store! {
+testkit::on_every_store! {
     headers_stay_with_a_message_through_death_and_a_resend
     headers_past_a_limit_are_refused
     oldest_ready_tells_how_far_consumers_are_behind
@@ -15,7 +15,7 @@ site::on_every_store! {
     any_cursor_that_parses_can_be_used
 }
 
-site::on_stored_queues! {
+testkit::on_stored_queues! {
     a_pause_holds_for_every_process_and_through_a_restart
     a_guest_opens_only_what_exists
     an_undecodable_payload_can_wait_for_a_newer_consumer

@@ -1,30 +1,13 @@
-//! Random calls on each store: against the conformance suite's plain list, and against the memory
-//! store, which runs the rules directly, for what that list does not know.
+//! Random calls on each store and on the memory store, which runs the rules directly. They cover what
+//! the conformance suite's plain model does not know.
 
-use std::cell::Cell;
-use std::rc::Rc;
-
+use testkit::{MILLI, dead, message};
 use tickwheel::Missed;
 use tickwheel::queue::{Delivery, Overflow, QueueError, Recurrence};
 
-use super::conformance::{MILLI, Rig, dead, message, model};
 use super::*;
 
-site::on_stored_queues! {
-    agrees_with_a_plain_model
-    agrees_with_the_memory_store
-}
-
-fn agrees_with_a_plain_model(site: &Site) {
-    let case = Rc::new(Cell::new(0));
-    model::check(25, || {
-        let (place, case) = (site.clone(), case.clone());
-        let name = case.replace(case.get() + 1).to_string();
-        let mut rig = Rig::manual(move |builder| place.try_open(builder, &name).unwrap());
-        (rig.wheel, rig.clock) = (site.wheel.clone(), Some(site.clock.clone()));
-        rig
-    });
-}
+testkit::on_stored_queues!(agrees_with_the_memory_store);
 
 struct Player {
     queue: Queue,

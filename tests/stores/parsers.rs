@@ -2,13 +2,13 @@
 
 use proptest::prelude::*;
 use proptest::test_runner::{RngSeed, TestRunner};
+use testkit::{message, take};
 use tickwheel::Missed;
 use tickwheel::queue::{Cursor, MessageId, Recurrence};
 
-use super::conformance::{message, take};
 use super::*;
 
-site::on_stored_queues!(any_headers_and_any_recurrence_are_read_back);
+testkit::on_stored_queues!(any_headers_and_any_recurrence_are_read_back);
 
 fn seeded(cases: u32) -> ProptestConfig {
     ProptestConfig { rng_seed: RngSeed::Fixed(1), cases, ..Default::default() }
@@ -57,7 +57,6 @@ fn recurrences() -> impl Strategy<Value = Recurrence> {
     )
 }
 
-#[allow(dead_code)] // In a build with no store.
 fn any_headers_and_any_recurrence_are_read_back(site: &Site) {
     let queue = queue(site);
     // Digits and colons are what the stored form of headers is made of.
@@ -86,6 +85,6 @@ fn a_row_with_a_negative_id_is_an_error_and_no_endless_loop() {
     queue.send(message("x")).unwrap();
     rusqlite::Connection::open(path).unwrap().execute("UPDATE messages SET id = -1", []).unwrap();
     site.clock.advance(SECOND);
-    let error = conformance::spawn(move || queue.stats())().unwrap_err();
+    let error = testkit::spawn(move || queue.stats())().unwrap_err();
     assert!(error.to_string().contains("-1"), "{error}");
 }

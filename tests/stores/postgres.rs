@@ -1,7 +1,8 @@
 //! The versions of PostgreSQL's schema.
 
+use testkit::postgres::Database;
+
 use super::fixtures;
-use super::site::postgres_server::Database;
 
 /// The dump has the schema's functions as well as its rows, as a database in use has. It is the output of
 /// `pg_dump --inserts --no-owner`, without the comments.

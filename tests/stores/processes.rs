@@ -3,12 +3,12 @@
 use std::sync::mpsc;
 use std::thread;
 
+use testkit::child::{self, Child};
+use testkit::redis::Server;
+use testkit::{MILLI, counts};
 use tickwheel::Wheel;
 use tickwheel::queue::{DelayQueue, Recurrence};
 
-use super::child::{self, Child};
-use super::conformance::{MILLI, counts};
-use super::site::redis_server::Server;
 use super::*;
 
 fn connect(socket: &std::path::Path) -> Queue {
@@ -53,7 +53,7 @@ fn a_series_outlives_its_processes_and_has_one_occurrence_at_a_time() {
         }
         assert!(slots.is_sorted());
     };
-    let watched = conformance::spawn(watch);
+    let watched = testkit::spawn(watch);
 
     let mut random = fastrand::Rng::with_seed(3);
     for seed in 3..30 {

@@ -1,10 +1,10 @@
 //! What only Redis does under load, and its two layouts.
 
+use testkit::redis::Server;
+use testkit::{MILLI, Task, counts, message, take};
 use tickwheel::Wheel;
 use tickwheel::queue::{DelayQueue, Outcome, QueueError, Recurrence, StoreErrorKind};
 
-use super::conformance::{MILLI, Task, counts, message, take};
-use super::site::redis_server::Server;
 use super::*;
 
 fn connect(server: &Server, set: impl FnOnce(Builder) -> Builder) -> Queue {
@@ -170,7 +170,7 @@ fn a_dump_of_layout_1_opens_whole() {
         ("leased", Some("order-1"), 1, None),
     ];
     assert_eq!(Vec::from_iter(live), expected);
-    let letters = conformance::dead(&queue);
+    let letters = testkit::dead(&queue);
     let stories = letters.iter().map(|it| format!("{}: {}", it.payload().unwrap(), it.reason()));
     assert!(stories.eq([
         "rejected: rejected",
@@ -188,5 +188,5 @@ fn a_dump_of_layout_1_opens_whole() {
         (Ok(Outcome::InFlight), Ok(Outcome::Done))
     );
     queue.resend_dead(letters[0].id()).unwrap();
-    assert_eq!(conformance::drain(&queue), ["ready", "expiring", "rejected"]);
+    assert_eq!(testkit::drain(&queue), ["ready", "expiring", "rejected"]);
 }

@@ -2,15 +2,15 @@
 
 use std::time::SystemTime;
 
+use testkit::{MILLI, Task, assert_nothing, counts, dead, drain, message, take};
 use tickwheel::Missed;
 use tickwheel::queue::{DeadReason, MessageState, Outcome, Overflow, QueueError, Recurrence};
 
-use super::conformance::{MILLI, Task, assert_nothing, counts, dead, drain, message, take};
 use super::*;
 
 const PERIOD: Duration = Duration::from_secs(10);
 
-site::on_every_store! {
+testkit::on_every_store! {
     a_series_keeps_its_rhythm_through_retries_and_ends_at_its_count
     calling_recur_again_moves_nothing
     another_schedule_replaces_the_series_but_never_overlaps_it
@@ -28,7 +28,7 @@ site::on_every_store! {
 }
 
 #[cfg(feature = "cron")]
-site::on_every_store!(a_calendar_series_follows_its_zone);
+testkit::on_every_store!(a_calendar_series_follows_its_zone);
 
 fn recur(queue: &Queue, recurrence: Recurrence) {
     queue.recur("k", "x".into(), recurrence).unwrap();

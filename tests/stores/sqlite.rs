@@ -5,9 +5,9 @@ use std::path::PathBuf;
 use std::time::UNIX_EPOCH;
 
 use rusqlite::Connection;
+use testkit::{Task, assert_nothing, counts, dead, drain, message, take};
 use tickwheel::queue::{Recurrence, SqliteSync};
 
-use super::conformance::{Task, assert_nothing, counts, dead, drain, message, take};
 use super::*;
 
 struct File {
@@ -218,7 +218,7 @@ fn the_log_starts_over_though_sqlite_s_own_checkpoints_are_off() {
 fn sends_fail_before_the_disk_is_too_full_to_drain() {
     use tickwheel::queue::{QueueError, StoreErrorKind};
 
-    use super::child::{self, Child};
+    use testkit::child::{self, Child};
 
     let mut file = File::new();
     let Some((disk, _)) = child::role() else {

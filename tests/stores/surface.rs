@@ -5,15 +5,15 @@ use std::fmt::Debug;
 use std::panic::{RefUnwindSafe, UnwindSafe};
 
 use futures_lite::future::block_on;
+use testkit::{counts, drain, message, take};
 use tickwheel::queue::{
     Consumer, Failure, Interruption, ParseCursorError, QueueError, Recurrence, Undecodable,
 };
 use tickwheel::{DelayMap, Interval, Wheel};
 
-use super::conformance::{counts, drain, message, take};
 use super::*;
 
-site::on_every_store! {
+testkit::on_every_store! {
     async_code_resends_and_removes_dead_letters
 }
 

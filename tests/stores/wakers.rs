@@ -4,10 +4,11 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, mpsc};
 use std::task::{Context, Poll, Wake, Waker};
 
-use super::conformance::{LIMIT, Task, message, spawn, take};
+use testkit::{LIMIT, Task, message, spawn, take};
+
 use super::*;
 
-site::on_every_store! {
+testkit::on_every_store! {
     a_message_wakes_about_one_of_many_receivers
     a_burst_reaches_every_receiver
     a_waker_that_panics_keeps_no_other_receiver_waiting

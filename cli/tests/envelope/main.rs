@@ -1,6 +1,6 @@
 //! The form in which the relay stores a message.
 
-#[allow(dead_code)]
+#[expect(dead_code, reason = "a private module of the relay, of which these tests call a part")]
 #[path = "../../src/relay/frames.rs"]
 mod frames;
 mod samples;

@@ -2,12 +2,12 @@
 
 use std::process::Command;
 
-use crate::client::{TARGET, delayed};
+use testkit::rabbitmq::{Relay, TARGET, delayed};
+use testkit::wait_until;
+
 use crate::outages::{redis_url, start_redis};
 use crate::receive_once;
-use crate::relay::Relay;
 use crate::site::Site;
-use crate::wait_until;
 
 #[test]
 #[ignore = "needs rabbitmq-server and redis-server"]

@@ -1,14 +1,6 @@
-//! `relay::run`, against a real broker. The tests of the example `rabbitmq_relay` lend their harness.
+//! `relay::run`, against a real broker.
 
 #![cfg(target_os = "linux")]
-
-#[allow(dead_code, reason = "not all of the harness is used here")]
-#[path = "../../relay-example/tests/rabbitmq/broker.rs"]
-mod broker;
-#[path = "../../relay-example/tests/rabbitmq/client.rs"]
-mod client;
-#[path = "../../relay-example/tests/rabbitmq/relay.rs"]
-mod relay;
 
 #[cfg(feature = "tool")]
 mod binary;
@@ -20,21 +12,15 @@ mod site;
 mod tls;
 
 use std::path::Path;
-use std::thread;
-use std::time::{Duration, Instant};
 
 use lapin::message::Delivery;
 use lapin::types::AMQPValue;
+use testkit::rabbitmq::Inbox;
 use tickwheel::Wheel;
 use tickwheel::queue::DelayQueue;
 use tickwheel_cli::relay::Envelope;
 
-use self::client::Inbox;
-
-/// How long to wait for what must happen.
-const LIMIT: Duration = Duration::from_secs(90);
-
-/// What the harness runs in the relay's process: on Redis if `REDIS_URL` is set, and else on a file.
+/// What runs in the relay's process: on Redis if `REDIS_URL` is set, and else on a file.
 mod example {
     use std::env;
     use std::process::ExitCode;
@@ -69,15 +55,5 @@ fn receive_once(inbox: &mut Inbox<'_>, numbers: impl IntoIterator<Item = u32>) {
     while !missing.is_empty() {
         let body = inbox.next_body();
         assert!(missing.remove(&body.parse().unwrap()), "{body} was not expected");
-    }
-}
-
-/// For a state of a server that sends no signal.
-#[track_caller]
-fn wait_until(mut holds: impl FnMut() -> bool) {
-    let start = Instant::now();
-    while !holds() {
-        assert!(start.elapsed() < LIMIT, "it did not happen in time");
-        thread::sleep(Duration::from_millis(20));
     }
 }

@@ -5,13 +5,14 @@ use std::time::Duration;
 use lapin::BasicProperties;
 use lapin::protocol::basic::gen_properties;
 use lapin::types::{AMQPValue, FieldTable};
+use testkit::rabbitmq::{Client, delayed, table, text};
+use testkit::wait_until;
 use tickwheel::queue::{MAX_PAYLOAD_LEN, Message};
 use tickwheel_cli::relay::Envelope;
 
-use crate::client::{Client, delayed, table, text};
 use crate::proxy::{Proxy, replace};
 use crate::site::Site;
-use crate::{header, open_file, receive_once, wait_until};
+use crate::{header, open_file, receive_once};
 
 const DEAD: &str = "delayed.dead";
 
@@ -105,7 +106,7 @@ fn what_the_client_library_cannot_read_is_kept_intact_and_holds_up_nothing() {
     relay.wait_for("not UTF-8");
     let mut dead = other.subscribe(DEAD);
     for (key, properties) in odd {
-        let letter = dead.next();
+        let letter = dead.receive();
         assert_eq!((letter.routing_key.as_str(), &letter.data[..]), (key, &b"odd"[..]));
         for (name, value) in properties.headers().as_ref().unwrap().inner() {
             assert_eq!(header(&letter, name.as_str()), Some(value));
@@ -127,7 +128,7 @@ fn headers_that_fill_a_frame_are_dead_lettered_whole() {
         let full = filling(FRAME_MAX - spare);
         site.client
             .publish([("astray", "full".into(), full.clone())].into_iter().chain(five_good()));
-        let letter = dead.next();
+        let letter = dead.receive();
         assert_eq!(
             header(&letter, "filler"),
             full.headers().as_ref().unwrap().inner().get("filler")
@@ -149,7 +150,7 @@ fn headers_that_overflow_the_relay_s_frame_are_kept_and_hold_up_nothing() {
     relay.wait_for("stays among the store's dead letters");
     site.client.publish([("good", String::new(), filling(20_000))].into_iter().chain(five_good()));
 
-    let letter = site.client.subscribe(DEAD).next();
+    let letter = site.client.subscribe(DEAD).receive();
     assert!(header(&letter, "filler").is_some());
     wait_until(|| site.client.count("good") >= 5);
     assert!(relay.terminate().success());
@@ -195,11 +196,11 @@ fn a_served_delay_is_negated_and_so_not_served_again() {
     let mut inbox = site.client.subscribe("#");
     for delay in [AMQPValue::LongInt(200), AMQPValue::ShortShortUInt(200), text("200")] {
         site.client.publish([("k", "first", delayed(delay))]);
-        let served = inbox.next().properties;
+        let served = inbox.receive().properties;
         assert_eq!(served, delayed(-200));
         // Held again, it would be overtaken.
         site.client.publish([("k", "again", served.clone()), ("k", "later", delayed(1))]);
-        let again = inbox.next();
+        let again = inbox.receive();
         assert_eq!((&again.data[..], again.properties), (&b"again"[..], served));
         assert_eq!(inbox.next_body(), "later");
     }

@@ -6,16 +6,15 @@ use std::thread;
 use std::time::Duration;
 
 use lapin::types::FieldTable;
+use testkit::rabbitmq::{Broker, Client, Process, Relay, TARGET, become_relay_if_asked, delayed};
+use testkit::wait_until;
 use tickwheel::Wheel;
 use tickwheel::queue::DelayQueue;
 use tickwheel_cli::relay::Envelope;
 
-use crate::broker::{Broker, Process};
-use crate::client::{Client, TARGET, delayed};
 use crate::example::REDIS_URL;
-use crate::relay::{Relay, become_relay_if_asked};
+use crate::receive_once;
 use crate::site::Site;
-use crate::{receive_once, wait_until};
 
 /// A server that keeps its data in `folder`, and listens only on a socket there.
 pub fn start_redis(folder: &Path) -> Process {
@@ -38,7 +37,7 @@ fn look_at(url: &str) -> DelayQueue<Envelope> {
 #[test]
 #[ignore = "needs rabbitmq-server and redis-server"]
 fn through_a_memory_alarm_the_intake_drains_and_nothing_is_repeated() {
-    become_relay_if_asked();
+    become_relay_if_asked(crate::example::main);
     let broker = Broker::start();
     let (folder, url) = (broker.folder.path(), broker.url());
     let (_redis, store) = (start_redis(folder), redis_url(folder));

@@ -7,10 +7,7 @@ use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 use lapin::types::FieldTable;
 use tempfile::TempDir;
-
-use crate::broker::Broker;
-use crate::client::{Client, TARGET};
-use crate::relay::{Relay, become_relay_if_asked};
+use testkit::rabbitmq::{Broker, Client, Relay, TARGET, become_relay_if_asked};
 
 const VIRTUAL_HOSTS: usize = 14;
 
@@ -34,7 +31,7 @@ pub struct Site {
 impl Site {
     /// A virtual host whose target has a queue for each pattern.
     pub fn new(patterns: &[&str]) -> Self {
-        become_relay_if_asked();
+        become_relay_if_asked(crate::example::main);
         let mut current = SHARED.lock().unwrap_or_else(PoisonError::into_inner);
         let shared = current.0.upgrade().unwrap_or_else(|| Arc::new(Shared::start()));
         let virtual_host = current.1;

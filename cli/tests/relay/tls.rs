@@ -1,6 +1,7 @@
 //! `amqps://`.
 
-use crate::client::delayed;
+use testkit::rabbitmq::delayed;
+
 use crate::site::Site;
 
 #[test]

@@ -4,9 +4,9 @@ use std::thread;
 use std::time::{Duration, UNIX_EPOCH};
 
 use serde_json::json;
+use testkit::HOUR;
 use tickwheel::queue::QueueError;
 
-use crate::HOUR;
 use crate::site::{Site, message, on_each_store};
 
 on_each_store! {

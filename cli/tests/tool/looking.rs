@@ -6,9 +6,9 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use serde_json::{Value, json};
+use testkit::HOUR;
 use tickwheel::queue::{Message, Recurrence};
 
-use crate::HOUR;
 use crate::site::{BINARY, Run, Site, Tool, message, on_each_store};
 
 on_each_store! {

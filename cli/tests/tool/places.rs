@@ -3,9 +3,10 @@
 use std::fs;
 use std::process::Command;
 
-use crate::redis_server::Server;
+use testkit::redis::Server;
+use testkit::{postgres, wait_until};
+
 use crate::site::Tool;
-use crate::{postgres_server, wait_until};
 
 #[track_caller]
 fn round_trip(tool: &Tool, options: &str) {
@@ -69,7 +70,7 @@ fn a_file_of_another_kind_is_a_failure() {
 #[ignore = "needs redis-server"]
 fn a_refused_password_and_an_absent_server_are_failures() {
     let mut server = Server::start("user app on >other +@all ~* &*");
-    let tool = Tool::at(&server.url_as("app:s3cret@"));
+    let tool = Tool::at(&server.tcp_url("app:s3cret@"));
     tool.run("queues").fails(1, "127.0.0.1");
     server.kill();
     tool.run("stats orders --timeout 50ms").fails(1, "127.0.0.1");
@@ -83,7 +84,7 @@ fn sentinel_leads_to_the_primary_with_a_login_for_each() {
     let sentinel = Server::sentinel(&format!("{monitor}\nuser watcher on >other +@all &*"));
     let url = format!("redis+sentinel://app:s3cret%2F%40@127.0.0.1:{}/main/2", sentinel.port);
     round_trip(&Tool::at(&url), "");
-    assert_eq!(Tool::at(&format!("{}/2", primary.url())).column("queues", "ready"), [1]);
+    assert_eq!(Tool::at(&format!("{}/2", primary.tcp_url(""))).column("queues", "ready"), [1]);
 
     let as_watcher = |password| {
         Tool::at(&format!("{url}?sentinel_username=watcher&sentinel_password={password}"))
@@ -96,8 +97,8 @@ fn sentinel_leads_to_the_primary_with_a_login_for_each() {
 #[ignore = "needs redis-server"]
 fn a_cluster_is_entered_by_any_of_its_nodes() {
     let (node, mut gone) = (Server::start("cluster-enabled yes"), Server::start(""));
-    node.run::<()>("CLUSTER ADDSLOTSRANGE 0 16383");
-    wait_until(|| node.run::<String>("CLUSTER INFO").contains("state:ok"));
+    node.run_line::<()>("CLUSTER ADDSLOTSRANGE 0 16383");
+    wait_until(|| node.run_line::<String>("CLUSTER INFO").contains("state:ok"));
     gone.kill();
     let url = format!("redis+cluster://127.0.0.1:{},127.0.0.1:{}", gone.port, node.port);
     round_trip(&Tool::at(&url), "");
@@ -136,7 +137,7 @@ fn redis_is_reached_over_tls_with_a_client_certificate() {
 fn postgres_is_reached_over_tls() {
     let mut tool = Tool::at("");
     let folder = make_certificates(&tool);
-    let mut server = postgres_server::Server::create("-c fsync=off -c ssl=on");
+    let mut server = postgres::Server::create("-c fsync=off -c ssl=on");
     let data = server.folder.join("data");
     let owner = fs::metadata(&data).unwrap();
     for (from, to) in [("leaf.crt", "server.crt"), ("leaf.key", "server.key")] {

@@ -6,10 +6,9 @@ use std::process::{Command, Output};
 
 use serde_json::Value;
 use tempfile::TempDir;
+use testkit::{HOUR, LIMIT, postgres, redis};
 use tickwheel::Wheel;
 use tickwheel::queue::{DelayQueue, Message, MessageId};
-
-use crate::{HOUR, LIMIT, postgres_server, redis_server};
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_tickwheel");
 
@@ -113,13 +112,13 @@ impl Site {
     }
 
     pub fn redis() -> Self {
-        let server = redis_server::Server::start("");
-        let service = Self::builder().connect_redis(server.url(), "orders").unwrap();
-        Self { service, tool: Tool::at(&server.url()), _server: Box::new(server) }
+        let server = redis::Server::start("");
+        let service = Self::builder().connect_redis(server.tcp_url(""), "orders").unwrap();
+        Self { service, tool: Tool::at(&server.tcp_url("")), _server: Box::new(server) }
     }
 
     pub fn postgres() -> Self {
-        let database = postgres_server::Database::create();
+        let database = postgres::Database::create();
         let service = Self::builder().connect_postgres(&database.url, "orders").unwrap();
         Self { service, tool: Tool::at(&database.url), _server: Box::new(database) }
     }

@@ -3,7 +3,8 @@
 use std::io::{Read, Write};
 use std::process::{Child, Stdio};
 
-use crate::HOUR;
+use testkit::HOUR;
+
 use crate::site::{BINARY, Run, Site, message};
 
 /// `$TOOL` is the binary.

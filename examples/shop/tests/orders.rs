@@ -2,16 +2,13 @@
 
 #![cfg(unix)]
 
-#[path = "../../../tests/postgres/server.rs"]
-mod server;
-
 use std::io::{self, BufRead, BufReader, Write};
 use std::net::TcpStream;
 use std::process::{Child, Command, Stdio};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use server::{QUICK, Server, Session};
+use testkit::postgres::{QUICK, Server, Session};
 
 /// Dropping it kills the process.
 struct Shop {

@@ -11,7 +11,7 @@ use lapin::{BasicProperties, Channel, Connection, ConnectionProperties, Consumer
 use tokio::runtime::Runtime;
 use tokio::time::timeout;
 
-use crate::LIMIT;
+use super::LIMIT;
 
 pub const TARGET: &str = "events";
 
@@ -96,12 +96,12 @@ pub struct Inbox<'a>(&'a Client, Consumer);
 
 impl Inbox<'_> {
     #[track_caller]
-    pub fn next(&mut self) -> Delivery {
+    pub fn receive(&mut self) -> Delivery {
         self.0.run(self.1.try_next()).unwrap()
     }
 
     #[track_caller]
     pub fn next_body(&mut self) -> String {
-        String::from_utf8(self.next().data).unwrap()
+        String::from_utf8(self.receive().data).unwrap()
     }
 }

@@ -8,8 +8,8 @@ use std::time::UNIX_EPOCH;
 use tickwheel::ManualClock;
 use tickwheel::queue::POSTGRES_SCHEMA;
 
-use super::postgres_proxy::{self, Way};
-use super::postgres_server::Database;
+use super::Database;
+use super::proxy::{self, Way};
 
 /// Returns the proxy's URL, and the database behind it.
 pub fn start(clock: &ManualClock) -> (String, Database) {
@@ -21,7 +21,7 @@ pub fn start(clock: &ManualClock) -> (String, Database) {
          AS $$ SELECT pg_read_file('{}')::bigint $$",
         file.display()
     ));
-    let url = postgres_proxy::start(&database, move |way, _| {
+    let url = proxy::start(&database, move |way, _| {
         if way == Way::Request {
             let mut written = written.lock().unwrap();
             let now = clock.system_time().duration_since(UNIX_EPOCH).unwrap().as_micros();

@@ -1,36 +1,32 @@
 //! One queue on any store, all on the manual clock, so that a scenario is written once:
 //!
 //! ```ignore
-//! site::on_every_store!(a_scenario another);  // Each is a `fn(&Site)`.
-//! site::on_stored_queues!(one_that_reopens);
+//! testkit::on_every_store!(a_scenario another);  // Each is a `fn(&Site)`.
+//! testkit::on_stored_queues!(one_that_reopens);
 //! ```
 
-#![allow(dead_code, unused_imports, unused_macros)] // Each test file uses a part.
-
-#[cfg(all(feature = "postgres", unix))]
-mod postgres_clock;
-#[cfg(all(feature = "postgres", unix))]
-#[path = "../postgres/proxy.rs"]
-pub mod postgres_proxy;
-#[cfg(all(feature = "postgres", unix))]
-#[path = "../postgres/server.rs"]
-pub mod postgres_server;
-#[cfg(all(feature = "redis", unix))]
-mod redis_clock;
-#[cfg(all(feature = "redis", unix))]
-#[path = "../redis_store/server.rs"]
-pub mod redis_server;
-
 use std::sync::Arc;
+use std::time::{Duration, SystemTime};
 
-use tickwheel::queue::{DelayQueue, Payload, QueueBuilder, QueueError, StoreErrorKind};
+#[cfg(feature = "sqlite")]
+use tickwheel::queue::SqliteSync;
+use tickwheel::queue::{DelayQueue, Delivery, Payload, QueueBuilder, QueueError, StoreErrorKind};
 use tickwheel::{ManualClock, Wheel};
 
+#[cfg(all(feature = "postgres", unix))]
+use crate::postgres;
+#[cfg(all(feature = "redis", unix))]
+use crate::redis;
+use crate::{MILLI, Queue, assert_nothing, take};
+
+/// An empty store, and the clock that both it and the wheel run on.
 #[derive(Clone)]
 pub struct Site {
     pub clock: ManualClock,
     pub wheel: Wheel,
     place: Arc<Place>,
+    #[cfg(feature = "sqlite")]
+    sync: SqliteSync,
 }
 
 enum Place {
@@ -40,12 +36,12 @@ enum Place {
     #[cfg(all(feature = "redis", unix))]
     Redis {
         url: String,
-        _server: redis_server::Server,
+        _server: redis::Server,
     },
     #[cfg(all(feature = "postgres", unix))]
     Postgres {
         url: String,
-        _database: postgres_server::Database,
+        _database: postgres::Database,
     },
 }
 
@@ -53,7 +49,13 @@ impl Site {
     fn new(place: impl FnOnce(&ManualClock) -> Place) -> Self {
         let clock = ManualClock::new();
         let wheel = Wheel::builder().clock(&clock).workers(1).build().unwrap();
-        Self { place: Arc::new(place(&clock)), clock, wheel }
+        Self {
+            place: Arc::new(place(&clock)),
+            clock,
+            wheel,
+            #[cfg(feature = "sqlite")]
+            sync: SqliteSync::Normal,
+        }
     }
 
     pub fn memory() -> Self {
@@ -68,17 +70,26 @@ impl Site {
     #[cfg(all(feature = "redis", unix))]
     pub fn redis() -> Self {
         Self::new(|clock| {
-            let server = redis_server::Server::start("");
-            Place::Redis { url: redis_clock::start(&server, clock), _server: server }
+            let server = redis::Server::start("");
+            Place::Redis { url: redis::clock::start(&server, clock), _server: server }
         })
     }
 
     #[cfg(all(feature = "postgres", unix))]
     pub fn postgres() -> Self {
         Self::new(|clock| {
-            let (url, _database) = postgres_clock::start(clock);
+            let (url, _database) = postgres::clock::start(clock);
             Place::Postgres { url, _database }
         })
+    }
+
+    /// The same store, where SQLite waits for the disk as it does by default. Other stores are unchanged.
+    pub fn with_full_sync(&self) -> Self {
+        Self {
+            #[cfg(feature = "sqlite")]
+            sync: SqliteSync::Full,
+            ..self.clone()
+        }
     }
 
     pub fn is_stored(&self) -> bool {
@@ -93,6 +104,24 @@ impl Site {
             Place::Postgres { .. } => true,
             _ => false,
         }
+    }
+
+    pub fn now(&self) -> SystemTime {
+        self.clock.system_time()
+    }
+
+    /// Advances the clock by `time`, and runs `check` a millisecond before the end.
+    pub fn advance_checking(&self, time: Duration, check: impl FnOnce()) {
+        self.clock.advance(time - MILLI);
+        check();
+        self.clock.advance(MILLI);
+    }
+
+    /// Asserts that nothing is delivered until `time` has passed, and takes what is delivered then.
+    #[track_caller]
+    pub fn take_after(&self, queue: &Queue, time: Duration) -> Delivery<String> {
+        self.advance_checking(time, || assert_nothing(queue));
+        take(queue)
     }
 
     pub fn builder<T>(&self) -> QueueBuilder<T> {
@@ -111,18 +140,21 @@ impl Site {
         .unwrap()
     }
 
-    #[allow(unused_variables)] // The name, in a build with no store.
     pub fn try_open<T: Payload>(
         &self,
         builder: QueueBuilder<T>,
         name: &str,
     ) -> Result<DelayQueue<T>, QueueError> {
         match &*self.place {
-            Place::Memory => Ok(builder.in_memory()),
+            Place::Memory => {
+                // A queue in memory has no name.
+                let _ = name;
+                Ok(builder.in_memory())
+            }
             #[cfg(feature = "sqlite")]
-            Place::Sqlite(folder) => builder
-                .sqlite_sync(tickwheel::queue::SqliteSync::Normal)
-                .open_sqlite(folder.path().join("queues.db"), name),
+            Place::Sqlite(folder) => {
+                builder.sqlite_sync(self.sync).open_sqlite(folder.path().join("queues.db"), name)
+            }
             #[cfg(all(feature = "redis", unix))]
             Place::Redis { url, .. } => builder.connect_redis(url, name),
             #[cfg(all(feature = "postgres", unix))]
@@ -145,49 +177,57 @@ impl Site {
     }
 }
 
+/// Makes a test of each scenario for each store but memory.
+#[macro_export]
 macro_rules! on_stored_queues {
     ($($scenario:ident)*) => {$(
+        // This uses the scenario even in a build with no store.
+        const _: fn(&$crate::Site) = $scenario;
+
         mod $scenario {
-            crate::site::stored_tests!($scenario);
+            $crate::stored_tests!($scenario);
         }
     )*};
 }
 
+/// Makes a test of each scenario for each store.
+#[macro_export]
 macro_rules! on_every_store {
     ($($scenario:ident)*) => {$(
         mod $scenario {
             #[test]
             fn memory() {
-                super::$scenario(&crate::site::Site::memory());
+                super::$scenario(&$crate::Site::memory());
             }
 
-            crate::site::stored_tests!($scenario);
+            $crate::stored_tests!($scenario);
         }
     )*};
 }
 
+/// The features here are those of the package that has the tests.
+#[doc(hidden)]
+#[macro_export]
 macro_rules! stored_tests {
     ($scenario:ident) => {
         #[cfg(feature = "sqlite")]
         #[test]
         fn sqlite() {
-            super::$scenario(&crate::site::Site::sqlite());
+            super::$scenario(&$crate::Site::sqlite());
         }
 
         #[cfg(all(feature = "redis", unix))]
         #[test]
         #[ignore = "needs redis-server"]
         fn redis() {
-            super::$scenario(&crate::site::Site::redis());
+            super::$scenario(&$crate::Site::redis());
         }
 
         #[cfg(all(feature = "postgres", unix))]
         #[test]
         #[ignore = "needs PostgreSQL"]
         fn postgres() {
-            super::$scenario(&crate::site::Site::postgres());
+            super::$scenario(&$crate::Site::postgres());
         }
     };
 }
-
-pub(crate) use {on_every_store, on_stored_queues, stored_tests};

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 use std::thread;
 
-use crate::server::Server;
+use super::Server;
 
 pub struct Proxy {
     pub url: String,

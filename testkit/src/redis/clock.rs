@@ -11,7 +11,7 @@ use std::time::UNIX_EPOCH;
 use redis::{FromRedisValue, Parser, Script};
 use tickwheel::ManualClock;
 
-use super::redis_server::Server;
+use super::Server;
 
 /// Returns the proxy's URL.
 pub fn start(server: &Server, clock: &ManualClock) -> String {

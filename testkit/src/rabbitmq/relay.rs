@@ -1,4 +1,4 @@
-//! The example in a process of its own: the running test, started again as the relay.
+//! A relay in a process of its own: the running test, started again as the relay.
 
 use std::io::{BufRead, BufReader};
 use std::path::Path;
@@ -6,15 +6,14 @@ use std::process::{self, Command, ExitCode, ExitStatus, Stdio};
 use std::sync::mpsc;
 use std::{env, thread};
 
-use crate::broker::Process;
-use crate::{LIMIT, example};
+use super::{LIMIT, Process};
 
 const ROLE: &str = "TICKWHEEL_TEST_RELAY";
 
-/// Each test begins with this, which does not return in the relay's process.
-pub fn become_relay_if_asked() {
+/// Each test begins with this, which in the relay's process runs `main` and does not return.
+pub fn become_relay_if_asked(main: fn() -> ExitCode) {
     if env::var_os(ROLE).is_some() {
-        process::exit(i32::from(example::main() != ExitCode::SUCCESS));
+        process::exit(i32::from(main() != ExitCode::SUCCESS));
     }
 }
 

@@ -1,7 +1,5 @@
 //! PostgreSQL for the tests: on loopback and a Unix socket, with its data in a temporary folder.
 
-#![allow(dead_code)] // Each test file uses a part.
-
 use std::fs;
 use std::future::poll_fn;
 use std::net::TcpListener;

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU16, Ordering::SeqCst};
 use std::thread;
 
-use super::postgres_server::{Database, socket_url};
+use super::{Database, socket_url};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Way {

@@ -10,7 +10,7 @@ use std::{env, thread};
 
 use tempfile::TempDir;
 
-use crate::LIMIT;
+use super::LIMIT;
 
 /// Debian's script itself. The one on the `PATH` changes the user and writes to system folders.
 const SERVER: &str = "/usr/lib/rabbitmq/bin/rabbitmq-server";
@@ -75,7 +75,6 @@ impl Broker {
     }
 
     /// Types an expression into the server's Erlang shell.
-    #[allow(dead_code, reason = "for the tests of tickwheel-cli, which share this file")]
     pub fn evaluate(&self, expression: &str) {
         let mut shell = self.server.as_ref().unwrap().0.stdin.as_ref().unwrap();
         writeln!(shell, "{expression}.").unwrap();

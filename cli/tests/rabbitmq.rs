@@ -1,13 +1,7 @@
-//! The example `rabbitmq_relay`, against a real broker.
+//! `relay::main`, which is all of the example `rabbitmq_relay`, against a real broker.
 
 #![cfg(target_os = "linux")]
 #![allow(clippy::manual_is_multiple_of, reason = "the released tests stay as they are")]
-
-use tickwheel_cli::relay as example;
-
-mod broker;
-mod client;
-mod relay;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
@@ -15,14 +9,10 @@ use std::time::{Duration, Instant};
 use lapin::BasicProperties;
 use lapin::message::Delivery;
 use lapin::types::{AMQPValue, FieldTable};
+use testkit::rabbitmq::{
+    Broker, Client, Inbox, Relay, TARGET, become_relay_if_asked, delayed, table, text,
+};
 use tickwheel::queue::MAX_PAYLOAD_LEN;
-
-use self::broker::Broker;
-use self::client::{Client, Inbox, TARGET, delayed, table, text};
-use self::relay::{Relay, become_relay_if_asked};
-
-/// How long to wait for what must happen.
-const LIMIT: Duration = Duration::from_secs(90);
 
 fn start_relay(broker: &Broker) -> Relay {
     Relay::start(broker.folder.path(), &[("RELAY_URL", &broker.url()), ("RELAY_TARGET", TARGET)])
@@ -30,7 +20,7 @@ fn start_relay(broker: &Broker) -> Relay {
 
 /// A broker with a queue for each pattern, and a relay that is ready.
 fn set_up(patterns: &[&str]) -> (Broker, Client, Relay) {
-    become_relay_if_asked();
+    become_relay_if_asked(tickwheel_cli::relay::main);
     let broker = Broker::start();
     let client = Client::connect(&broker.url());
     patterns.iter().for_each(|pattern| client.bind(pattern, FieldTable::default()));
@@ -70,7 +60,7 @@ fn a_short_delay_overtakes_a_long_one_and_topics_route_both_unchanged() {
         ("order.paid", b"\0\xffshort", properties.clone()),
     ]);
     let mut orders = client.subscribe("order.*");
-    let short = orders.next();
+    let short = orders.receive();
     assert!(start.elapsed() >= Duration::from_millis(500));
     assert_eq!((short.exchange.as_str(), short.routing_key.as_str()), (TARGET, "order.paid"));
     assert_eq!((&short.data[..], short.properties), (&b"\0\xffshort"[..], properties));
@@ -92,7 +82,7 @@ fn each_form_of_delay_is_held_passed_through_or_dead_lettered() {
     client.publish([("k", "never", delayed(LongLongInt(i64::MAX)))]);
     for properties in none.into_iter().chain([BasicProperties::default()]) {
         client.publish([("k", "", properties.clone())]);
-        assert_eq!(inbox.next().properties, properties);
+        assert_eq!(inbox.receive().properties, properties);
     }
 
     let small = [ShortShortInt(120), ShortShortUInt(120), ShortInt(120), ShortUInt(120)];
@@ -108,7 +98,7 @@ fn each_form_of_delay_is_held_passed_through_or_dead_lettered() {
     let unreadable = ["5s", "", "inf", "NaN", "1,000", &"x".repeat(100_000)].map(text);
     for delay in unreadable.into_iter().chain([Boolean(true), Timestamp(120)]) {
         client.publish([("some.key", "unreadable", delayed(delay))]);
-        let letter = dead.next();
+        let letter = dead.receive();
         assert_eq!(
             (letter.routing_key.as_str(), &letter.data[..]),
             ("some.key", &b"unreadable"[..])
@@ -117,7 +107,7 @@ fn each_form_of_delay_is_held_passed_through_or_dead_lettered() {
     }
 
     client.publish([("k", vec![1; MAX_PAYLOAD_LEN], delayed(1))]);
-    let letter = dead.next();
+    let letter = dead.receive();
     assert!(header(&letter, "x-relay-error").contains("over the limit"));
     assert_eq!(letter.data.len(), MAX_PAYLOAD_LEN);
 }
@@ -134,7 +124,7 @@ fn what_is_unroutable_is_dead_lettered_and_what_meets_a_passing_fault_comes_agai
         let properties = delayed(delay).with_expiration("600000".into()).with_app_id("shop".into());
         client.publish((0..300).map(|n| (key(n), n.to_string(), properties.clone())));
         for n in 0..300 {
-            let message = if key(n) == "routed" { inbox.next() } else { dead.next() };
+            let message = if key(n) == "routed" { inbox.receive() } else { dead.receive() };
             assert_eq!(message.data, n.to_string().as_bytes());
             assert_eq!(message.properties.app_id(), properties.app_id());
             if key(n) == "astray" {
@@ -172,7 +162,7 @@ fn a_message_in_another_user_s_name_is_dead_lettered_and_holds_up_no_other() {
     let signed = delayed(200).with_user_id("shop".into());
     shop.publish([("k", "a", delayed(200)), ("k", "signed", signed), ("k", "b", delayed(200))]);
 
-    let letter = client.subscribe("delayed.dead").next();
+    let letter = client.subscribe("delayed.dead").receive();
     assert!(header(&letter, "x-relay-error").contains("user_id"));
     assert_eq!((header(&letter, "x-relay-user-id"), letter.data), ("shop".into(), "signed".into()));
     let mut inbox = client.subscribe("#");
@@ -213,7 +203,7 @@ fn killing_the_relay_loses_nothing_and_makes_nothing_early() {
 #[test]
 #[ignore = "needs rabbitmq-server"]
 fn the_relay_waits_for_its_target_and_outlives_the_broker() {
-    become_relay_if_asked();
+    become_relay_if_asked(tickwheel_cli::relay::main);
     let mut broker = Broker::start();
     let relay = start_relay(&broker);
     relay.wait_for("no exchange 'events'");
@@ -235,7 +225,7 @@ fn the_relay_waits_for_its_target_and_outlives_the_broker() {
 
 #[test]
 fn a_wrong_setting_ends_the_relay_with_its_cause() {
-    become_relay_if_asked();
+    become_relay_if_asked(tickwheel_cli::relay::main);
     let folder = tempfile::tempdir().unwrap();
     // Should the relay start after all, it can reach nothing but this.
     let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
