@@ -152,3 +152,34 @@ fn postgres_is_reached_over_tls() {
     assert!(tool.json("queues").is_empty());
     round_trip(&tool, "");
 }
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_schema_of_0_2_is_migrated_only_by_migrate_or_by_what_that_prints() {
+    for prints in [false, true] {
+        let database = tickwheel_testkit::postgres::Database::create();
+        let (session, tool) = (database.session(), Tool::at(&database.url));
+        session.run(include_str!("../../../migrations/postgres/1.sql"));
+        session.run("SELECT tickwheel.send('orders', '42')");
+        tool.run("stats orders").fails(1, "`tickwheel migrate`");
+
+        let sql = tool.run("migrate --print").ok();
+        assert_eq!(session.run("SELECT tickwheel.version()"), "1");
+        if prints {
+            session.run(&sql);
+        } else {
+            assert_eq!(tool.run("migrate").ok(), "the schema is up to date\n");
+        }
+        assert_eq!(tool.column("stats orders", "ready"), [1]);
+    }
+}
+
+#[test]
+fn a_file_has_no_migration_to_run_or_to_print() {
+    let tool = Tool::at("shop.db");
+    tool.run("migrate").fails(3, "no such file");
+    tool.run("send orders 42 --create").ok();
+    assert!(tool.run("migrate").ok().starts_with("nothing to do"));
+    tool.run("migrate --print").fails(2, "only PostgreSQL");
+    assert_eq!(Tool::at("").run("migrate --print").ok(), tickwheel::queue::POSTGRES_SCHEMA);
+}
