@@ -6,9 +6,9 @@ use std::thread;
 use std::time::Duration;
 
 use released_0_2 as old;
+use testkit::LIMIT;
+use testkit::postgres::Database;
 use tickwheel::queue::{DelayQueue, Message, Recurrence};
-use tickwheel_testkit::LIMIT;
-use tickwheel_testkit::postgres::Database;
 
 #[test]
 fn a_consumer_of_0_2_goes_on_working_through_the_migration() {
@@ -44,6 +44,6 @@ fn a_consumer_of_0_2_goes_on_working_through_the_migration() {
     let thrice = Recurrence::every(Duration::from_millis(20)).times(3);
     queue.recur("series", "occurrence".to_owned(), thrice).unwrap();
     assert!(handled(3).iter().eq(["occurrence"]));
-    tickwheel_testkit::wait_until(|| queue.stats().unwrap() == Default::default());
+    testkit::wait_until(|| queue.stats().unwrap() == Default::default());
     assert!(reports.try_recv().is_err());
 }

@@ -157,7 +157,7 @@ fn postgres_is_reached_over_tls() {
 #[ignore = "needs PostgreSQL"]
 fn a_schema_of_0_2_is_migrated_only_by_migrate_or_by_what_that_prints() {
     for prints in [false, true] {
-        let database = tickwheel_testkit::postgres::Database::create();
+        let database = testkit::postgres::Database::create();
         let (session, tool) = (database.session(), Tool::at(&database.url));
         session.run(include_str!("../../../migrations/postgres/1.sql"));
         session.run("SELECT tickwheel.send('orders', '42')");
