@@ -28,7 +28,7 @@ use std::time::Duration;
 pub use self::wait::{LIMIT, spawn, wait_until};
 #[cfg(feature = "queue")]
 pub use self::{
-    queue::{Builder, Queue, assert_nothing, counts, dead, drain, kind, message, take},
+    queue::{Builder, Queue, assert_nothing, counts, dead, drain, kind, message, patient, take},
     site::Site,
     task::Task,
 };

@@ -9,6 +9,13 @@ use tickwheel::queue::{
 pub type Queue = DelayQueue<String>;
 pub type Builder = QueueBuilder<String>;
 
+/// Gives a server [`LIMIT`](crate::LIMIT) to answer. A build with no stored queue has no such setting.
+pub fn patient(builder: Builder) -> Builder {
+    #[cfg(any(feature = "redis", feature = "postgres"))]
+    let builder = builder.store_timeout(crate::LIMIT);
+    builder
+}
+
 pub fn message(text: impl ToString) -> Message<String> {
     Message::new(text.to_string())
 }

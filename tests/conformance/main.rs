@@ -15,7 +15,7 @@ use std::time::Duration;
 
 use testkit::{
     Builder, HOUR, LIMIT, MILLI, Queue, SECOND, Site, Task, assert_nothing, counts, dead, drain,
-    message, spawn, take, wait_until,
+    message, patient, spawn, take, wait_until,
 };
 use tickwheel::Backoff;
 use tickwheel::queue::{DeadLetter, Delivery, Message};
@@ -24,9 +24,7 @@ use tickwheel::queue::{DeadLetter, Delivery, Message};
 fn queue_with(site: &Site, set: impl FnOnce(Builder) -> Builder) -> Queue {
     let long = 100_000 * HOUR;
     let builder = site.builder().lease(long).retry(Backoff::ladder([long]));
-    #[cfg(feature = "_server")]
-    let builder = builder.store_timeout(LIMIT);
-    site.with_full_sync().open(set(builder))
+    site.with_full_sync().open(set(patient(builder)))
 }
 
 fn queue(site: &Site) -> Queue {

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Barrier};
 use std::thread;
 
-use testkit::{LIMIT, MILLI, counts, dead, message, take};
+use testkit::{MILLI, counts, dead, message, patient, take};
 use tickwheel::queue::{DeadReason, Message, Outcome, Overflow, Payload, QueueError};
 
 use super::*;
@@ -78,8 +78,7 @@ fn a_full_queue_finds_an_expired_message_behind_lapsed_leases(site: &Site) {
     for (leases, overflow) in
         [(100, Refuse), (100, DeadLetterOldest), (1100, DeadLetterOldest), (1200, DeadLetterOldest)]
     {
-        let queue =
-            queue_with(site, |it| it.store_timeout(LIMIT).max_len(leases + 2).overflow(overflow));
+        let queue = queue_with(site, |it| patient(it).max_len(leases + 2).overflow(overflow));
         let oldest = queue.send(message("healthy").after(9 * HOUR)).unwrap();
         assert!(queue.send_batch((0..leases).map(message)).iter().all(Result::is_ok));
         let _lapse = [(); 2].map(|()| queue.recv_batch(leases as usize / 2).unwrap());
