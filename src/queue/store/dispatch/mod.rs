@@ -3,6 +3,9 @@
 
 mod backend;
 mod dispatcher;
+mod line;
+#[cfg(all(test, tickwheel_loom))]
+pub(crate) mod models;
 mod round;
 mod ticket;
 

@@ -6,13 +6,15 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use super::backend::Answered;
-use super::dispatcher::{Dispatcher, Mailbox, Post};
+use super::dispatcher::Dispatcher;
+use super::line::Mailbox;
 use crate::queue::store::Step;
+use crate::sync::{Mutex, block_on};
 
-/// The step starts when this is waited for, polled or dropped.
+/// Its step starts when this is waited for, polled or dropped, unless another caller's round has taken it.
 pub(super) struct Ticket {
     dispatcher: Arc<Dispatcher>,
-    mailbox: Mailbox,
+    mailbox: Arc<Mutex<Mailbox>>,
 }
 
 impl Ticket {
@@ -21,10 +23,10 @@ impl Ticket {
     }
 
     pub(super) fn wait(&self) -> Answered {
-        if matches!(*self.mailbox.lock(), Post::Awaited(_)) {
+        if matches!(*self.mailbox.lock(), Mailbox::Empty(_)) {
             self.dispatcher.run_here();
         }
-        pollster::block_on(poll_fn(|cx| self.check(cx)))
+        block_on(poll_fn(|cx| self.check(cx)))
     }
 
     pub(super) fn poll(&self, cx: &Context<'_>) -> Poll<Answered> {
@@ -36,13 +38,13 @@ impl Ticket {
     }
 
     fn check(&self, cx: &Context<'_>) -> Poll<Answered> {
-        let awaited = Post::Awaited(Some(cx.waker().clone()));
-        let mut post = self.mailbox.lock();
-        let next = if matches!(*post, Post::Awaited(_)) { awaited } else { Post::Unwanted };
-        let previous = mem::replace(&mut *post, next);
-        drop(post);
+        let empty = Mailbox::Empty(Some(cx.waker().clone()));
+        let mut mailbox = self.mailbox.lock();
+        let next = if matches!(*mailbox, Mailbox::Empty(_)) { empty } else { Mailbox::Closed };
+        let previous = mem::replace(&mut *mailbox, next);
+        drop(mailbox);
         match previous {
-            Post::Arrived(answer) => Poll::Ready(answer),
+            Mailbox::Full(answer) => Poll::Ready(answer),
             _ => Poll::Pending,
         }
     }
@@ -50,11 +52,11 @@ impl Ticket {
 
 impl Drop for Ticket {
     fn drop(&mut self) {
-        let post = mem::replace(&mut *self.mailbox.lock(), Post::Unwanted);
-        match post {
-            Post::Unwanted => {}
-            Post::Awaited(_) => self.dispatcher.run_elsewhere(None),
-            Post::Arrived(answer) => self.dispatcher.run_elsewhere(Some(answer)),
+        let mailbox = mem::replace(&mut *self.mailbox.lock(), Mailbox::Closed);
+        match mailbox {
+            Mailbox::Closed => {}
+            Mailbox::Empty(_) => self.dispatcher.run_elsewhere(None),
+            Mailbox::Full(answer) => self.dispatcher.run_elsewhere(Some(answer)),
         }
     }
 }
