@@ -2,11 +2,10 @@
 
 use std::future::poll_fn;
 use std::mem;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 use std::task::Poll;
 use std::time::Duration;
-
-use parking_lot::RwLock;
 
 use super::rules::Settings;
 use super::store::{Answer, Lobbies, Look, Reply, Step, Store};
@@ -14,6 +13,7 @@ use super::telemetry::Telemetry;
 use super::types::Contents;
 use super::{QueueError, QueueStats};
 use crate::Wheel;
+use crate::sync::{AtomicBool, Condvar, Mutex};
 
 /// The longest that a drop waits for stewards. One may be in a hook that needs a lock of the dropper's.
 const TIME_TO_HAND_BACK: Duration = Duration::from_secs(1);
@@ -24,9 +24,26 @@ pub(super) struct Hub<T> {
     pub(super) lobbies: Lobbies,
     pub(super) store: Box<dyn Store<T>>,
     pub(super) telemetry: Telemetry,
-    /// Each steward holds this for reading while it runs.
-    pub(super) stewards: RwLock<()>,
+    shifts: Mutex<usize>,
+    shift_ended: Condvar,
     closed: AtomicBool,
+}
+
+/// A steward's time at work. The store is not shut before it ends, or [`TIME_TO_HAND_BACK`] is over.
+pub(super) struct Shift<T>(Arc<Hub<T>>);
+
+impl<T> Shift<T> {
+    pub(super) fn begin(hub: &Arc<Hub<T>>) -> Self {
+        *hub.shifts.lock() += 1;
+        Self(hub.clone())
+    }
+}
+
+impl<T> Drop for Shift<T> {
+    fn drop(&mut self) {
+        *self.0.shifts.lock() -= 1;
+        self.0.shift_ended.notify_one();
+    }
 }
 
 /// Who is asking. A call is written once, as a future, and a thread blocks on that.
@@ -68,8 +85,8 @@ impl<T> Hub<T> {
         store: Box<dyn Store<T>>,
         telemetry: Telemetry,
     ) -> Self {
-        let (stewards, closed) = (RwLock::new(()), AtomicBool::new(false));
-        Self { wheel, settings, lobbies, store, telemetry, stewards, closed }
+        let (shifts, shift_ended, closed) = Default::default();
+        Self { wheel, settings, lobbies, store, telemetry, shifts, shift_ended, closed }
     }
 
     #[inline]
@@ -89,7 +106,7 @@ impl<T> Hub<T> {
         self.lobbies.receivers.call_everybody_from_afar();
         self.lobbies.watchers.call_everybody_from_afar();
         // The steward of a dropped `run_async` may still have messages to release.
-        drop(self.stewards.try_write_for(TIME_TO_HAND_BACK));
+        self.shift_ended.wait_while_for(&mut self.shifts.lock(), |n| *n > 0, TIME_TO_HAND_BACK);
         self.store.shut();
     }
 

@@ -3,13 +3,13 @@
 
 use std::fmt;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::task::Waker;
+use std::sync::atomic::Ordering::SeqCst;
+use std::task::{Context, Waker};
 use std::time::{Duration, Instant};
 
-use parking_lot::Mutex;
 use slab::Slab;
 
+use crate::sync::{AtomicBool, Mutex};
 use crate::{Sleep, Wheel};
 
 /// Why a [`Consumer`](super::Consumer)'s handler may want to return early, from
@@ -86,6 +86,11 @@ impl Deadline {
     }
 }
 
+/// Whether the timer has just come due, in which case it is taken. Otherwise it will wake the task.
+pub(super) fn has_rung(timer: &mut Option<Sleep>, cx: &Context<'_>) -> bool {
+    timer.take_if(|sleep| sleep.poll_deadline(cx).is_ready()).is_some()
+}
+
 /// Stops a consumer and its clones, for good.
 #[derive(Default)]
 pub(super) struct StopSwitch {
@@ -107,13 +112,14 @@ impl StopSwitch {
         *self.grace_ends.lock()
     }
 
-    /// Runs `work`, and wakes `listener` if the switch is thrown meanwhile. It is woken under a lock, so
-    /// it must not be an executor's waker.
-    pub(super) fn listen<R>(&self, listener: Waker, work: impl FnOnce() -> R) -> R {
-        let key = self.listeners.lock().insert(listener);
-        let result = work();
+    /// Wakes `listener` when the switch is thrown, until the key that this returns is forgotten. It is
+    /// woken under a lock, so it must not be an executor's waker.
+    pub(super) fn listen(&self, listener: Waker) -> usize {
+        self.listeners.lock().insert(listener)
+    }
+
+    pub(super) fn forget(&self, key: usize) {
         self.listeners.lock().remove(key);
-        result
     }
 }
 

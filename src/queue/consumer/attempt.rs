@@ -1,4 +1,4 @@
-//! A handler's turn at one message, and the verdict that it ends in.
+//! A handler's go at one message, and the verdict that it ends in.
 
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::Arc;
@@ -67,7 +67,7 @@ impl<T> Drop for Attempt<T> {
     fn drop(&mut self) {
         if self.delivery.is_some() {
             self.submit(Event::Release, None);
-            self.inbox.parker.unpark();
+            self.inbox.steward.wake_by_ref();
         }
     }
 }

@@ -4,22 +4,23 @@ use std::future::poll_fn;
 use std::panic::{self, AssertUnwindSafe};
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll, Wake, Waker};
-use std::{mem, thread};
+use std::task::{Context, Poll, Waker};
 
-use crossbeam_channel::{Receiver, Sender};
 use fastrand::Rng;
-use parking_lot::Mutex;
 use slab::Slab;
 
 use super::attempt::Attempt;
 use super::failure::Failure;
 use super::inbox::Inbox;
 use super::options::Options;
-use super::parker::has_rung;
-use super::steward::{self, Crew};
+use super::parker::Parker;
+use super::steward::{Crew, Steward};
+use super::wakeups::Wakeups;
 use crate::queue::hub::Hub;
+use crate::queue::supervision::has_rung;
 use crate::queue::{Delivery, Interruption, QueueError};
+use crate::sync::channel::{self, Receiver, Sender};
+use crate::sync::thread;
 use crate::wheel::contain;
 use crate::{Sleep, Wheel};
 
@@ -32,32 +33,29 @@ pub(super) async fn run<T: Send + Sync + 'static, F: Future<Output = Result<(), 
     options: &Options,
     mut handler: impl FnMut(Arc<Delivery<T>>) -> F,
 ) -> Result<(), QueueError> {
-    let (inbox, wakeups) = (Arc::<Inbox>::default(), Arc::<Wakeups>::default());
-    let (sender, commands) = crossbeam_channel::unbounded();
-    let steward = {
-        let (hub, options, inbox) = (hub.clone(), options.clone(), inbox.clone());
-        let registration = inbox.parker.register(&hub.wheel);
-        let crew = RemoteCrew { commands: sender, wakeups: wakeups.clone() };
-        move || {
-            // The braces drop the options before the run returns. Their hook may hold the queue open,
-            // and the caller may want to open it again.
-            let run = || steward::run(&hub, &{ options }, &inbox, &crew);
-            let ending = panic::catch_unwind(AssertUnwindSafe(run));
-            crew.send(Command::Return(ending));
-            drop(registration);
-        }
+    let (parker, wakeups) = (Arc::<Parker>::default(), Arc::<Wakeups>::default());
+    let (inbox, (sender, commands)) = (Inbox::new(parker.clone().into()), channel::unbounded());
+    let remote = Arc::new(RemoteCrew { commands: sender, wakeups: wakeups.clone() });
+    let steward = Steward::new(hub, options, &inbox, remote.clone());
+    let registration = parker.register(&hub.wheel);
+    let drive = move || {
+        // The steward is dropped before the run returns. Its hook may hold the queue open, and the
+        // caller may want to open it again.
+        let ending = panic::catch_unwind(AssertUnwindSafe(|| parker.run(steward)));
+        remote.send(Command::Return(ending));
+        drop(registration);
     };
     let (wheel, handlers, random) = (hub.wheel.clone(), Slab::new(), Rng::with_seed(0));
     let mut crew = Futures { handlers, line: Vec::new(), random, commands, wakeups, inbox, wheel };
     let thread = thread::Builder::new().name("tickwheel-consumer".into());
-    thread.spawn(steward).map_err(QueueError::no_thread)?;
+    thread.spawn(drive).map_err(QueueError::no_thread)?;
     poll_fn(move |cx| crew.poll(&mut handler, cx)).await
 }
 
 enum Command<T> {
     Start(Vec<Attempt<T>>),
     CutOff,
-    Return(thread::Result<Result<(), QueueError>>),
+    Return(std::thread::Result<Result<(), QueueError>>),
 }
 
 /// The crew, as its steward sees it.
@@ -74,58 +72,13 @@ impl<T> RemoteCrew<T> {
     }
 }
 
-impl<T> Crew<T> for RemoteCrew<T> {
+impl<T: Send + Sync> Crew<T> for RemoteCrew<T> {
     fn start(&self, attempts: Vec<Attempt<T>>) {
         self.send(Command::Start(attempts));
     }
 
     fn cut_off(&self) {
         self.send(Command::CutOff);
-    }
-}
-
-/// Wakes the crew's task, and notes which handlers it is to poll.
-#[derive(Default)]
-struct Wakeups(Mutex<Woken>);
-
-#[derive(Default)]
-struct Woken {
-    /// Their keys in [`Futures::handlers`].
-    handlers: Vec<usize>,
-    /// `None` if the task has been woken since its last poll.
-    task: Option<Waker>,
-}
-
-impl Wakeups {
-    fn wake(&self, handler: Option<usize>) {
-        let mut woken = self.0.lock();
-        woken.handlers.extend(handler);
-        let task = woken.task.take();
-        drop(woken);
-        if let Some(task) = task {
-            task.wake();
-        }
-    }
-
-    /// Returns the handlers that were woken. The next wake-up goes to `task`.
-    fn take(&self, task: &Waker) -> Vec<usize> {
-        let fresh = Woken { handlers: Vec::new(), task: Some(task.clone()) };
-        let mut woken = mem::replace(&mut *self.0.lock(), fresh);
-        woken.handlers.sort_unstable();
-        woken.handlers.dedup();
-        woken.handlers
-    }
-}
-
-/// If it outlives its handler, the next handler with that key gets a needless poll, which is harmless.
-struct HandlerWaker {
-    wakeups: Arc<Wakeups>,
-    key: usize,
-}
-
-impl Wake for HandlerWaker {
-    fn wake(self: Arc<Self>) {
-        self.wakeups.wake(Some(self.key));
     }
 }
 
@@ -194,8 +147,7 @@ impl<T, F: Future<Output = Result<(), Failure>>> Futures<T, F> {
         match attempt.guard(|| Box::pin(handler(delivery.clone()))) {
             Ok(future) => {
                 let key = self.handlers.vacant_key();
-                let waker =
-                    Waker::from(Arc::new(HandlerWaker { wakeups: self.wakeups.clone(), key }));
+                let waker = self.wakeups.waker_of(key);
                 let time_limit = delivery.supervision().time_up.sleep(&self.wheel);
                 self.handlers.insert(Running { future, waker, time_limit, attempt });
                 self.poll_handler(key);

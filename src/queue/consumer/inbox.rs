@@ -2,14 +2,13 @@
 
 use std::mem;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::Ordering::SeqCst;
+use std::task::Waker;
 
-use parking_lot::Mutex;
-
-use super::parker::Parker;
 use crate::queue::QueueError;
 use crate::queue::rules::life::Event;
 use crate::queue::store::{Acted, Reply};
+use crate::sync::{AtomicBool, Mutex};
 
 /// What is to become of a message whose attempt has ended.
 pub(super) struct Verdict {
@@ -27,14 +26,18 @@ pub(super) struct Submitted {
     pub(super) reply: ActReply,
 }
 
-#[derive(Default)]
 pub(super) struct Inbox {
-    pub(super) parker: Arc<Parker>,
+    /// Asks for a turn of the steward. It is woken under locks, so it must not be an executor's waker.
+    pub(super) steward: Waker,
     verdicts: Mutex<Vec<Submitted>>,
     is_crew_gone: AtomicBool,
 }
 
 impl Inbox {
+    pub(super) fn new(steward: Waker) -> Arc<Self> {
+        Arc::new(Self { steward, verdicts: Mutex::default(), is_crew_gone: AtomicBool::new(false) })
+    }
+
     /// This does not wake the steward, so that one wake-up can serve many verdicts.
     pub(super) fn push(&self, verdict: Submitted) {
         self.verdicts.lock().push(verdict);
@@ -42,7 +45,7 @@ impl Inbox {
 
     pub(super) fn wake_steward_for_verdicts(&self) {
         if !self.verdicts.lock().is_empty() {
-            self.parker.unpark();
+            self.steward.wake_by_ref();
         }
     }
 
@@ -53,7 +56,7 @@ impl Inbox {
     /// Makes the steward stop with no grace.
     pub(super) fn crew_is_going(&self) {
         self.is_crew_gone.store(true, SeqCst);
-        self.parker.unpark();
+        self.steward.wake_by_ref();
     }
 
     pub(super) fn is_crew_gone(&self) -> bool {

@@ -20,15 +20,15 @@ use crate::queue::{Delivery, QueueError};
 use crate::wheel::contain;
 
 pub(super) struct Ledger<'a, T> {
-    hub: &'a Hub<T>,
+    hub: Arc<Hub<T>>,
     /// The leases of the attempts that have not ended.
     running: Slab<Holding<T>>,
-    /// The calls under way, oldest first.
-    calls: VecDeque<(Call<T>, ActReply)>,
-    /// The calls that failed, and are to be made again.
-    failed: Vec<Call<T>>,
+    /// The errands under way, oldest first.
+    errands: VecDeque<(Errand<T>, ActReply)>,
+    /// The errands that failed, and are to be tried again.
+    failed: Vec<Errand<T>>,
     /// Occurrences of series that are being given their slots.
-    plans: Vec<Pin<Box<dyn Future<Output = ()> + 'a>>>,
+    plans: Vec<Pin<Box<dyn Future<Output = ()> + Send + 'a>>>,
 }
 
 struct Holding<T> {
@@ -37,7 +37,8 @@ struct Holding<T> {
     renewed: Option<Instant>,
 }
 
-struct Call<T> {
+/// What the store is to do with a lease. It is kept until the store has answered.
+struct Errand<T> {
     delivery: Arc<Delivery<T>>,
     purpose: Purpose,
     /// Whether an earlier try failed, and may yet have taken effect.
@@ -50,10 +51,10 @@ enum Purpose {
     Verdict(Verdict),
 }
 
-impl<'a, T> Ledger<'a, T> {
-    pub(super) fn new(hub: &'a Hub<T>) -> Self {
-        let (running, calls, failed, plans) = Default::default();
-        Self { hub, running, calls, failed, plans }
+impl<'a, T: Send + Sync + 'a> Ledger<'a, T> {
+    pub(super) fn new(hub: &Arc<Hub<T>>) -> Self {
+        let (running, errands, failed, plans) = Default::default();
+        Self { hub: hub.clone(), running, errands, failed, plans }
     }
 
     pub(super) fn running(&self) -> usize {
@@ -63,16 +64,16 @@ impl<'a, T> Ledger<'a, T> {
     /// The leases that a claim must leave room for. Those whose verdicts are under way do not count,
     /// because the store ends them before it gets to the claim.
     pub(super) fn held(&self) -> usize {
-        self.running.len() + self.failed.iter().filter(|call| call.is_verdict()).count()
+        self.running.len() + self.failed.iter().filter(|errand| errand.is_verdict()).count()
     }
 
     pub(super) fn awaits_store(&self) -> bool {
-        !self.calls.is_empty() || !self.plans.is_empty()
+        !self.errands.is_empty() || !self.plans.is_empty()
     }
 
     pub(super) fn unconfirmed_verdicts(&self) -> usize {
-        let calls = self.calls.iter().map(|(call, _)| call);
-        calls.chain(&self.failed).filter(|call| call.is_verdict()).count()
+        let errands = self.errands.iter().map(|(errand, _)| errand);
+        errands.chain(&self.failed).filter(|errand| errand.is_verdict()).count()
     }
 
     /// Returns the attempt's key.
@@ -82,7 +83,7 @@ impl<'a, T> Ledger<'a, T> {
 
     pub(super) fn end(&mut self, Submitted { key, verdict, reply }: Submitted) {
         let (delivery, purpose) = (self.running.remove(key).delivery, Purpose::Verdict(verdict));
-        self.calls.push_back((Call { delivery, purpose, is_repeat: false }, reply));
+        self.errands.push_back((Errand { delivery, purpose, is_repeat: false }, reply));
     }
 
     /// Renews the leases that are old enough.
@@ -93,42 +94,42 @@ impl<'a, T> Ledger<'a, T> {
                 && renewed.take_if(|at| now - *at >= age).is_some()
             {
                 let purpose = Purpose::Renewal(key);
-                let call = Call { delivery: delivery.clone(), purpose, is_repeat: false };
-                self.calls.push_back(call.submit());
+                let errand = Errand { delivery: delivery.clone(), purpose, is_repeat: false };
+                self.errands.push_back(errand.submit());
             }
         }
     }
 
-    /// Repeats the calls that failed, except for those that can no longer have an effect.
-    pub(super) fn try_again(&mut self, now: Instant, trouble: &Trouble<'_, T>) {
-        for call in mem::take(&mut self.failed) {
-            let supervision = call.delivery.supervision();
-            let is_of_use = if call.is_verdict() {
+    /// Repeats the errands that failed, except for those that can no longer have an effect.
+    pub(super) fn try_again(&mut self, now: Instant, trouble: &Trouble<T>) {
+        for errand in mem::take(&mut self.failed) {
+            let supervision = errand.delivery.supervision();
+            let is_of_use = if errand.is_verdict() {
                 supervision.may_hold(now)
             } else {
                 supervision.wants_renewal(now)
             };
             if is_of_use {
-                self.calls.push_back(Call { is_repeat: true, ..call }.submit());
+                self.errands.push_back(Errand { is_repeat: true, ..errand }.submit());
                 continue;
             }
-            if call.is_verdict() {
-                call.lose(Tenure::Lost, trouble);
+            if errand.is_verdict() {
+                errand.lose(Tenure::Lost, trouble);
             }
-            contain(|| drop(call));
+            contain(|| drop(errand));
         }
     }
 
-    /// Starts the store on the calls, and deals with the answers that have come.
-    pub(super) fn poll(&mut self, trouble: &mut Trouble<'_, T>, cx: &mut Context<'_>) {
+    /// Starts the store on the errands, and deals with the answers that have come.
+    pub(super) fn poll(&mut self, trouble: &mut Trouble<T>, cx: &mut Context<'_>) {
         let now = self.hub.wheel.now();
-        while let Some((call, reply)) = self.calls.pop_front() {
+        while let Some((errand, reply)) = self.errands.pop_front() {
             let answer = match reply {
                 Reply::Ready(answer) => answer,
                 Reply::Pending(mut pending) => match pending.poll(cx) {
                     Poll::Ready(answer) => answer,
                     Poll::Pending => {
-                        self.calls.push_front((call, Reply::Pending(pending)));
+                        self.errands.push_front((errand, Reply::Pending(pending)));
                         break;
                     }
                 },
@@ -136,50 +137,52 @@ impl<'a, T> Ledger<'a, T> {
             match answer {
                 Ok(acted) => {
                     trouble.store_answered();
-                    self.answered(&call, acted, now, trouble);
-                    contain(|| drop(call));
+                    self.answered(&errand, acted, now, trouble);
+                    contain(|| drop(errand));
                 }
                 Err(error) => {
                     trouble.store_failed(error);
-                    self.failed.push(call);
+                    self.failed.push(errand);
                 }
             }
         }
         self.plans.retain_mut(|plan| plan.as_mut().poll(cx).is_pending());
     }
 
-    fn answered(&mut self, call: &Call<T>, acted: Acted, now: Instant, trouble: &Trouble<'_, T>) {
-        let (supervision, event) = (call.delivery.supervision(), call.event());
+    fn answered(&mut self, errand: &Errand<T>, acted: Acted, now: Instant, trouble: &Trouble<T>) {
+        let (supervision, event) = (errand.delivery.supervision(), errand.event());
         // A message that is gone while the lease must still hold can only have been revoked.
         let is_revoked = acted.standing.is_none() && supervision.may_hold(now);
         let loss = if is_revoked { Tenure::Revoked } else { Tenure::Lost };
-        match call.purpose {
+        match errand.purpose {
             // The verdict may have reached the store first, and the key may be another attempt's by now.
             Purpose::Renewal(_) if supervision.has_ended() => {}
             Purpose::Renewal(key) if acted.applied(event) => {
                 supervision.learn(Tenure::Until(Deadline::after(now, self.hub.settings.lease)));
                 self.running[key].renewed = Some(now);
             }
-            Purpose::Renewal(_) => call.lose(loss, trouble),
+            Purpose::Renewal(_) => errand.lose(loss, trouble),
             Purpose::Verdict(Verdict { ref why, .. }) => {
                 // If an earlier try took effect unanswered, the store refuses the repeat. That shows as
                 // a message that is gone or, after a verdict that keeps it, as any refusal.
                 let would_be_gone = matches!(event.rule().effect, Effect::End(_));
-                let got_through = call.is_repeat && (acted.standing.is_none() || !would_be_gone);
+                let got_through = errand.is_repeat && (acted.standing.is_none() || !would_be_gone);
                 if acted.applied(event) || got_through {
-                    self.hub.telemetry.settled(&call.delivery.record, event, why.as_deref());
+                    self.hub.telemetry.settled(&errand.delivery.record, event, why.as_deref());
                 } else {
-                    call.lose(loss, trouble);
+                    errand.lose(loss, trouble);
                 }
             }
         }
         if let Some(successor) = acted.successor {
-            self.plans.push(Box::pin(self.hub.try_to_plan(successor, Caller::Future)));
+            let hub = self.hub.clone();
+            let plan = async move { hub.try_to_plan(successor, Caller::Future).await };
+            self.plans.push(Box::pin(plan));
         }
     }
 }
 
-impl<T> Call<T> {
+impl<T> Errand<T> {
     fn is_verdict(&self) -> bool {
         matches!(self.purpose, Purpose::Verdict(_))
     }
@@ -201,7 +204,7 @@ impl<T> Call<T> {
     }
 
     /// Notes that the lease is gone, unless that is known. A revoke is deliberate, so it is not reported.
-    fn lose(&self, loss: Tenure, trouble: &Trouble<'_, T>) {
+    fn lose(&self, loss: Tenure, trouble: &Trouble<T>) {
         let supervision = self.delivery.supervision();
         if matches!(supervision.tenure(), Tenure::Until(_)) {
             supervision.learn(loss);

@@ -1,6 +1,6 @@
 //! Running a handler for each message.
 //!
-//! Each run has a *steward*, a thread that does all the waiting on the store, and a *crew* that runs
+//! Each run has a *steward*, which does all the dealing with the store, and a *crew* that runs
 //! the handlers: [`threads`] or [`futures`]. The steward leases as many messages as handlers are free,
 //! and gives the crew an [`Attempt`](attempt::Attempt) at each. An attempt ends in a *verdict*.
 //!
@@ -11,9 +11,9 @@
 //!
 //! | Part | Used by |
 //! |---|---|
-//! | [`intake`], [`ledger`], [`trouble`] | The steward alone |
+//! | [`claimer`], [`ledger`], [`trouble`] | The steward alone |
 //! | [`inbox`] | The crew adds verdicts, and the steward takes them |
-//! | [`parker`] | The steward sleeps there, and any thread wakes it |
+//! | [`parker`] | The thread that gives the steward its turns sleeps there, and any thread wakes it |
 //! | A delivery's [`Supervision`](super::supervision::Supervision) | The steward notes renewals and losses, the crew the end, and the handler reads it |
 //!
 //! # Why the races are safe
@@ -26,18 +26,21 @@
 //! - An attempt that is dropped on any path releases its message, so the steward gets a verdict for each.
 
 mod attempt;
+mod claimer;
 mod failure;
 mod futures;
 #[cfg(feature = "metrics")]
 mod gauges;
 mod inbox;
-mod intake;
 mod ledger;
+#[cfg(all(test, tickwheel_loom, feature = "_stored"))]
+mod models;
 mod options;
 mod parker;
 mod steward;
 mod threads;
 mod trouble;
+mod wakeups;
 
 use std::fmt;
 use std::sync::Arc;

@@ -13,11 +13,13 @@ pub(super) fn sweep_period(lease: Duration) -> Duration {
     lease / 6
 }
 
+pub(super) type ErrorHook = Arc<dyn Fn(&QueueError) + Send + Sync>;
+
 #[derive(Clone)]
 pub(super) struct Options {
     pub(super) concurrency: usize,
     pub(super) time_limit: Duration,
-    pub(super) on_error: Arc<dyn Fn(&QueueError) + Send + Sync>,
+    pub(super) on_error: ErrorHook,
     /// False for `DelayQueue::consume`, which renews no lease and ends on a failed claim.
     pub(super) perseveres: bool,
     pub(super) switch: Arc<StopSwitch>,

@@ -1,26 +1,27 @@
-//! Where a steward's thread sleeps.
+//! A thread that gives one steward its turns, and sleeps between them.
 //!
 //! A manual clock waits for a steward at each stop, as it does for a ticker. Otherwise `advance` would
 //! rush past a renewal, and the lease would lapse or not by the luck of the scheduler.
 
 use std::sync::Arc;
-use std::task::{Context, Poll, Wake, Waker};
-use std::thread::{self, ThreadId};
+use std::task::{Context, Wake, Waker};
 
-use parking_lot::{Condvar, Mutex};
-
+use super::steward::{Outlook, Steward};
+use crate::Wheel;
 use crate::clock::{Driven, Rest};
-use crate::{Sleep, Wheel};
+use crate::queue::QueueError;
+use crate::sync::thread::{self, ThreadId};
+use crate::sync::{Condvar, Mutex};
 
 #[derive(Default)]
 pub(super) struct Parker {
-    activity: Mutex<Activity>,
+    state: Mutex<State>,
     woken: Condvar,
     parked: Condvar,
 }
 
 #[derive(Default)]
-struct Activity {
+struct State {
     is_registered: bool,
     thread: Option<ThreadId>,
     is_woken: bool,
@@ -29,68 +30,56 @@ struct Activity {
     wakeups: u64,
 }
 
-/// How a round of a steward's work ended.
-pub(super) enum Round<R> {
-    AwaitsStore,
-    Idle,
-    Done(R),
-}
-
 /// For as long as this lives, a manual clock waits for the steward.
 pub(super) struct Registration(Arc<Parker>);
 
 impl Drop for Registration {
     fn drop(&mut self) {
-        let mut activity = self.0.activity.lock();
-        (activity.is_registered, activity.thread) = (false, None);
+        let mut state = self.0.state.lock();
+        (state.is_registered, state.thread) = (false, None);
         self.0.parked.notify_all();
     }
 }
 
 impl Parker {
     pub(super) fn register(self: &Arc<Self>, wheel: &Wheel) -> Registration {
-        self.activity.lock().is_registered = true;
+        self.state.lock().is_registered = true;
         if let Some(clock) = wheel.clock().manual() {
             clock.drive(Arc::<Self>::downgrade(self), Vec::new());
         }
         Registration(self.clone())
     }
 
-    pub(super) fn unpark(&self) {
-        self.activity.lock().is_woken = true;
-        self.woken.notify_one();
-    }
-
-    /// Repeats `round` on this thread, with a sleep after each.
-    pub(super) fn run<R>(
+    /// Drives `steward` to its end on this thread. Its inbox must wake this parker.
+    pub(super) fn run<'a, T: Send + Sync + 'a>(
         self: &Arc<Self>,
-        mut round: impl FnMut(&mut Context<'_>) -> Round<R>,
-    ) -> R {
-        self.activity.lock().thread = Some(thread::current().id());
+        mut steward: Steward<'a, T>,
+    ) -> Result<(), QueueError> {
+        self.state.lock().thread = Some(thread::current().id());
         let waker = Waker::from(self.clone());
         loop {
-            let is_idle = match round(&mut Context::from_waker(&waker)) {
-                Round::AwaitsStore => false,
-                Round::Idle => true,
-                Round::Done(result) => return result,
+            let is_idle = match steward.turn(&mut Context::from_waker(&waker)) {
+                Outlook::AwaitsStore => false,
+                Outlook::Idle => true,
+                Outlook::Done(result) => return result,
             };
-            let mut activity = self.activity.lock();
-            activity.is_idle = is_idle;
+            let mut state = self.state.lock();
+            state.is_idle = is_idle;
             self.parked.notify_all();
-            self.woken.wait_while(&mut activity, |activity| !activity.is_woken);
-            (activity.is_woken, activity.is_idle, activity.wakeups) =
-                (false, false, activity.wakeups + 1);
+            self.woken.wait_while(&mut state, |state| !state.is_woken);
+            (state.is_woken, state.is_idle, state.wakeups) = (false, false, state.wakeups + 1);
         }
     }
 }
 
 impl Wake for Parker {
     fn wake(self: Arc<Self>) {
-        self.unpark();
+        self.wake_by_ref();
     }
 
     fn wake_by_ref(self: &Arc<Self>) {
-        self.unpark();
+        self.state.lock().is_woken = true;
+        self.woken.notify_one();
     }
 }
 
@@ -99,18 +88,12 @@ impl Driven for Parker {
     fn time_moved(&self) {}
 
     fn settle(&self) -> Rest {
-        let mut activity = self.activity.lock();
-        let is_busy = |it: &mut Activity| it.is_registered && (it.is_woken || !it.is_idle);
-        self.parked.wait_while(&mut activity, is_busy);
-        Rest { wakeups: activity.wakeups, until: None }
+        let mut state = self.state.lock();
+        self.parked.wait_while(&mut state, |it| it.is_registered && (it.is_woken || !it.is_idle));
+        Rest { wakeups: state.wakeups, until: None }
     }
 
     fn is_caller(&self) -> bool {
-        self.activity.lock().thread == Some(thread::current().id())
+        self.state.lock().thread == Some(thread::current().id())
     }
-}
-
-/// Whether the timer has just come due, in which case it is taken. Otherwise it will wake the task.
-pub(super) fn has_rung(timer: &mut Option<Sleep>, cx: &Context<'_>) -> bool {
-    timer.take_if(|sleep| sleep.poll_deadline(cx) == Poll::Ready(())).is_some()
 }

@@ -1,27 +1,29 @@
-//! The loop that feeds a crew, keeps its leases and brings the run to its end.
+//! Feeds a crew, keeps its leases and brings the run to its end.
+//!
+//! A steward has no thread of its own. Its work is done in [turns](Steward::turn), on any thread.
 
 use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
 use super::attempt::Attempt;
+use super::claimer::Claimer;
 use super::inbox::Inbox;
-use super::intake::Intake;
 use super::ledger::Ledger;
 use super::options::{Options, sweep_period};
-use super::parker::{Round, has_rung};
 use super::trouble::Trouble;
-use crate::queue::hub::Hub;
-use crate::queue::supervision::{Deadline, Supervision};
+use crate::Sleep;
+use crate::queue::hub::{Hub, Shift};
+use crate::queue::store::lobby::real_time;
+use crate::queue::supervision::{Deadline, Supervision, has_rung};
 use crate::queue::{Delivery, QueueError, StoreErrorKind};
-use crate::{Sleep, Wheel};
 
 /// How long the store has to confirm the verdicts that come with the end of the grace, or after it. It
 /// is real time, so that a test on the manual clock need not move that.
 const TIME_TO_CONFIRM: Duration = Duration::from_millis(250);
 
 /// Those who run the handlers.
-pub(super) trait Crew<T> {
+pub(super) trait Crew<T>: Send + Sync {
     /// Starts a handler for each attempt. The steward never gives more than are free.
     fn start(&self, attempts: Vec<Attempt<T>>);
 
@@ -29,64 +31,77 @@ pub(super) trait Crew<T> {
     fn cut_off(&self);
 }
 
-/// Runs on this thread until the consumer is stopped or the queue closed, and each attempt has ended.
-pub(super) fn run<T>(
-    hub: &Arc<Hub<T>>,
-    options: &Options,
-    inbox: &Arc<Inbox>,
-    crew: &dyn Crew<T>,
-) -> Result<(), QueueError> {
-    let _keeps_the_store_open = hub.stewards.read();
-    let mut steward = Steward {
-        hub,
-        options,
-        inbox,
-        crew,
-        intake: Intake::new(hub),
-        ledger: Ledger::new(hub),
-        trouble: Trouble::new(hub, options),
-        phase: Phase::Working,
-        result: Ok(()),
-        next_sweep: None,
-        grace: None,
-        time_to_confirm: None,
-    };
-    #[cfg(feature = "metrics")]
-    let mut gauges = std::pin::pin!(super::gauges::refresh(hub, options));
-    options.switch.listen(inbox.parker.clone().into(), || {
-        inbox.parker.run(|cx| {
-            #[cfg(feature = "metrics")]
-            let _ = gauges.as_mut().poll(cx);
-            steward.round(cx)
-        })
-    })
-}
-
-struct Steward<'a, T> {
-    hub: &'a Arc<Hub<T>>,
-    options: &'a Options,
-    inbox: &'a Arc<Inbox>,
-    crew: &'a dyn Crew<T>,
-    intake: Intake<'a, T>,
+/// `'a` is `'static` if `T` is.
+pub(super) struct Steward<'a, T> {
+    hub: Arc<Hub<T>>,
+    inbox: Arc<Inbox>,
+    crew: Arc<dyn Crew<T> + 'a>,
+    claimer: Claimer<'a, T>,
     ledger: Ledger<'a, T>,
-    trouble: Trouble<'a, T>,
-    phase: Phase,
+    trouble: Trouble<T>,
+    #[cfg(feature = "metrics")]
+    gauges: std::pin::Pin<Box<dyn Future<Output = ()> + Send + 'a>>,
+    stage: Stage,
     result: Result<(), QueueError>,
     next_sweep: Option<Sleep>,
     grace: Option<Sleep>,
     time_to_confirm: Option<Sleep>,
+    /// Its key at the stop switch.
+    listener: usize,
+    /// Ends after the steps above are dropped, and before the hook, which may hold the last queue.
+    _shift: Shift<T>,
+    options: Options,
+}
+
+/// Where a steward stands after a turn. Until it is done, it is woken when it needs another.
+pub(super) enum Outlook {
+    AwaitsStore,
+    Idle,
+    /// The consumer is stopped or the queue closed, and each attempt has ended.
+    Done(Result<(), QueueError>),
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Phase {
+enum Stage {
     Working,
     /// No more messages are taken. The grace ends at this time.
     Draining(Deadline),
     PastGrace,
 }
 
-impl<T> Steward<'_, T> {
-    fn round(&mut self, cx: &mut Context<'_>) -> Round<Result<(), QueueError>> {
+impl<'a, T: Send + Sync + 'a> Steward<'a, T> {
+    pub(super) fn new(
+        hub: &Arc<Hub<T>>,
+        options: &Options,
+        inbox: &Arc<Inbox>,
+        crew: Arc<dyn Crew<T> + 'a>,
+    ) -> Self {
+        Self {
+            hub: hub.clone(),
+            inbox: inbox.clone(),
+            crew,
+            claimer: Claimer::new(hub),
+            ledger: Ledger::new(hub),
+            trouble: Trouble::new(hub, options.on_error.clone()),
+            #[cfg(feature = "metrics")]
+            gauges: Box::pin(super::gauges::refresh(hub.clone())),
+            stage: Stage::Working,
+            result: Ok(()),
+            next_sweep: None,
+            grace: None,
+            time_to_confirm: None,
+            listener: options.switch.listen(inbox.steward.clone()),
+            _shift: Shift::begin(hub),
+            options: options.clone(),
+        }
+    }
+
+    /// Does what can be done now, and waits for neither the store nor the crew.
+    pub(super) fn turn(&mut self, cx: &mut Context<'_>) -> Outlook {
+        #[cfg(feature = "metrics")]
+        if self.options.perseveres {
+            _ = self.gauges.as_mut().poll(cx);
+        }
         for verdict in self.inbox.take_verdicts() {
             self.ledger.end(verdict);
         }
@@ -94,7 +109,7 @@ impl<T> Steward<'_, T> {
         // that no message is claimed in its place.
         self.heed_stop(cx);
 
-        // All calls are submitted before any reply is polled, so that they share a round trip.
+        // All steps are submitted before any reply is polled, so that they share a round trip.
         let is_pausing = self.trouble.is_pausing(cx);
         if !is_pausing && self.tries_again() {
             self.ledger.try_again(self.hub.wheel.now(), &self.trouble);
@@ -103,16 +118,16 @@ impl<T> Steward<'_, T> {
         self.take_messages(is_pausing, cx);
         self.ledger.poll(&mut self.trouble, cx);
 
-        // The timer of a pause that began in this round needs a poll, and may be due already.
+        // The timer of a pause that began in this turn needs a poll, and may be due already.
         if self.trouble.has_pause() && !self.trouble.is_pausing(cx) {
             cx.waker().wake_by_ref();
         }
         if self.is_done(cx) {
-            Round::Done(self.result.clone())
+            Outlook::Done(self.result.clone())
         } else if self.awaits_store() {
-            Round::AwaitsStore
+            Outlook::AwaitsStore
         } else {
-            Round::Idle
+            Outlook::Idle
         }
     }
 
@@ -124,24 +139,24 @@ impl<T> Steward<'_, T> {
             None if self.hub.check_open().is_err() => Deadline::Never,
             None => return,
         };
-        if self.phase == Phase::PastGrace {
+        if self.stage == Stage::PastGrace {
             return;
         }
-        if self.phase != Phase::Draining(grace_ends) {
-            self.phase = Phase::Draining(grace_ends);
+        if self.stage != Stage::Draining(grace_ends) {
+            self.stage = Stage::Draining(grace_ends);
             self.grace = grace_ends.sleep(wheel);
-            // Failed calls get another try now, since the grace may end before the pause would.
+            // Failed errands get another try now, since the grace may end before the pause would.
             self.trouble.end_pause();
         }
         if has_rung(&mut self.grace, cx) {
-            self.phase = Phase::PastGrace;
+            self.stage = Stage::PastGrace;
             self.crew.cut_off();
         }
     }
 
-    /// Whether a call that failed is made again.
+    /// Whether an errand that failed is tried again.
     fn tries_again(&self) -> bool {
-        self.options.perseveres || self.phase == Phase::Working
+        self.options.perseveres || self.stage == Stage::Working
     }
 
     fn keep_leases(&mut self, cx: &Context<'_>) {
@@ -169,20 +184,20 @@ impl<T> Steward<'_, T> {
     }
 
     fn take_messages(&mut self, is_pausing: bool, cx: &mut Context<'_>) {
-        let takes_more = self.phase == Phase::Working && !is_pausing;
+        let takes_more = self.stage == Stage::Working && !is_pausing;
         let free = self.options.concurrency.saturating_sub(self.held());
-        let claimed = self.intake.poll(if takes_more { free } else { 0 }, cx);
-        if self.intake.was_answered() {
+        let claimed = self.claimer.poll(if takes_more { free } else { 0 }, cx);
+        if self.claimer.was_answered() {
             self.trouble.store_answered();
         }
         let Poll::Ready(claimed) = claimed else { return };
         match claimed {
             Ok(deliveries) => self.hand_out(deliveries, cx),
-            // `heed_stop` notices this in the next round.
+            // `heed_stop` notices this in the next turn.
             Err(QueueError::Closed) => {}
             Err(error) if self.options.perseveres => self.trouble.store_failed(error),
             Err(error) => {
-                (self.phase, self.result) = (Phase::Draining(Deadline::Never), Err(error))
+                (self.stage, self.result) = (Stage::Draining(Deadline::Never), Err(error))
             }
         }
         if self.held() < self.options.concurrency {
@@ -209,24 +224,23 @@ impl<T> Steward<'_, T> {
     }
 
     fn awaits_store(&self) -> bool {
-        self.ledger.awaits_store() || self.intake.is_claiming()
+        self.ledger.awaits_store() || self.claimer.is_claiming()
     }
 
     fn is_done(&mut self, cx: &Context<'_>) -> bool {
-        if self.phase == Phase::Working || self.ledger.running() > 0 {
+        if self.stage == Stage::Working || self.ledger.running() > 0 {
             return false;
         }
         let unconfirmed = self.ledger.unconfirmed_verdicts();
         if !self.awaits_store() && (unconfirmed == 0 || !self.tries_again()) {
             return true;
         }
-        if self.phase != Phase::PastGrace {
+        if self.stage != Stage::PastGrace {
             return false;
         }
         let gives_up = self.trouble.is_failing() || {
-            let time_to_confirm =
-                self.time_to_confirm.get_or_insert_with(|| Wheel::global().sleep(TIME_TO_CONFIRM));
-            time_to_confirm.poll_deadline(cx).is_ready()
+            let begin = || real_time(&self.hub.wheel).sleep(TIME_TO_CONFIRM);
+            self.time_to_confirm.get_or_insert_with(begin).poll_deadline(cx).is_ready()
         };
         if gives_up && unconfirmed > 0 {
             let text = format!(
@@ -236,5 +250,11 @@ impl<T> Steward<'_, T> {
             self.trouble.report(&QueueError::store(StoreErrorKind::Unreachable, text));
         }
         gives_up
+    }
+}
+
+impl<T> Drop for Steward<'_, T> {
+    fn drop(&mut self) {
+        self.options.switch.forget(self.listener);
     }
 }

@@ -8,39 +8,38 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::thread;
 
-use parking_lot::{Condvar, Mutex, MutexGuard};
-
 use super::attempt::Attempt;
 use super::failure::Failure;
 use super::inbox::Inbox;
 use super::options::Options;
-use super::steward::{self, Crew};
+use super::parker::Parker;
+use super::steward::{Crew, Steward};
 use crate::queue::hub::Hub;
 use crate::queue::{Delivery, QueueError};
+use crate::sync::{Condvar, Mutex, MutexGuard};
 
 type Handler<'a, T> = dyn Fn(&Delivery<T>) -> Result<(), Failure> + Sync + 'a;
 
-/// The calling thread is the steward.
+/// The calling thread drives the steward.
 pub(super) fn run<T: Send + Sync>(
     hub: &Arc<Hub<T>>,
     options: &Options,
     handler: &Handler<'_, T>,
 ) -> Result<(), QueueError> {
-    let backlog = Backlog { attempts: VecDeque::new(), is_waking: false, is_dismissed: false };
-    let crew =
-        Threads { backlog: Mutex::new(backlog), work: Condvar::new(), inbox: Arc::default() };
+    let parker = Arc::<Parker>::default();
+    let crew = Threads::new(Inbox::new(parker.clone().into()));
     thread::scope(|scope| {
-        let _registration = options.perseveres.then(|| crew.inbox.parker.register(&hub.wheel));
+        let _registration = options.perseveres.then(|| parker.register(&hub.wheel));
         let _dismissal = Dismissal(&crew);
         for _ in 0..options.concurrency {
             let thread = thread::Builder::new().name("tickwheel-consumer".into());
             thread.spawn_scoped(scope, || crew.serve(handler)).map_err(QueueError::no_thread)?;
         }
-        steward::run(hub, options, &crew.inbox, &crew)
+        parker.run(Steward::new(hub, options, &crew.inbox, crew.clone()))
     })
 }
 
-struct Threads<T> {
+pub(super) struct Threads<T> {
     backlog: Mutex<Backlog<T>>,
     work: Condvar,
     inbox: Arc<Inbox>,
@@ -54,7 +53,12 @@ struct Backlog<T> {
 }
 
 impl<T> Threads<T> {
-    fn serve(&self, handler: &Handler<'_, T>) {
+    pub(super) fn new(inbox: Arc<Inbox>) -> Arc<Self> {
+        let backlog = Backlog { attempts: VecDeque::new(), is_waking: false, is_dismissed: false };
+        Arc::new(Self { backlog: Mutex::new(backlog), work: Condvar::default(), inbox })
+    }
+
+    pub(super) fn serve(&self, handler: &Handler<'_, T>) {
         while let Some(attempt) = self.next() {
             let result = attempt.guard(|| handler(attempt.delivery()));
             attempt.end(result.unwrap_or_else(Err));
@@ -85,7 +89,7 @@ impl<T> Threads<T> {
     }
 }
 
-impl<T> Crew<T> for Threads<T> {
+impl<T: Send + Sync> Crew<T> for Threads<T> {
     fn start(&self, attempts: Vec<Attempt<T>>) {
         let mut backlog = self.backlog.lock();
         backlog.attempts.extend(attempts);
@@ -97,7 +101,7 @@ impl<T> Crew<T> for Threads<T> {
 }
 
 /// Ends the threads, however the steward ends.
-struct Dismissal<'a, T>(&'a Threads<T>);
+pub(super) struct Dismissal<'a, T>(pub(super) &'a Threads<T>);
 
 impl<T> Drop for Dismissal<'_, T> {
     fn drop(&mut self) {
