@@ -12,6 +12,8 @@
 //! - A visitor who leaves more behind calls two others, so a burst soon has all awake.
 //! - A future may be woken and never polled. If no report follows a call, a watchdog calls others.
 
+#[cfg(all(test, tickwheel_loom))]
+mod models;
 mod visitor;
 
 use std::collections::BTreeMap;
@@ -186,7 +188,8 @@ impl Lobby {
             self.call(state, 1);
         } else if state.watchdog.turn == Some(turn) {
             let _rung = mem::take(&mut state.watchdog);
-            if state.answered < state.calls && !state.asleep.is_empty() {
+            // Also if nobody sleeps, for a visitor may be in a look that began before the call.
+            if state.answered < state.calls {
                 let count = 1 << state.silences.min(16);
                 state.silences += 1;
                 self.call(state, count);
