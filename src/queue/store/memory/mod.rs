@@ -1,5 +1,5 @@
-//! The memory store: [`Shelves`] behind one lock, which is never held for more than a slice of work,
-//! nor while a waker or a payload's destructor runs.
+//! The memory store: [`Shelves`] behind one lock. It is held for one step, which may take up to a batch
+//! of messages, and never while a waker or a payload's destructor runs.
 
 mod clock;
 mod entry;
