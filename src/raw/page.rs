@@ -4,8 +4,9 @@ use std::{iter, mem};
 
 /// The most values on a page.
 pub(crate) const LONGEST_PAGE: usize = 1_024;
-/// A page is thin once no more than one of this many slots is in use.
-pub(super) const THIN: usize = 8;
+/// A page is thin once no more than one of this many slots is in use. To pack sooner would slow the end
+/// of every drain.
+pub(super) const THIN: usize = 32;
 
 /// A page is *spread*, with a slot for each position, or *packed*, with no room to spare. It has no
 /// slots while it is packed, so that the usual look-up need not ask which it is.
