@@ -171,7 +171,6 @@ mod tests {
     use std::collections::BTreeMap;
 
     use super::*;
-    use crate::raw::page::THIN;
 
     /// So large that a page has only 64, and that only two thin pages are kept.
     #[derive(Clone, Copy)]
@@ -207,7 +206,7 @@ mod tests {
             }
             peak = peak.max(model.len());
             assert!(arena.page_count() <= peak.div_ceil(PAGE), "a page was added despite room");
-            assert!(arena.capacity() <= 2 * THIN * model.len() + 3 * PAGE);
+            assert!(arena.capacity() <= 2 * Page::<Large>::THIN * model.len() + 3 * PAGE);
             let found = (0..arena.page_count()).flat_map(|page| arena.iter_page(page));
             assert!(found.map(|(index, value)| (index, value.0[0])).eq(model.clone()));
             assert!(model.iter().all(|(&index, &value)| arena[index].0[0] == value));

@@ -4,9 +4,6 @@ use std::{iter, mem};
 
 /// The most values on a page.
 pub(crate) const LONGEST_PAGE: usize = 1_024;
-/// A page is thin once no more than one of this many slots is in use. To pack sooner would slow the end
-/// of every drain.
-pub(super) const THIN: usize = 32;
 
 /// A page is *spread*, with a slot for each position, or *packed*, with no room to spare. It has no
 /// slots while it is packed, so that the usual look-up need not ask which it is.
@@ -52,6 +49,10 @@ impl<T> Page<T> {
     pub(crate) const KEPT: usize =
         Self::fitting(8 << 20, 2 * Self::LEN, 2 * LONGEST_PAGE) / Self::LEN;
 
+    /// A page is thin once no more than one of this many slots is in use. To pack small values sooner
+    /// would slow the end of every drain.
+    pub(super) const THIN: usize = if size_of::<T>() < 128 { 32 } else { 8 };
+
     /// A power of two of values, from `least` to `most`, that take about this many bytes.
     const fn fitting(bytes: usize, least: usize, most: usize) -> usize {
         let count = (bytes / size_of::<T>()).next_power_of_two();
@@ -88,7 +89,7 @@ impl<T> Page<T> {
     #[inline(always)]
     pub(crate) fn is_at_threshold(&self) -> bool {
         let len = self.len();
-        self.was_full() || (len <= Self::LEN / THIN && len & len.wrapping_sub(1) == 0)
+        self.was_full() || (len <= Self::LEN / Self::THIN && len & len.wrapping_sub(1) == 0)
     }
 
     /// The slots that it has memory for.
@@ -98,7 +99,9 @@ impl<T> Page<T> {
 
     /// Whether packing it would free most of its memory.
     pub(crate) fn is_thin(&self) -> bool {
-        self.capacity() > 0 && self.len() <= self.capacity() / THIN
+        // A packed page is quick to pack again.
+        let share = if self.packed.is_some() { 4 } else { Self::THIN };
+        self.capacity() > 0 && self.len() <= self.capacity() / share
     }
 
     #[inline(always)]
