@@ -42,6 +42,8 @@ impl<T> DelayQueue<T> {
     /// Gives a message that is delayed or ready a new due time: a `Duration` from now, or a
     /// `SystemTime`. It keeps its id and attempts; its time to live counts from the new time.
     ///
+    /// An occurrence of a series that is moved ahead of its slot is an extra run: the slot still comes.
+    ///
     /// ```
     /// # use std::time::Duration;
     /// # use tickwheel::{Wheel, queue::{DelayQueue, Message, QueueError}};
@@ -159,7 +161,7 @@ impl<T> DelayQueue<T> {
     }
 }
 
-fn outcome(acted: Acted) -> Outcome {
+pub(super) fn outcome(acted: Acted) -> Outcome {
     match acted.standing {
         None => Outcome::Unknown,
         Some(Standing::Waiting | Standing::Unplanned) => Outcome::Done,

@@ -7,7 +7,7 @@ use pollster::block_on;
 
 use super::hub::{Caller, Hub};
 use super::rules::life::Event;
-use super::store::{Act, Step};
+use super::store::{Act, Step, Target};
 use super::types::MAX_BATCH;
 use super::types::time::Next;
 use super::{DelayQueue, Delivery, QueueError};
@@ -156,7 +156,7 @@ impl<T> Hub<T> {
         }
         for id in look.unplanned {
             next = Next::AT_ONCE;
-            let has_failed = self.plan(id, caller).await.is_err();
+            let has_failed = self.plan(Target::Id(id), caller).await.is_err();
             if has_aged() {
                 return Ok((Vec::new(), next));
             } else if has_failed {

@@ -2,12 +2,16 @@
 
 use std::sync::Arc;
 
+use pollster::block_on;
+
 use super::hub::{Caller, Hub};
+use super::manage::outcome;
 use super::rules::admit::Intent;
+use super::rules::life::{Event, Standing};
 use super::rules::slots;
 use super::store::{Act, Reply, Sent, Step, Target};
 use super::types::Timing;
-use super::{DelayQueue, Message, MessageId, QueueError, Recurrence};
+use super::{DelayQueue, Message, MessageId, Outcome, QueueError, Recurrence};
 
 impl<T> DelayQueue<T> {
     /// Makes sure that a series of messages with this key and payload exists. Returns the id of its
@@ -66,6 +70,39 @@ impl<T> DelayQueue<T> {
         Ok(self.start_series(key.as_ref(), payload, &recurrence)?.get().await?.id)
     }
 
+    /// Drops the waiting occurrence of the series with this key. The series goes on with its next slot,
+    /// and the dropped one counts towards [`times`](Recurrence::times). A message of no series is cancelled.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # use tickwheel::{Wheel, queue::{DelayQueue, Outcome, QueueError, Recurrence}};
+    /// # let queue = DelayQueue::builder(&Wheel::new()).in_memory();
+    /// let day = Duration::from_secs(86_400);
+    /// queue.recur("nightly", "report", Recurrence::every(day))?;
+    /// let tonight = queue.get_key("nightly")?.unwrap().slot().unwrap();
+    ///
+    /// assert_eq!(queue.skip_key("nightly")?, Outcome::Done);
+    /// assert_eq!(queue.get_key("nightly")?.unwrap().slot(), Some(tonight + day));
+    /// # Ok::<(), QueueError>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// [`QueueError::InvalidArgument`] if the occurrence has no slot yet, and this process cannot read
+    /// its calendar.
+    pub fn skip_key(&self, key: &str) -> Result<Outcome, QueueError> {
+        block_on(self.hub().skip(Target::Key(key.into()), Caller::Thread))
+    }
+
+    /// The async form of [`skip_key`](Self::skip_key).
+    ///
+    /// # Errors
+    ///
+    /// As for `skip_key`.
+    pub async fn skip_key_async(&self, key: &str) -> Result<Outcome, QueueError> {
+        self.hub().skip(Target::Key(key.into()), Caller::Future).await
+    }
+
     fn start_series(
         &self,
         key: &str,
@@ -82,13 +119,31 @@ impl<T> Hub<T> {
     /// Gives an unplanned occurrence its slot. If that fails, the occurrence stays as it is, and the
     /// next receiver who comes across it tries again.
     pub(super) async fn try_to_plan(&self, id: MessageId, caller: Caller) {
-        let _ = self.plan(id, caller).await;
+        let _ = self.plan(Target::Id(id), caller).await;
     }
 
-    pub(super) async fn plan(&self, id: MessageId, caller: Caller) -> Result<(), QueueError> {
-        let look = self.look(Step::Get(Target::Id(id)), caller).await?;
-        let plan = look.found.first().and_then(|record| slots::plan(record.notes(), look.now));
-        let Some(plan) = plan else { return Ok(()) };
-        caller.wait(self.store.act(Act::new(Target::Id(id), plan))).await.map(drop)
+    /// Returns `false` if the message is left without a slot, because its schedule cannot be read here.
+    pub(super) async fn plan(&self, target: Target, caller: Caller) -> Result<bool, QueueError> {
+        let look = self.look(Step::Get(target), caller).await?;
+        let Some(record) = look.found.first() else { return Ok(true) };
+        let Some(plan) = slots::plan(record.notes(), look.now) else {
+            return Ok(record.notes().series.as_ref().is_none_or(|series| series.ended.is_none()));
+        };
+        caller.wait(self.store.act(Act::new(Target::Id(record.id), plan))).await.map(|_| true)
+    }
+
+    async fn skip(&self, target: Target, caller: Caller) -> Result<Outcome, QueueError> {
+        loop {
+            let acted = caller.wait(self.store.act(Act::new(target.clone(), Event::Skip))).await?;
+            if let Some(next) = acted.successor {
+                self.try_to_plan(next, caller).await;
+            }
+            if acted.standing != Some(Standing::Unplanned) {
+                return Ok(outcome(acted));
+            } else if !self.plan(target.clone(), caller).await? {
+                let problem = "this process cannot read the calendar of that series";
+                return Err(QueueError::InvalidArgument(problem.to_owned()));
+            }
+        }
     }
 }

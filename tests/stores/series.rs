@@ -25,6 +25,8 @@ testkit::on_every_store! {
     a_waiting_receiver_gets_each_occurrence
     series_are_listed
     a_bad_series_is_refused
+    an_early_run_spends_no_slot
+    a_skip_drops_one_occurrence
 }
 
 #[cfg(feature = "cron")]
@@ -57,6 +59,42 @@ fn a_series_keeps_its_rhythm_through_retries_and_ends_at_its_count(site: &Site) 
     }
     assert!(ids[0] < ids[1] && ids[1] < ids[2]);
     assert_eq!(counts(&queue), [0; 4]);
+}
+
+fn an_early_run_spends_no_slot(site: &Site) {
+    let (queue, start) = (queue(site), site.now());
+    recur(&queue, Recurrence::every(PERIOD));
+    queue.reschedule_key("k", Duration::ZERO).unwrap();
+    take(&queue).ack().unwrap();
+    assert_eq!(next_time(&queue), start + PERIOD);
+
+    // Moved ahead and then past its slot, it is a late run like any other.
+    queue.reschedule_key("k", SECOND).unwrap();
+    queue.reschedule_key("k", PERIOD + SECOND).unwrap();
+    site.take_after(&queue, PERIOD + SECOND).ack().unwrap();
+    assert_eq!(next_time(&queue), start + 2 * PERIOD);
+}
+
+fn a_skip_drops_one_occurrence(site: &Site) {
+    let (queue, start) = (queue(site), site.now());
+    recur(&queue, Recurrence::every(PERIOD));
+    assert_eq!(queue.skip_key("k"), Ok(Outcome::Done));
+    let leased = site.take_after(&queue, 2 * PERIOD);
+    assert_eq!(queue.skip_key("k"), Ok(Outcome::InFlight));
+    // A dropped delivery of the last attempt leaves the next occurrence without its slot.
+    leased.release().unwrap();
+    let once = queue_with(site, |builder| builder.retry(Backoff::ladder([])));
+    if site.is_stored() {
+        drop(take(&once));
+        assert_eq!(once.skip_key("k"), Ok(Outcome::Done));
+        assert_eq!(next_time(&queue), start + 4 * PERIOD);
+    }
+
+    queue.send(message("x").key("single")).unwrap();
+    assert_eq!(
+        [(); 2].map(|()| queue.skip_key("single")),
+        [Ok(Outcome::Done), Ok(Outcome::Unknown)]
+    );
 }
 
 fn calling_recur_again_moves_nothing(site: &Site) {

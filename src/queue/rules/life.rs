@@ -73,6 +73,7 @@ pub(crate) enum Event {
     Postpone(Duration),
     Extend(Duration),
     Cancel,
+    Skip,
     Revoke,
     Reschedule(Due),
     /// The slot of an occurrence has been worked out, or its calendar has no more.
@@ -97,7 +98,7 @@ pub(crate) enum Effect {
     /// if it has passed: a message does not expire in a consumer's hands.
     Return { due: Option<Due>, refund: bool },
     /// It waits for a new due time, from which its time to live counts. If it was unplanned, that is
-    /// its slot.
+    /// its slot. An occurrence that is moved ahead of its slot leaves that slot to the next.
     Move(Due),
     /// Its lease lasts at least this long from now.
     Hold(Duration),
@@ -118,6 +119,7 @@ impl Event {
             Self::Postpone(delay) => (&[Held], Return { due: after(delay), refund: true }),
             Self::Extend(lease) => (&[Held], Hold(lease)),
             Self::Cancel => (&[Waiting, Unplanned], Remove),
+            Self::Skip => (&[Waiting], End(None)),
             Self::Revoke => (&[Waiting, Unplanned, InFlight], Remove),
             Self::Reschedule(due) => (&[Waiting, Unplanned], Move(due)),
             Self::Plan(Some(slot)) => (&[Unplanned], Move(Due::At(time::system_time(slot)))),
@@ -137,6 +139,8 @@ pub(crate) enum Change {
     Become(Life),
     /// The same, for an occurrence that now has this slot.
     Plan(Life, Millis),
+    /// The same, for one that has its slot, and will now run at this wall time.
+    Move(Life, Millis),
 }
 
 /// What an event does to a message, or `None` if it does not apply.
@@ -163,12 +167,14 @@ pub(crate) fn decide(
         }),
         Effect::Move(due) => {
             let moved = Life::new(now.resolve(due), life.time_to_live, life.kind);
+            let moved = Life { attempts: life.attempts, ..moved };
             match life.kind {
                 Kind::Unplanned => {
                     let planned = Life::new(moved.due, life.time_to_live, Kind::Occurrence);
                     Change::Plan(planned, now.wall_time(due))
                 }
-                _ => Change::Become(Life { attempts: life.attempts, ..moved }),
+                Kind::Occurrence => Change::Move(moved, now.to_wall(moved.due.max(now.millis()))),
+                Kind::Single => Change::Become(moved),
             }
         }
         Effect::Hold(span) => Change::Become(Life {

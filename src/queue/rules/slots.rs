@@ -36,6 +36,16 @@ pub(crate) fn first(
     Ok((NewSeries { schedule: recurrence.schedule().into(), times }, due))
 }
 
+/// Notes that an occurrence will run at `time`. If that is early, the next one is for the same slot.
+pub(crate) fn moved(notes: &mut Notes, time: Millis) {
+    let slot = notes.slot;
+    // Any other start is that of a new schedule.
+    if let Some(series) = notes.series.as_mut().filter(|it| it.start.is_none() || it.start == slot)
+    {
+        series.start = slot.filter(|&slot| time < slot);
+    }
+}
+
 /// The [`Event::Plan`] for an unplanned occurrence. `None` if the message is none, or this process
 /// cannot read its schedule and must leave it to another.
 pub(crate) fn plan(notes: &Notes, now: Millis) -> Option<Event> {

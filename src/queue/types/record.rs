@@ -52,7 +52,8 @@ pub(crate) struct Series {
     pub(crate) left: Option<u64>,
     /// When the occurrence before this one ended, for as long as this one is unplanned.
     pub(crate) ended: Option<Millis>,
-    /// The first slot of a schedule that was set while an occurrence was leased, until it is planned.
+    /// The next slot, where it does not follow from the last: the first of a schedule that was set during
+    /// a lease, or the one that an early run has left unspent.
     pub(crate) start: Option<Millis>,
 }
 

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use super::{Head, Records};
-use crate::queue::rules::Settings;
 use crate::queue::rules::life::{self, Change, Event, Kind, LEASE_LAPSED, Life};
+use crate::queue::rules::{Settings, slots};
 use crate::queue::store::{Act, Acted, News, Target};
 use crate::queue::types::time::{Millis, Now};
 use crate::queue::types::{DeadReason, MAX_STEP_BYTES, MessageId, Notes, Series};
@@ -121,6 +121,10 @@ impl<'a, R: Records> Engine<'a, R> {
             Change::Remove => self.records.remove(head)?,
             Change::End(reason) => return self.end(*head, reason, error, time),
             Change::Become(life) => self.update(head, &life, error)?,
+            Change::Move(life, time) => {
+                self.update(head, &life, error)?;
+                self.records.edit_series(head, |notes| slots::moved(notes, time))?;
+            }
             Change::Plan(life, slot) => {
                 self.update(head, &life, error)?;
                 self.records.edit_series(head, |notes| {

@@ -22,7 +22,9 @@ BEGIN
     UPDATE tickwheel.messages
     SET due = new_time, expires = private.expiry(new_time, time_to_live),
         slot = CASE WHEN ended IS NULL THEN slot ELSE new_time END,
-        start = CASE WHEN ended IS NULL THEN start END, ended = NULL, written = DEFAULT
+        start = CASE WHEN ended IS NOT NULL THEN NULL WHEN start <> slot THEN start
+                     WHEN schedule IS NOT NULL AND greatest(new_time, at) < slot THEN slot END,
+        ended = NULL, written = DEFAULT
     WHERE id = message;
   WHEN 'hold' THEN
     UPDATE tickwheel.messages

@@ -119,12 +119,14 @@ local function make_functions()
     effects['return'](message, at, due)
   end
 
-  function effects.move(message, _, due)
+  function effects.move(message, at, due)
     local details = message.details
     lift(message)
     details.expires = expiry(due, details.ttl)
     if details.ended then
       details.slot, details.ended, details.start = due, nil, nil
+    elseif details.schedule and details.slot and (details.start or details.slot) == details.slot then
+      details.start = max(due, at) < details.slot and details.slot or nil
     end
     start_waiting(message, due)
   end
