@@ -4,12 +4,15 @@
 
 mod callers;
 mod fault;
+mod hosts;
 mod outages;
+mod refusals;
 mod setup;
 mod sharing;
 #[cfg(feature = "postgres-tls")]
 mod tls;
 mod upgrade;
+mod urls;
 
 use std::thread;
 use std::time::{Duration, Instant};

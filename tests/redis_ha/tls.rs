@@ -12,12 +12,19 @@ struct Authority(TempDir);
 
 impl Authority {
     fn new() -> Self {
+        Self::naming("IP:127.0.0.1")
+    }
+
+    /// The same for another name.
+    fn naming(name: &str) -> Self {
         let folder = tempfile::tempdir().unwrap();
         let new = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2";
         for rest in [
             "-subj /CN=ca -keyout ca.key -out ca.crt",
-            "-subj /CN=leaf -keyout leaf.key -out leaf.crt -CA ca.crt -CAkey ca.key \
-             -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE",
+            &format!(
+                "-subj /CN=leaf -keyout leaf.key -out leaf.crt -CA ca.crt -CAkey ca.key \
+             -addext subjectAltName={name} -addext basicConstraints=CA:FALSE"
+            ),
         ] {
             let mut openssl = Command::new("openssl");
             openssl.current_dir(&folder).args(new.split(' ')).args(rest.split_whitespace());
@@ -25,6 +32,12 @@ impl Authority {
             assert!(output.status.success(), "{output:?}");
         }
         Self(folder)
+    }
+
+    fn run(&self, script: &str) {
+        let output =
+            Command::new("sh").current_dir(&self.0).args(["-ec", script]).output().unwrap();
+        assert!(output.status.success(), "{output:?}");
     }
 
     fn read(&self, file: &str) -> Vec<u8> {
@@ -145,4 +158,83 @@ fn sentinel_and_cluster_work_over_tls() {
 
     let cluster = cluster::Cluster::start(0, &format!("{}\ntls-cluster yes", ca.settings()));
     round_trip(&builder.connect_redis_cluster(&[url(&cluster.primaries[1])], "q").unwrap());
+}
+
+#[test]
+#[ignore = "needs redis-server and openssl"]
+fn a_server_that_is_given_by_its_ip_address_may_bear_the_name_in_the_url() {
+    let ca = Authority::naming("DNS:localhost");
+    let by_name = |server| [url(server).replace("127.0.0.1", "localhost")];
+    let builder = ca.vouching(ca.trusted());
+    let cluster = cluster::Cluster::start(0, &format!("{}\ntls-cluster yes", ca.settings()));
+    let seed = &cluster.primaries[1];
+    round_trip(&builder.clone().connect_redis_cluster(&by_name(seed), "q").unwrap());
+    let unnamed = builder.clone().connect_redis_cluster(&[url(seed)], "q");
+    assert_fails(unnamed, PermissionDenied, "not valid for name");
+
+    let primary = Server::start(&ca.settings());
+    let sentinel = sentinel::monitor(&primary, 2, &ca.settings());
+    round_trip(&builder.connect_redis_sentinel(&by_name(&sentinel), "main", "q").unwrap());
+}
+
+#[test]
+#[ignore = "needs redis-server and openssl"]
+fn a_node_may_bear_the_name_that_it_announces() {
+    let ca = Authority::new();
+    ca.run(
+        "openssl req -x509 -key leaf.key -subj /CN=node -out node.crt -CA ca.crt -CAkey ca.key \
+         -addext subjectAltName=DNS:node.test -addext basicConstraints=CA:FALSE",
+    );
+    let cluster = cluster::Cluster::start(0, &format!("{}\ntls-cluster yes", ca.settings()));
+    let [owner, seed, _] = &cluster.primaries[..] else { panic!("there are three") };
+    owner.run_line::<()>(&format!("CONFIG SET tls-cert-file {}/node.crt", ca.0.path().display()));
+    let connect = || ca.vouching(ca.trusted()).connect_redis_cluster(&[url(seed)], "q");
+    assert_fails(connect(), PermissionDenied, "not valid for name");
+
+    owner.run_line::<()>("CONFIG SET cluster-announce-hostname node.test");
+    for node in &cluster.primaries {
+        wait_until(|| node.run_line::<String>("CLUSTER NODES").contains("node.test"));
+    }
+    let queue = connect().unwrap();
+    round_trip(&queue);
+
+    // A redirection gives a new node's address and not its name.
+    ca.run(
+        "openssl req -x509 -key leaf.key -subj /CN=new -out new.crt -CA ca.crt -CAkey ca.key \
+         -addext subjectAltName=DNS:new.test -addext basicConstraints=CA:FALSE",
+    );
+    let settings = "tls-cluster yes\ncluster-enabled yes\ncluster-announce-hostname new.test";
+    let new =
+        Server::start(&format!("{}\n{settings}", ca.settings().replace("leaf.crt", "new.crt")));
+    new.run_line::<()>(&format!("CLUSTER MEET 127.0.0.1 {}", owner.port));
+    let (id, slot): (String, u16) =
+        (new.run_line("CLUSTER MYID"), new.run_line("CLUSTER KEYSLOT q"));
+    for node in &cluster.primaries {
+        wait_until(|| node.run_line::<String>("CLUSTER NODES").contains("new.test"));
+    }
+    wait_until(|| new.run_line::<String>("CLUSTER INFO").contains("state:ok"));
+    owner.run_line::<()>("FLUSHALL");
+    new.run_line::<()>(&format!(
+        "CLUSTER SETSLOT {slot} IMPORTING {}",
+        owner.run_line::<String>("CLUSTER MYID")
+    ));
+    for node in [&new].into_iter().chain(&cluster.primaries) {
+        node.run_line::<()>(&format!("CLUSTER SETSLOT {slot} NODE {id}"));
+    }
+    round_trip(&queue);
+}
+
+#[test]
+#[ignore = "needs redis-server and openssl"]
+fn a_certificate_of_version_1_serves_a_client_and_is_explained_for_a_server() {
+    let ca = Authority::new();
+    ca.run(
+        "openssl req -new -key leaf.key -subj /CN=old |
+         openssl x509 -req -CA ca.crt -CAkey ca.key -out old.crt",
+    );
+    let server = Server::start(&ca.settings());
+    let builder = ca.trusted().redis_tls_identity(ca.read("old.crt"), ca.read("leaf.key"));
+    round_trip(&builder.clone().connect_redis(url(&server), "q").unwrap());
+    server.run_line::<()>(&format!("CONFIG SET tls-cert-file {}/old.crt", ca.0.path().display()));
+    assert_fails(builder.connect_redis(url(&server), "q"), PermissionDenied, "subjectAltName");
 }

@@ -4,8 +4,11 @@
 //! |---|---|
 //! | `rules` | The rules as data, for the server's code to apply |
 //! | `trips` | Cuts a round into round trips, and bundles the steps that a server takes together |
+//! | `identity` | A client's certificate, for TLS |
 //! | `redis`, `postgres` | The code on the server, and the way there |
 
+#[cfg(any(feature = "postgres-tls", feature = "redis-tls"))]
+mod identity;
 #[cfg(feature = "postgres")]
 pub(crate) mod postgres;
 #[cfg(feature = "redis")]

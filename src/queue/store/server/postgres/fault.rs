@@ -4,7 +4,7 @@ use std::error::Error;
 use std::{io, iter};
 
 use tokio::time::error::Elapsed;
-use tokio_postgres::error::SqlState;
+use tokio_postgres::error::{DbError, SqlState};
 
 use super::address::Address;
 use crate::queue::types::{QueueError, StoreErrorKind};
@@ -13,6 +13,10 @@ use crate::queue::types::{QueueError, StoreErrorKind};
 pub(super) enum Fault {
     Driver(tokio_postgres::Error),
     Timeout,
+    /// A host's name has no address.
+    Unresolved(io::Error),
+    /// The server at this place in the URL is a standby where a primary is wanted, or the reverse.
+    WrongRole(usize, tokio_postgres::Error),
     /// The schema has this version, which does not serve this release.
     Newer(i32),
     /// A guest has found a schema that must be migrated first.
@@ -22,6 +26,47 @@ pub(super) enum Fault {
 
 const CURE: &str =
     "as the schema's owner, run `tickwheel migrate`, or the SQL of `tickwheel migrate --print`";
+
+const NO_PASSWORD: &str = "password missing; give it in the URL, in `PGPASSWORD`, or in a \
+    `.pgpass` that only its owner may read";
+
+/// A pooler gives all its errors one code, so only the words tell. The first that fits counts.
+const POOLERS_WORDS: [(&str, StoreErrorKind); 15] = {
+    use StoreErrorKind::*;
+    [
+        ("max client", Unreachable),
+        ("unable to check out", Unreachable),
+        ("unsupported startup parameter", Other),
+        ("statement pooling mode", Other),
+        ("no such database", NotFound),
+        ("authentication failed", PermissionDenied),
+        ("wrong password", PermissionDenied),
+        ("no such user", PermissionDenied),
+        ("user not found", PermissionDenied),
+        ("login rejected", PermissionDenied),
+        ("no authentication method", PermissionDenied),
+        ("no pg_hba.conf entry", PermissionDenied),
+        ("ssl required", PermissionDenied),
+        ("tls connection required", PermissionDenied),
+        ("certificate required", PermissionDenied),
+    ]
+};
+
+/// PgBouncer's errors have the code `08P01`, and Supavisor's and Neon's `XX000`.
+fn of_a_pooler(error: &DbError) -> StoreErrorKind {
+    let words = error.message().to_ascii_lowercase();
+    let lacks = |what| words.contains(what) && words.contains("\" does not exist");
+    match POOLERS_WORDS.iter().find(|(known, _)| words.contains(known)) {
+        Some(&(_, kind)) => kind,
+        None if lacks("database \"") => StoreErrorKind::NotFound,
+        None if lacks("role \"") => StoreErrorKind::PermissionDenied,
+        // The server itself always says where in its source an error arose.
+        None if *error.code() == SqlState::INTERNAL_ERROR && error.routine().is_some() => {
+            StoreErrorKind::Other
+        }
+        None => StoreErrorKind::Unreachable,
+    }
+}
 
 impl From<tokio_postgres::Error> for Fault {
     fn from(error: tokio_postgres::Error) -> Self {
@@ -41,6 +86,31 @@ impl Fault {
             Self::Driver(error) => error.code().map(SqlState::code),
             _ => None,
         }
+    }
+
+    fn cause(&self) -> Option<&(dyn Error + 'static)> {
+        match self {
+            Self::Driver(error) => error.source(),
+            _ => None,
+        }
+    }
+
+    /// Whether the server's rules let no such connection in, whatever its password.
+    pub(super) fn is_turned_away(&self) -> bool {
+        let says = |words| self.cause().is_some_and(|cause| cause.to_string().contains(words));
+        let by_a_pooler = ["login rejected", "no authentication method", "SSL required"];
+        self.code() == Some("28000") || by_a_pooler.into_iter().any(says)
+    }
+
+    /// rustls reports a failed handshake, as for a certificate that is not trusted, as invalid data.
+    pub(super) fn is_of_handshake(&self) -> bool {
+        let cause = self.cause().and_then(|cause| cause.downcast_ref::<io::Error>());
+        cause.is_some_and(|cause| cause.kind() == io::ErrorKind::InvalidData)
+    }
+
+    /// The driver has only its words for this.
+    pub(super) fn lacks_password(&self) -> bool {
+        self.cause().is_some_and(|cause| cause.to_string() == "password missing")
     }
 
     /// Whether the run was undone because another transaction was in its way.
@@ -67,20 +137,20 @@ impl Fault {
 
         let error = match self {
             Self::Driver(error) => error,
-            Self::Timeout => return Unreachable,
+            Self::Timeout | Self::Unresolved(_) | Self::WrongRole(..) => return Unreachable,
             Self::Newer(_) => return NewerFormat,
             Self::Outdated => return OlderFormat,
             Self::MayNotMigrate(_) => return PermissionDenied,
         };
-        let Some(code) = self.code() else {
+        let Some(refusal) = error.as_db_error() else {
             return match error.source().map(|cause| cause.downcast_ref::<io::Error>()) {
-                // rustls reports a certificate that is not trusted as invalid data.
-                Some(Some(cause)) if cause.kind() == io::ErrorKind::InvalidData => PermissionDenied,
+                _ if self.is_of_handshake() => PermissionDenied,
                 Some(Some(_)) | None => Unreachable,
                 // The server wants a password that the URL lacks, or lacks the TLS that it asks for.
                 Some(None) => PermissionDenied,
             };
         };
+        let code = refusal.code().code();
         match code {
             "28000" | "28P01" | "42501" => PermissionDenied,
             "3D000" => NotFound,
@@ -90,6 +160,9 @@ impl Fault {
             "25006" => Unreachable,
             // The server has stopped waiting for a run's `COMMIT`.
             "25P03" => Unreachable,
+            // `statement_timeout` or `transaction_timeout` has undone the run.
+            "57014" | "25P04" => Unreachable,
+            "08P01" | "XX000" => of_a_pooler(refusal),
             _ if code.starts_with("08") => Unreachable,
             "3F000" | "TW001" => NotAQueue,
             _ if code.starts_with("42") => NotAQueue,
@@ -100,6 +173,12 @@ impl Fault {
     pub(super) fn explain(&self, address: &Address) -> QueueError {
         let problem = match self {
             Self::Timeout => "did not answer in time".to_owned(),
+            Self::Unresolved(error) => format!("cannot be reached: {error}"),
+            Self::WrongRole(_, error) => {
+                let cause = error.source().unwrap_or(error);
+                format!("has no server that fits `target_session_attrs`: {cause}")
+            }
+            Self::Driver(_) if self.lacks_password() => format!("refused: {NO_PASSWORD}"),
             Self::Newer(version) => format!(
                 "has version {version} of the schema `tickwheel`, which does not serve this release"
             ),
@@ -111,6 +190,7 @@ impl Fault {
             Self::Driver(error) => {
                 let problem = match self.kind() {
                     _ if self.is_contention() => "has the queue locked",
+                    _ if matches!(self.code(), Some("57014" | "25P04")) => "gave up on the call",
                     StoreErrorKind::Unreachable => "cannot be reached",
                     StoreErrorKind::NotAQueue => "holds something else in the schema `tickwheel`",
                     _ => "refused",

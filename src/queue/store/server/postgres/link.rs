@@ -101,6 +101,7 @@ impl Link {
                 return Err(self.diagnose(fault).await.explain(&self.address));
             } else if matches!(fault, Fault::Timeout) {
                 longest *= 2;
+                self.address.try_others_first();
             }
             self.session = None;
             failures += 1;

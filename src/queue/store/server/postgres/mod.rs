@@ -3,15 +3,20 @@
 
 mod address;
 mod answer;
+#[cfg(feature = "postgres-tls")]
+mod certificate;
 mod fault;
 mod link;
 mod listener;
+mod password;
 mod request;
+mod rota;
 mod runtime;
 mod schema;
 mod tls;
 #[cfg(feature = "postgres-tls")]
 mod trust;
+mod url;
 
 use std::time::{Duration, Instant};
 

@@ -10,6 +10,13 @@ pub(super) enum Address {
 }
 
 impl Address {
+    pub(super) fn host(&self) -> Option<&str> {
+        match self {
+            Self::Tcp(host, _) => Some(host),
+            Self::Unix(_) => None,
+        }
+    }
+
     /// The address of another server, as this one has given it. An empty `host` means its own.
     pub(super) fn neighbour(&self, host: &str, port: u16) -> Self {
         match self {

@@ -1,7 +1,8 @@
 //! Asking a cluster which node has a queue. All keys of a queue are in one slot.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::ops::RangeInclusive;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Instant;
 
 use parking_lot::Mutex;
@@ -20,12 +21,16 @@ pub(super) struct Cluster {
     given: Vec<Node>,
     /// The nodes that the others named.
     others: Mutex<Vec<Node>>,
+    /// Whether it has TLS and announces host names, so that a node's certificate may bear only that.
+    goes_by_names: AtomicBool,
 }
 
 /// Neighbouring slots, and the nodes that hold them: first the primary, then its replicas.
 struct SlotRange {
     slots: RangeInclusive<u16>,
     nodes: Vec<Address>,
+    /// The `cluster-announce-hostname` of those that have one.
+    host_names: Vec<String>,
 }
 
 /// What one node believes.
@@ -38,11 +43,13 @@ struct SlotMap {
 
 impl Cluster {
     pub(super) fn new(given: Vec<Node>) -> Self {
-        Self { given, others: Mutex::default() }
+        Self { given, others: Mutex::default(), goes_by_names: AtomicBool::new(false) }
     }
 
-    pub(super) fn node(&self, address: Address) -> Node {
-        self.given[0].at(address)
+    /// `None` if the node's name must first be learnt from the map, since a redirection has none.
+    pub(super) fn node(&self, address: Address) -> Option<Node> {
+        let is_known = || self.others.lock().iter().any(|node| node.address == address);
+        (!self.goes_by_names.load(Relaxed) || is_known()).then(|| self.given[0].at(address))
     }
 
     pub(super) fn owner(&self, key: &str, deadline: Instant) -> Result<Node, Fault> {
@@ -76,6 +83,12 @@ impl Cluster {
             let addresses = map.ranges.iter().flat_map(|range| range.nodes.iter().cloned());
             let addresses = BTreeSet::from_iter(addresses).into_iter();
             *self.others.lock() = addresses.map(|address| map.source.at(address)).collect();
+            if let Some(tls) = &map.source.tls {
+                let names = map.ranges.iter().flat_map(|range| &range.host_names);
+                let names = BTreeSet::from_iter(names.map(String::as_str));
+                self.goes_by_names.store(!names.is_empty(), Relaxed);
+                tls.expect_hosts(&Vec::from_iter(names));
+            }
         }
         Ok(map)
     }
@@ -97,12 +110,21 @@ fn ask(
 fn range(row: &Value, source: &Address) -> Option<SlotRange> {
     let number = |value| u16::from_redis_value_ref(value).ok();
     let [first, last, nodes @ ..] = row.as_sequence()? else { return None };
+    let host_name = |node: &Value| {
+        let details = HashMap::<String, String>::from_redis_value_ref(node.as_sequence()?.get(3)?);
+        details.ok()?.remove("hostname")
+    };
+    let host_names = nodes.iter().filter_map(host_name).collect();
     let nodes = nodes.iter().map(|node| {
         let [host, port, ..] = node.as_sequence()? else { return None };
         let host = Option::<String>::from_redis_value_ref(host).ok()?;
         Some(source.neighbour(&host.unwrap_or_default(), number(port)?))
     });
-    Some(SlotRange { slots: number(first)?..=number(last)?, nodes: nodes.collect::<Option<_>>()? })
+    Some(SlotRange {
+        slots: number(first)?..=number(last)?,
+        nodes: nodes.collect::<Option<_>>()?,
+        host_names,
+    })
 }
 
 /// Where a `MOVED` or an `ASK` points.

@@ -164,7 +164,7 @@ impl Link {
         self.may_have_moved |= fault.code() == Some("READONLY") || fault.is_timeout();
         match (&self.route.setup, &fault.cause) {
             (Setup::Cluster(nodes), _) => {
-                let node = cluster::redirection(&fault).map(|address| nodes.node(address));
+                let node = cluster::redirection(&fault).and_then(|address| nodes.node(address));
                 self.redirection = node.map(|node| (node, fault.code() == Some("ASK")));
                 fault
             }

@@ -11,9 +11,13 @@ use crate::queue::types::QueueError;
 pub(super) enum Tls {}
 
 impl Tls {
-    pub(super) fn new(_: &Options) -> Result<Self, QueueError> {
+    pub(super) fn new(_: &Options, _: &[&str]) -> Result<Self, QueueError> {
         let cause = "bad Redis URL: TLS needs the feature `redis-tls` of tickwheel";
         Err(QueueError::InvalidArgument(cause.to_owned()))
+    }
+
+    pub(super) fn expect_hosts(&self, _: &[&str]) {
+        match *self {}
     }
 
     pub(super) fn wrap(&self, _: &str, _: Socket) -> Result<Box<dyn Transport>, Cause> {

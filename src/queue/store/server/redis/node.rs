@@ -26,7 +26,7 @@ impl Node {
         options: &Options,
     ) -> Result<Vec<Self>, QueueError> {
         let parsed = urls.iter().map(|url| Self::parse(url.as_ref(), options));
-        let (mut nodes, secure): (Vec<_>, Vec<_>) = parsed.collect::<Result<_, _>>()?;
+        let (mut nodes, secure): (Vec<Self>, Vec<_>) = parsed.collect::<Result<_, _>>()?;
         if nodes.is_empty() {
             return Err(invalid("the list of URLs is empty"));
         }
@@ -34,7 +34,8 @@ impl Node {
             return Err(invalid("some of the URLs ask for TLS and some do not"));
         }
         if secure.contains(&true) {
-            let tls = Some(Tls::new(options)?);
+            let hosts = nodes.iter().filter_map(|node| node.address.host());
+            let tls = Some(Tls::new(options, &Vec::from_iter(hosts))?);
             nodes.iter_mut().for_each(|node| node.tls.clone_from(&tls));
         } else if options.roots.is_some() || options.identity.is_some() {
             return Err(invalid("certificates were given, so it must start with `rediss://`"));

@@ -4,35 +4,61 @@ use std::fmt::Display;
 use std::io;
 use std::sync::Arc;
 
+use parking_lot::Mutex;
+use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
+use rustls::crypto::{self, WebPkiSupportedAlgorithms};
 use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
-use rustls::{ClientConfig, ClientConnection, Error, RootCertStore, StreamOwned};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
+use rustls::server::ParsedCertificate;
+use rustls::{
+    ClientConfig, ClientConnection, DigitallySignedStruct, Error, RootCertStore, SignatureScheme,
+    StreamOwned,
+};
 
 use super::fault::Cause;
 use super::options::Options;
 use super::socket::{Socket, Transport};
+use crate::queue::store::server::identity::identity;
 use crate::queue::types::QueueError;
 
 #[derive(Clone)]
-pub(super) struct Tls(Arc<ClientConfig>);
+pub(super) struct Tls {
+    config: Arc<ClientConfig>,
+    verifier: Arc<Verifier>,
+}
 
 impl Tls {
-    pub(super) fn new(options: &Options) -> Result<Self, QueueError> {
+    /// `hosts` are those of the URLs.
+    pub(super) fn new(options: &Options, hosts: &[&str]) -> Result<Self, QueueError> {
         #[allow(deprecated, reason = "ring has no post-quantum key exchange, but builds quickly")]
-        let provider = rustls::crypto::ring::default_provider();
-        let config = ClientConfig::builder_with_provider(provider.into())
+        let provider = Arc::new(crypto::ring::default_provider());
+        let verifier = Arc::new(Verifier {
+            roots: roots(options.roots.as_deref())?,
+            algorithms: provider.signature_verification_algorithms,
+            given: names(hosts),
+            announced: Mutex::default(),
+        });
+        let config = ClientConfig::builder_with_provider(provider.clone())
             .with_safe_default_protocol_versions()
             .map_err(|error| invalid("settings", error))?
-            .with_root_certificates(roots(options.roots.as_deref())?);
+            .dangerous()
+            .with_custom_certificate_verifier(verifier.clone());
         let Some((chain, key)) = &options.identity else {
-            return Ok(Self(config.with_no_client_auth().into()));
+            return Ok(Self { config: config.with_no_client_auth().into(), verifier });
         };
         let chain = certificates(chain, "client certificate")?;
         // The parser's own error can quote a line of the key.
         let key = PrivateKeyDer::from_pem_slice(key)
             .map_err(|_| invalid("client key", "it holds no unencrypted private key in PEM"))?;
-        let config = config.with_client_auth_cert(chain, key);
-        Ok(Self(config.map_err(|error| invalid("client certificate or key", error))?.into()))
+        let identity = identity(chain, key, &provider)
+            .map_err(|error| invalid("client certificate or key", error))?;
+        Ok(Self { config: config.with_client_cert_resolver(identity).into(), verifier })
+    }
+
+    /// Takes the host names that a cluster has announced for its nodes.
+    pub(super) fn expect_hosts(&self, hosts: &[&str]) {
+        *self.verifier.announced.lock() = names(hosts);
     }
 
     /// The handshake is part of the first write.
@@ -40,7 +66,7 @@ impl Tls {
         let failed = |error: &dyn Display| Cause::Unusable(format!("cannot use TLS: {error}"));
         let name = ServerName::try_from(host.to_owned()).map_err(|error| failed(&error))?;
         let session =
-            ClientConnection::new(self.0.clone(), name).map_err(|error| failed(&error))?;
+            ClientConnection::new(self.config.clone(), name).map_err(|error| failed(&error))?;
         Ok(Box::new(StreamOwned::new(session, socket)))
     }
 
@@ -50,6 +76,11 @@ impl Tls {
 
         let error = error.get_ref()?.downcast_ref::<Error>()?;
         Some(match error {
+            // rustls has no variant for this.
+            Error::InvalidCertificate(cause) if format!("{cause:?}").contains("CertVersion") => {
+                let cure = "issue it with a `subjectAltName`, which makes it version 3";
+                Cause::Untrusted(format!("has a TLS certificate of version 1; {cure}"))
+            }
             Error::InvalidCertificate(_) | Error::NoCertificatesPresented => {
                 Cause::Untrusted(format!("has a TLS certificate that is not trusted: {error}"))
             }
@@ -62,6 +93,64 @@ impl Tls {
             ),
             _ => Cause::Unusable(format!("does not speak TLS 1.2 or 1.3 on this port: {error}")),
         })
+    }
+}
+
+/// Checks as rustls does, but for one thing. A cluster or a sentinel gives IP addresses, which few
+/// certificates have. So a server at an IP address may bear any host name that the set-up is known by.
+#[derive(Debug)]
+struct Verifier {
+    roots: RootCertStore,
+    algorithms: WebPkiSupportedAlgorithms,
+    given: Vec<ServerName<'static>>,
+    announced: Mutex<Vec<ServerName<'static>>>,
+}
+
+fn names(hosts: &[&str]) -> Vec<ServerName<'static>> {
+    let names = hosts.iter().filter_map(|&host| ServerName::try_from(host.to_owned()).ok());
+    names.filter(|name| matches!(name, ServerName::DnsName(_))).collect()
+}
+
+impl ServerCertVerifier for Verifier {
+    fn verify_server_cert(
+        &self,
+        certificate: &CertificateDer<'_>,
+        chain: &[CertificateDer<'_>],
+        host: &ServerName<'_>,
+        _: &[u8],
+        now: UnixTime,
+    ) -> Result<ServerCertVerified, Error> {
+        let (parsed, all) = (ParsedCertificate::try_from(certificate)?, self.algorithms.all);
+        verify_server_cert_signed_by_trust_anchor(&parsed, &self.roots, chain, now, all)?;
+        let bears = |name: &ServerName<'_>| verify_server_name(&parsed, name).is_ok();
+        let bears_a_known_name = matches!(host, ServerName::IpAddress(_))
+            && self.given.iter().chain(self.announced.lock().iter()).any(bears);
+        if !bears_a_known_name {
+            verify_server_name(&parsed, host)?;
+        }
+        Ok(ServerCertVerified::assertion())
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signed: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        crypto::verify_tls12_signature(message, certificate, signed, &self.algorithms)
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signed: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        crypto::verify_tls13_signature(message, certificate, signed, &self.algorithms)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.algorithms.supported_schemes()
     }
 }
 
