@@ -26,6 +26,8 @@ const LONG_NAMES: &str = "MONDAY TUESDAY WEDNESDAY THURSDAY FRIDAY SATURDAY SUND
 const ZERO_STEP: &str = "has a step of zero";
 const LONG_STEP: &str = "has a step longer than the field, and a step does not carry into the next";
 const BACKWARDS: &str = "has a range that runs backwards: split it in two, as in `22-23,0-2`";
+const STRAY_MARK: &str = "has a `?`, which belongs in a day field: of six fields, the first is the \
+    second, so for an expression from EventBridge, leave out the year";
 
 struct Field {
     name: &'static str,
@@ -48,6 +50,9 @@ const FIELDS: [Field; 6] = [
     },
 ];
 
+/// The places of the day of month and the day of week.
+const DAY_FIELDS: [usize; 2] = [3, 5];
+
 /// An expression without its zone.
 pub(super) struct Fields {
     /// As it was typed, but for white space.
@@ -61,12 +66,34 @@ impl FromStr for Cron {
     type Err = CronError;
 
     fn from_str(text: &str) -> Result<Self, CronError> {
+        Self::read(text, Marks::InDayFields)
+    }
+}
+
+/// Where `?` may stand.
+#[derive(Clone, Copy, PartialEq)]
+enum Marks {
+    /// Elsewhere it shows that the fields are in EventBridge's order, and would all be misread.
+    InDayFields,
+    /// As in what 0.2 stored.
+    #[cfg(feature = "queue")]
+    Anywhere,
+}
+
+impl Cron {
+    /// Reads what a queue has stored, which must keep its slots even if it would now be refused.
+    #[cfg(feature = "queue")]
+    pub(crate) fn from_stored_text(text: &str) -> Result<Self, CronError> {
+        Self::read(text, Marks::Anywhere)
+    }
+
+    fn read(text: &str, marks: Marks) -> Result<Self, CronError> {
         let (zone, text) = split_zone(text).map_or((None, text), |(name, rest)| (Some(name), rest));
         if text.len() > MAX_TEXT_BYTES {
             return Err(CronError::TooLong);
         }
         let text = text.split_whitespace().collect::<Vec<_>>().join(" ").replace(", ", ",");
-        let cron = Self { fields: Arc::new(Fields::parse(text)?), zone: TimeZone::UTC };
+        let cron = Self { fields: Arc::new(Fields::parse(text, marks)?), zone: TimeZone::UTC };
         let cron = cron.unless_impossible(CronError::NoSuchDate)?;
         match zone {
             Some(name) => cron.in_zone(name),
@@ -84,7 +111,7 @@ fn split_zone(text: &str) -> Option<(&str, &str)> {
 }
 
 impl Fields {
-    fn parse(text: String) -> Result<Self, CronError> {
+    fn parse(text: String, marks: Marks) -> Result<Self, CronError> {
         let typed = six_fields(&text)?;
         let fields = typed.map(in_standard_form);
         let invalid = |(index, reason): (usize, _)| CronError::InvalidField {
@@ -92,12 +119,17 @@ impl Fields {
             text: excerpt(typed[index]),
             reason,
         };
+        let is_stray = |&at: &usize| !DAY_FIELDS.contains(&at) && typed[at].contains('?');
+        if let Some(at) = (0..6).find(is_stray).filter(|_| marks == Marks::InDayFields) {
+            return Err(invalid((at, STRAY_MARK)));
+        }
         if let Some(fault) = (0..6).find_map(|at| Some((at, FIELDS[at].bad_step(&fields[at])?))) {
             return Err(invalid(fault));
         }
-        let [_, minute, hour, day, _, weekday] = fields.each_ref().map(|f| f.starts_with('*'));
-        // As in crontab, either day field is enough only if neither starts with a star.
-        let parser = CronParser::builder().sloppy_ranges(true).dom_and_dow(day || weekday).build();
+        let [_, minute, hour, ..] = fields.each_ref().map(|field| field.starts_with('*'));
+        // As in crontab, either day field is enough only if neither was typed with a star first.
+        let needs_both = DAY_FIELDS.iter().any(|&at| typed[at].starts_with(['*', '?']));
+        let parser = CronParser::builder().sloppy_ranges(true).dom_and_dow(needs_both).build();
         let matcher = parser.parse(&fields.join(" "));
         let matcher = matcher.map_err(|_| invalid(find_fault(&parser, &fields)))?;
         Ok(Self { text, matcher, is_time_of_day: !minute && !hour })

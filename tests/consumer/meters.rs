@@ -1,6 +1,6 @@
 //! The feature `metrics`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, Once};
 
 use metrics::{
@@ -133,5 +133,95 @@ fn a_wheel_publishes_its_stats() {
         ("wheel_outcomes_total w completed", 1.0),
         ("wheel_outcomes_total w cancelled", 1.0),
         ("wheel_lateness_seconds w 1", 2.0),
+    ]);
+}
+
+/// What is said of each metric on this thread, by its name.
+#[derive(Default)]
+struct Catalogue(Mutex<BTreeMap<String, Listing>>);
+
+#[derive(Debug, Default, PartialEq)]
+struct Listing {
+    kind: String,
+    has_help: bool,
+    /// The names and values of its labels, but for the value of `queue` or `wheel`.
+    words: BTreeSet<String>,
+}
+
+impl Catalogue {
+    fn describe(&self, name: &KeyName, help: &str) {
+        self.0.lock().unwrap().entry(name.as_str().into()).or_default().has_help = !help.is_empty();
+    }
+
+    fn register(&self, key: &Key, kind: &str) {
+        let mut listings = self.0.lock().unwrap();
+        let listing = listings.entry(key.name().into()).or_default();
+        listing.kind = kind.into();
+        let words = key.labels().flat_map(|label| [label.key(), label.value()]);
+        listing.words.extend(words.filter(|&word| word != "own").map(String::from));
+    }
+}
+
+impl Recorder for Catalogue {
+    fn describe_counter(&self, name: KeyName, _: Option<Unit>, help: SharedString) {
+        self.describe(&name, &help);
+    }
+
+    fn describe_gauge(&self, name: KeyName, _: Option<Unit>, help: SharedString) {
+        self.describe(&name, &help);
+    }
+
+    fn describe_histogram(&self, name: KeyName, _: Option<Unit>, help: SharedString) {
+        self.describe(&name, &help);
+    }
+
+    fn register_counter(&self, key: &Key, _: &Metadata<'_>) -> Counter {
+        self.register(key, "counter");
+        Counter::noop()
+    }
+
+    fn register_gauge(&self, key: &Key, _: &Metadata<'_>) -> Gauge {
+        self.register(key, "gauge");
+        Gauge::noop()
+    }
+
+    fn register_histogram(&self, key: &Key, _: &Metadata<'_>) -> Histogram {
+        self.register(key, "histogram");
+        Histogram::noop()
+    }
+}
+
+fn manual() -> BTreeMap<String, Listing> {
+    let rows = include_str!("../../docs/consumer.md").lines();
+    let listing = |row: &str| {
+        let [name, kind, text] = Vec::from_iter(row.split(" | "))[..] else { panic!("{row}") };
+        let owner = name.split('_').nth(1);
+        let words = text.split('`').skip(1).step_by(2).chain(owner).map(String::from).collect();
+        (
+            name.trim_matches(['|', ' ', '`']).into(),
+            Listing { kind: kind.into(), has_help: true, words },
+        )
+    };
+    rows.filter(|row| row.starts_with("| `tickwheel_")).map(listing).collect()
+}
+
+#[test]
+fn a_late_recorder_learns_each_metric_of_the_manual_with_its_labels_and_help() {
+    let wheel = Wheel::builder().clock(&ManualClock::new()).thread_name("own").build().unwrap();
+    let queue = Queue::builder(&wheel).label("own").in_memory();
+    let catalogue = Catalogue::default();
+    metrics::with_local_recorder(&catalogue, || (wheel.stats(), queue.stats().unwrap()));
+    assert_eq!(*catalogue.0.lock().unwrap(), manual());
+}
+
+#[test]
+fn a_queue_s_counters_start_at_zero() {
+    listen();
+    let site = Site::memory();
+    let _queue = queue_with(&site, |builder| builder.label("new"));
+    assert_values(&[
+        ("queue_attempts_total new dead", 0.0),
+        ("queue_lost_leases_total new", 0.0),
+        ("queue_store_errors_total new", 0.0),
     ]);
 }

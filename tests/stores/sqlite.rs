@@ -202,6 +202,24 @@ fn a_process_that_cannot_read_a_calendar_neither_loses_nor_ends_its_series() {
     assert_eq!(take(&queue).slot(), Some(start + 2 * minute));
 }
 
+#[cfg(feature = "cron")]
+#[test]
+fn a_stored_calendar_that_would_now_be_refused_keeps_its_slots() {
+    let (file, minute) = (File::new(), 60 * SECOND);
+    let midnight = std::time::UNIX_EPOCH + 20_000 * 24 * HOUR;
+    file.site.clock.set_system_time(midnight);
+    let queue = file.open("q", |builder| builder);
+    queue.recur("k", "x".into(), Recurrence::every(minute)).unwrap();
+    file.sql().execute("UPDATE series SET schedule = 'cron 0 12 * * ? *'", []).unwrap();
+    for slot in [minute, 12 * minute, 72 * minute] {
+        file.site
+            .clock
+            .advance((midnight + slot).duration_since(file.site.clock.system_time()).unwrap());
+        let delivery = take(&queue);
+        assert_eq!((delivery.slot(), delivery.ack()), (Some(midnight + slot), Ok(())));
+    }
+}
+
 #[test]
 fn the_log_starts_over_though_sqlite_s_own_checkpoints_are_off() {
     let file = File::new();

@@ -73,7 +73,7 @@ pub(crate) fn plan(notes: &Notes, now: Millis) -> Option<Event> {
 /// `None` if the calendar cannot be read here, and `Some(None)` if it has no slot after `after`.
 #[cfg(feature = "cron")]
 fn calendar_after(cron: &str, after: Millis) -> Option<Option<Millis>> {
-    let slot = cron.parse::<crate::Cron>().ok()?.next_after(time::system_time(after));
+    let slot = crate::Cron::from_stored_text(cron).ok()?.next_after(time::system_time(after));
     Some(slot.map(|slot| time::ceil(time::since_epoch(slot))))
 }
 

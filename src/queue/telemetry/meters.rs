@@ -4,13 +4,24 @@
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use metrics::{Key, Label, Level, Metadata, gauge, with_recorder};
+use metrics::{
+    Key, Label, Level, Metadata, describe_counter, describe_gauge, describe_histogram, gauge,
+    with_recorder,
+};
 
 use crate::queue::rules::life::Event;
 use crate::queue::types::QueueStats;
 use crate::queue::types::time::{self, Millis};
 
 static METADATA: Metadata<'_> = Metadata::new("tickwheel::queue", Level::INFO, None);
+
+const ATTEMPTS: &str = "tickwheel_queue_attempts_total";
+const LOST_LEASES: &str = "tickwheel_queue_lost_leases_total";
+const STORE_ERRORS: &str = "tickwheel_queue_store_errors_total";
+const LATENESS: &str = "tickwheel_queue_lateness_seconds";
+const HANDLER_TIME: &str = "tickwheel_queue_handler_seconds";
+const MESSAGES: &str = "tickwheel_queue_messages";
+const OLDEST_READY: &str = "tickwheel_queue_oldest_ready_seconds";
 
 pub(super) struct Meters {
     queue: Label,
@@ -30,21 +41,46 @@ impl Meters {
         let queue = Label::new("queue", label.clone());
         let key = |name: &'static str| Key::from_parts(name, vec![queue.clone()]);
         let outcome = |outcome: &'static str| {
-            key("tickwheel_queue_attempts_total")
-                .with_extra_labels(vec![Label::new("outcome", outcome)])
+            key(ATTEMPTS).with_extra_labels(vec![Label::new("outcome", outcome)])
         };
-        Self {
+        let meters = Self {
             acknowledged: outcome("acknowledged"),
             retried: outcome("retried"),
             dead: outcome("dead"),
             postponed: outcome("postponed"),
             released: outcome("released"),
-            lost_leases: key("tickwheel_queue_lost_leases_total"),
-            store_errors: key("tickwheel_queue_store_errors_total"),
-            lateness: key("tickwheel_queue_lateness_seconds"),
-            handler_time: key("tickwheel_queue_handler_seconds"),
+            lost_leases: key(LOST_LEASES),
+            store_errors: key(STORE_ERRORS),
+            lateness: key(LATENESS),
+            handler_time: key(HANDLER_TIME),
             queue,
-        }
+        };
+        meters.announce();
+        meters
+    }
+
+    /// A counter that first appears at 1 shows no increase, so each is there from the start.
+    fn announce(&self) {
+        describe();
+        let Self {
+            acknowledged,
+            retried,
+            dead,
+            postponed,
+            released,
+            lost_leases,
+            store_errors,
+            ..
+        } = self;
+        with_recorder(|recorder| {
+            for key in [acknowledged, retried, dead, postponed, released, lost_leases, store_errors]
+            {
+                recorder.register_counter(key, &METADATA).increment(0);
+            }
+            for key in [&self.lateness, &self.handler_time] {
+                _ = recorder.register_histogram(key, &METADATA);
+            }
+        });
     }
 
     pub(super) fn settled(&self, event: Event) {
@@ -75,16 +111,27 @@ impl Meters {
     }
 
     pub(super) fn counted(&self, stats: &QueueStats) {
+        // The recorder may be newer than the queue.
+        self.announce();
         let QueueStats { delayed, ready, leased, dead, .. } = *stats;
         for (state, count) in
             [("delayed", delayed), ("ready", ready), ("leased", leased), ("dead", dead)]
         {
             let labels = vec![self.queue.clone(), Label::new("state", state)];
-            gauge!("tickwheel_queue_messages", labels).set(count as f64);
+            gauge!(MESSAGES, labels).set(count as f64);
         }
-        gauge!("tickwheel_queue_oldest_ready_seconds", vec![self.queue.clone()])
-            .set(stats.oldest_ready.unwrap_or_default());
+        gauge!(OLDEST_READY, vec![self.queue.clone()]).set(stats.oldest_ready.unwrap_or_default());
     }
+}
+
+fn describe() {
+    describe_counter!(ATTEMPTS, "Attempts that have ended, by outcome");
+    describe_counter!(LOST_LEASES, "Leases that were found to be gone");
+    describe_counter!(STORE_ERRORS, "A consumer's round trips to the store that failed");
+    describe_histogram!(LATENESS, "From a message's due time to its handler's start");
+    describe_histogram!(HANDLER_TIME, "From a handler's start to its end");
+    describe_gauge!(MESSAGES, "Messages in the queue, by state");
+    describe_gauge!(OLDEST_READY, "How long the first ready message has been due");
 }
 
 fn count(key: &Key) {

@@ -68,6 +68,24 @@ fn days_are_chosen_as_in_crontab() {
 }
 
 #[test]
+fn a_step_from_zero_in_a_day_field_is_no_star() {
+    let days = ["2030-01-08T06:00Z", "2030-01-09T06:00Z", "2030-01-12T06:00Z", "2030-01-13T06:00Z"];
+    assert_runs("0 6 8 * 0/3", "2030-01-07T00:00Z", &days);
+    assert_runs("0 6 8 * 0-6/3", "2030-01-07T00:00Z", &days);
+    assert_runs("0 6 0/7 * Wed", "2030-01-07T00:00Z", &days[..2]);
+    assert_runs("0 6 ? * 0/3", "2030-01-07T00:00Z", &days[1..]);
+    assert_runs("0 6 8 * */3", "2030-01-07T00:00Z", &["2030-05-08T06:00Z"]);
+    assert_ne!(cron("0 6 8 * 0/3"), cron("0 6 8 * */3"));
+}
+
+#[test]
+fn spring_s_first_monday_matches_either_day_field() {
+    let days = ["2030-01-07T09:00Z", "2030-01-14T09:00Z"];
+    assert_runs("0 0 9 1-7 * MON", "2030-01-06T00:00Z", &["2030-01-06T09:00Z", days[0], days[1]]);
+    assert_runs("0 0 9 * * Mon#1", "2030-01-06T00:00Z", &[days[0], "2030-02-04T09:00Z"]);
+}
+
+#[test]
 fn seconds_come_first() {
     assert_runs("0 30 2 ? * MON-FRI", "2027-01-01T12:00Z", &["2027-01-04T02:30Z"]);
     let expected = ["2027-01-01T00:00:05Z", "2027-01-01T00:00:25Z"];
