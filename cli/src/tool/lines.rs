@@ -6,11 +6,10 @@ use std::time::Duration;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use serde::Deserialize;
-use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
 use tickwheel::queue::Due;
 
+use crate::members;
 use crate::table::excerpt;
 use crate::time;
 
@@ -31,30 +30,50 @@ pub struct Line {
     pub headers: Vec<(String, String)>,
 }
 
-#[derive(Deserialize)]
+/// Far more than a queue takes, so that it is the queue that refuses an ordinary excess.
+const MAX_HEADERS: usize = 1000;
+
+/// Far more than any duration or time needs.
+const MAX_TIME_LEN: usize = 1000;
+
+/// A line's values, as they were written.
+#[derive(Default)]
 struct Fields<'a> {
-    #[serde(borrow)]
     payload: Option<&'a RawValue>,
-    payload_base64: Option<String>,
-    #[serde(borrow)]
+    payload_base64: Option<&'a RawValue>,
     key: Option<&'a RawValue>,
-    #[serde(borrow, alias = "delay")]
     after: Option<&'a RawValue>,
-    #[serde(borrow, alias = "due")]
     at: Option<&'a RawValue>,
-    #[serde(borrow, alias = "ttl")]
     time_to_live: Option<&'a RawValue>,
-    #[serde(borrow)]
-    headers: Option<BTreeMap<String, &'a RawValue>>,
-    #[serde(flatten)]
-    others: BTreeMap<String, IgnoredAny>,
+    headers: Option<&'a RawValue>,
+}
+
+impl<'a> Fields<'a> {
+    fn set(&mut self, name: &str, value: &'a RawValue) -> Result<(), String> {
+        let field = match name {
+            "payload" => &mut self.payload,
+            "payload_base64" => &mut self.payload_base64,
+            "key" => &mut self.key,
+            "after" | "delay" => &mut self.after,
+            "at" | "due" => &mut self.at,
+            "time_to_live" | "ttl" => &mut self.time_to_live,
+            "headers" => &mut self.headers,
+            "recurrence" => return Err("it is a series, which only its service can start".into()),
+            _ if LISTED.contains(&name) => return Ok(()),
+            _ => return Err(format!("the field `{}` is unknown; {FIELDS}", excerpt(name))),
+        };
+        if value.get() != "null" && field.replace(value).is_some() {
+            return Err(format!("duplicate field `{name}`"));
+        }
+        Ok(())
+    }
 }
 
 /// A string's text, and any other value as it was written, so that no number is rounded.
 fn text(value: &RawValue) -> Result<Cow<'_, str>, String> {
     match value.get() {
         json if json.starts_with('"') => {
-            serde_json::from_str(json).map(Cow::Owned).map_err(|error| cause(&error, json))
+            serde_json::from_str(json).map(Cow::Owned).map_err(|error| members::cause(&error, json))
         }
         json => Ok(json.into()),
     }
@@ -76,15 +95,33 @@ fn field<T>(
     parsed.transpose().map_err(|cause| format!("bad `{name}`: {cause}"))
 }
 
-/// The parser sees one line, so its line number would mislead. This quotes the text at the fault.
-fn cause(error: &serde_json::Error, json: &str) -> String {
-    let text = error.to_string();
-    let text = text.rsplit_once(" at line ").map_or(&*text, |(text, _)| text);
-    if error.is_eof() || text == "trailing characters" {
-        return format!("{text}; each message must be on one line, which ends in \\n");
+fn time_field<T>(
+    name: &str,
+    value: Option<&RawValue>,
+    parse: fn(&str) -> Result<T, String>,
+) -> Result<Option<T>, String> {
+    field(name, value, |text| match text.len() {
+        ..=MAX_TIME_LEN => parse(text),
+        _ => Err("it is too long".into()),
+    })
+}
+
+fn base64(text: &str) -> Result<Vec<u8>, String> {
+    BASE64_STANDARD.decode(text.replace(char::is_whitespace, "")).map_err(|error| error.to_string())
+}
+
+fn headers(object: &RawValue) -> Result<Vec<(String, String)>, String> {
+    if !object.get().starts_with('{') {
+        return Err("bad `headers`: it must be an object".into());
     }
-    let rest = json.as_bytes().get(error.column().saturating_sub(1)..).unwrap_or_default();
-    format!("bad JSON: {text}, at `{}`", excerpt(rest))
+    let mut headers = BTreeMap::new();
+    members::for_each(object.get(), |name, value| {
+        let value =
+            scalar(value).map_err(|cause| format!("bad header `{}`: {cause}", excerpt(&name)))?;
+        headers.insert(name, value);
+        if headers.len() > MAX_HEADERS { Err("it has too many headers".into()) } else { Ok(()) }
+    })?;
+    Ok(Vec::from_iter(headers))
 }
 
 impl Line {
@@ -103,41 +140,34 @@ impl Line {
         if !line.starts_with('{') {
             return Err(r#"it is not a JSON object, such as {"payload": "text"}"#.into());
         }
-        Self::from_fields(serde_json::from_str(line).map_err(|error| cause(&error, line))?)
-            .map(Some)
+        let mut fields = Fields::default();
+        members::for_each(line, |name, value| fields.set(&name, value))?;
+        Self::from_fields(fields).map(Some)
     }
 
     fn from_fields(fields: Fields<'_>) -> Result<Self, String> {
-        match fields.others.keys().find(|name| !LISTED.contains(&name.as_str())) {
-            Some(name) if name == "recurrence" => {
-                return Err("it is a series, which only its service can start".into());
-            }
-            Some(name) => return Err(format!("the field `{name}` is unknown; {FIELDS}")),
-            None => {}
-        }
         let payload = match (fields.payload, fields.payload_base64) {
             (Some(value), None) => text(value)?.into_owned().into_bytes(),
-            (None, Some(encoded)) => (BASE64_STANDARD
-                .decode(encoded.replace(char::is_whitespace, "")))
-            .map_err(|error| format!("bad `payload_base64`: {error}"))?,
+            (None, Some(encoded)) if !encoded.get().starts_with('"') => {
+                return Err("bad `payload_base64`: it must be a string".into());
+            }
+            (None, Some(encoded)) => {
+                base64(&text(encoded)?).map_err(|cause| format!("bad `payload_base64`: {cause}"))?
+            }
             (None, None) => return Err(format!("it has no payload; {FIELDS}")),
             (Some(_), Some(_)) => return Err("it has both payload and payload_base64".into()),
         };
-        let after = field("after", fields.after, time::duration)?.map(Due::After);
-        let at = field("at", fields.at, time::instant)?.map(Due::At);
+        let after = time_field("after", fields.after, time::duration)?.map(Due::After);
+        let at = time_field("at", fields.at, time::instant)?.map(Due::At);
         if after.and(at).is_some() {
             return Err("it has both a delay and a due time".into());
         }
-        let header = |(name, value): (String, _)| match scalar(value) {
-            Ok(value) => Ok((name, value)),
-            Err(cause) => Err(format!("bad header `{name}`: {cause}")),
-        };
         Ok(Self {
             payload,
             key: field("key", fields.key, |key| Ok(key.to_owned()))?,
             due: after.or(at),
-            time_to_live: field("time_to_live", fields.time_to_live, time::duration)?,
-            headers: fields.headers.into_iter().flatten().map(header).collect::<Result<_, _>>()?,
+            time_to_live: time_field("time_to_live", fields.time_to_live, time::duration)?,
+            headers: fields.headers.map(headers).transpose()?.unwrap_or_default(),
         })
     }
 }

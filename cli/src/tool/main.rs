@@ -9,6 +9,7 @@ mod error;
 mod escape;
 mod lines;
 mod look;
+mod members;
 mod migrate;
 mod output;
 mod pages;

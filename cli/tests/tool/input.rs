@@ -68,6 +68,34 @@ fn a_line_that_cannot_be_read_stops_the_rest_and_names_its_cause() {
 }
 
 #[test]
+fn a_huge_line_is_refused_in_little_memory_and_few_words() {
+    let site = Site::sqlite();
+    let (zeros, long) = ("0,".repeat(5 << 20), "x".repeat(1 << 20));
+    let members = String::from_iter((0..1_000_000).map(|n| format!(r#""{n}":0,"#)));
+    for (fields, code, cause) in [
+        (format!(r#""extra": [{zeros}0]"#), 2, "the field `extra` is unknown"),
+        (format!(r#""id": [{zeros}0], "key": []"#), 2, "bad `key`"),
+        (format!(r#"{members}"last": 0"#), 2, "the field `0` is unknown"),
+        (format!(r#""{long}": 0"#), 2, "x…` is unknown"),
+        (format!(r#""headers": {{{members}"last": 0}}"#), 2, "too many headers"),
+        (format!(r#""headers": {{"{long}": []}}"#), 2, "bad header `x"),
+        (format!(r#""headers": "{long}""#), 2, "bad `headers`"),
+        (format!(r#""headers": {{"h": "{long}"}}"#), 4, "over the limit"),
+        (format!(r#""key": "{long}""#), 4, "key"),
+        (format!(r#""after": "{}""#, "1s ".repeat(3 << 20)), 2, "bad `after`"),
+    ] {
+        let file = site.tool.folder.path().join("line");
+        std::fs::write(&file, format!(r#"{{"payload": 1, {fields}}}"#)).unwrap();
+        let mut shell = site.tool.command("/bin/sh");
+        shell.args(["-c", r#"ulimit -d 150000 && exec "$0" send orders <line"#, BINARY]);
+        let run = crate::site::Run::from(shell.output().unwrap());
+        assert!(run.stderr.len() < 300, "{cause}: {} bytes", run.stderr.len());
+        run.fails(code, cause);
+    }
+    assert_eq!(site.counts(), [0; 4]);
+}
+
+#[test]
 fn a_slow_producer_s_line_is_sent_before_the_next_comes() {
     let site = Site::sqlite();
     let mut command = site.tool.command(BINARY);
