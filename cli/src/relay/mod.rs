@@ -23,6 +23,7 @@ mod intake;
 mod outlet;
 mod publisher;
 mod rehearsal;
+mod scout;
 mod settings;
 mod socket;
 mod tls;

@@ -14,7 +14,7 @@ use super::{BATCH, LEASE, Queue, RETRY_WAIT, Result, topology};
 /// Returns `Ok` once it is told to stop and has finished what it has in hand.
 pub async fn run(broker: &Broker<'_>, link: &Link, queue: &Queue) -> Result<()> {
     // A relay that cannot publish takes nothing, and so leaves it to any other on the same queue.
-    topology::declare_all(broker.settings, &link.connection.create_channel().await?).await?;
+    topology::declare_all(broker.settings, &link.connection).await?;
     let mut publisher = Publisher::new(broker.settings, &link.connection);
     loop {
         let due = tokio::select! {

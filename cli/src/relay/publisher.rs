@@ -10,6 +10,7 @@ use lapin::{BasicProperties, Channel, Connection};
 
 use super::envelope::Envelope;
 use super::rehearsal::{Access, Rehearsal, is_refusal};
+use super::scout::{self, Scout};
 use super::settings::Settings;
 use super::{Result, delay, frames, socket, topology};
 
@@ -47,6 +48,7 @@ pub struct Publisher<'a> {
     settings: &'a Settings,
     connection: &'a Connection,
     rehearsal: Rehearsal<'a>,
+    scout: Scout<'a>,
     channel: Option<Channel>,
     /// The last error that was no message's fault.
     failure: Option<lapin::Error>,
@@ -55,7 +57,14 @@ pub struct Publisher<'a> {
 impl<'a> Publisher<'a> {
     pub fn new(settings: &'a Settings, connection: &'a Connection) -> Self {
         let rehearsal = Rehearsal::new(connection, &settings.target);
-        Self { settings, connection, rehearsal, channel: None, failure: None }
+        Self {
+            settings,
+            connection,
+            rehearsal,
+            scout: Scout::new(settings),
+            channel: None,
+            failure: None,
+        }
     }
 
     /// Returns the error if the connection or the target exchange failed in the last `forward`.
@@ -96,9 +105,7 @@ impl<'a> Publisher<'a> {
         let failed = self.publish(dead, &mut drafts).await.is_err();
         if failed || drafts.iter().any(|draft| draft.reply == Reply::Unroutable) {
             // Someone may have deleted the exchange or its queue. The next attempt will tell.
-            if let Ok(channel) = self.connection.create_channel().await {
-                let _ = topology::declare_dead(self.settings, &channel).await;
-            }
+            let _ = topology::declare_dead(self.settings, self.connection).await;
         }
         Vec::from_iter(letters.iter().zip(drafts).map(|(&(envelope, reason), draft)| {
             let cause = || format!("{reason}; and as a dead letter: {}", draft.reply.cause());
@@ -116,7 +123,7 @@ impl<'a> Publisher<'a> {
 
     fn draft_for_target<'e>(&self, envelope: &'e Envelope) -> Draft<'e> {
         let properties = envelope.properties.clone();
-        match delay::read(&properties) {
+        match frames::flaw(&properties).map_or_else(|| delay::read(&properties), Err) {
             Ok(delay) if self.settings.negate_delay && !delay.is_zero() => {
                 self.draft(envelope, delay::negate(properties, delay))
             }
@@ -137,6 +144,10 @@ impl<'a> Publisher<'a> {
     }
 
     async fn rehearse(&mut self, drafts: &mut [Draft<'_>]) {
+        let fatal = self.scout.fatal(drafts.iter().map(|it| Access::of(it.envelope))).await;
+        for draft in drafts.iter_mut().filter(|it| fatal.contains(&Access::of(it.envelope))) {
+            draft.reply = Reply::Refused(scout::CAUSE.into());
+        }
         let open = Vec::from_iter(drafts.iter_mut().filter(|it| it.reply == Reply::Unknown));
         let failures = match open.len() {
             0 | 1 => HashMap::new(),

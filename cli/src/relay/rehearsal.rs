@@ -29,6 +29,11 @@ impl<'a> Access<'a> {
         let user_id = envelope.properties.user_id().as_ref().map(ShortString::as_str);
         Self { routing_key: envelope.routing_key.as_str(), user_id }
     }
+
+    /// The most bytes of it that a refusal quotes.
+    pub fn quoted_len(&self) -> usize {
+        self.routing_key.len().max(self.user_id.map_or(0, str::len))
+    }
 }
 
 pub struct Rehearsal<'a> {
@@ -59,10 +64,13 @@ impl<'a> Rehearsal<'a> {
         }
     }
 
+    /// Rehearses on a channel of its own.
+    pub async fn once(&self, accesses: &[Access<'_>]) -> lapin::Result<()> {
+        self.attempt(None, accesses).await?.close(200, "rehearsed".into()).await
+    }
+
     async fn one_by_one<'c>(&self, accesses: &[Access<'c>]) -> HashMap<Access<'c>, lapin::Error> {
-        let alone = async |access| {
-            self.attempt(None, &[access]).await?.close(200, "rehearsed".into()).await
-        };
+        let alone = async |access| self.once(&[access]).await;
         let at_once = (self.connection.configuration().channel_max() / 4).clamp(1, CHANNELS);
         let mut failures = HashMap::new();
         for accesses in accesses.chunks(at_once.into()) {

@@ -8,7 +8,7 @@ use lapin::types::ShortString;
 use lapin::uri::{AMQPScheme, AMQPUri};
 
 use super::Result;
-use super::tls::Tls;
+use super::tls::{Files, Tls};
 
 pub const NEGATE_DELAY: &str = "RELAY_NEGATE_DELAY";
 
@@ -43,12 +43,14 @@ impl Settings {
         // The parser's own error may quote the password.
         let broker: AMQPUri = (url.parse())
             .map_err(|_| "RELAY_URL is not of the form amqp://user:password@host:port/vhost")?;
-        let ca_file = lookup("RELAY_CA_FILE").filter(|path| !path.is_empty()).map(PathBuf::from);
-        let tls = match (&broker.scheme, ca_file) {
-            (AMQPScheme::AMQPS, ca_file) => Some(Tls::new(ca_file.as_deref())?),
-            (_, Some(_)) => {
-                return Err("RELAY_CA_FILE is set, but RELAY_URL is not amqps://".into());
+        let names = ["RELAY_CA_FILE", "RELAY_CERT_FILE", "RELAY_KEY_FILE"];
+        let file = |name| lookup(name).filter(|path| !path.is_empty()).map(PathBuf::from);
+        let tls = match (&broker.scheme, names.into_iter().find(|name| file(name).is_some())) {
+            (AMQPScheme::AMQPS, _) => {
+                let [authorities, certificate, key] = names.map(file);
+                Some(Tls::new(Files { authorities, certificate, key })?)
             }
+            (_, Some(name)) => Err(format!("{name} is set, but RELAY_URL is not amqps://"))?,
             (_, None) => None,
         };
 

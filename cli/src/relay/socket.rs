@@ -50,7 +50,13 @@ pub async fn connect(settings: &Settings, name: &str) -> Result<Connection> {
     let runtime = Runtime::new(RuntimeParts::new(Tokio::current(), Timers(Tokio::current())));
     let properties = ConnectionProperties::default().with_connection_name(name.into());
     let open = Connection::connector(uri.clone(), runtime, hand_over, properties);
-    let connection = timeout(LONGEST_WAIT, open).await.map_err(|_| NO_ANSWER)??;
+    let connection = match timeout(LONGEST_WAIT, open).await.map_err(|_| NO_ANSWER)? {
+        Ok(connection) => connection,
+        Err(error) => {
+            let refusal = settings.tls.as_ref().and_then(|tls| tls.late_refusal(&error));
+            return Err(refusal.map_or_else(|| error.into(), Into::into));
+        }
+    };
     frame_max.get_or_init(|| self::frame_max(&connection));
     Ok(connection)
 }

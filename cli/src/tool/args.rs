@@ -381,6 +381,12 @@ pub struct Relay {
     /// The only authorities to trust for amqps:// [env: RELAY_CA_FILE]
     #[arg(long, value_name = "PEM")]
     pub ca_file: Option<OsString>,
+    /// A client certificate for amqps:// [env: RELAY_CERT_FILE]
+    #[arg(long, value_name = "PEM")]
+    pub cert_file: Option<OsString>,
+    /// Its private key, unless that is in the same file [env: RELAY_KEY_FILE]
+    #[arg(long, value_name = "PEM")]
+    pub key_file: Option<OsString>,
     /// Whether a served x-delay is negated [default: true] [env: RELAY_NEGATE_DELAY]
     #[arg(long, value_name = "BOOL")]
     pub negate_delay: Option<OsString>,

@@ -15,6 +15,8 @@ pub fn run(flags: &Relay, options: &StoreOptions) -> Result<()> {
         "RELAY_TARGET" => flags.target.clone(),
         "RELAY_INTAKE" => flags.intake.clone(),
         "RELAY_CA_FILE" => flags.ca_file.clone(),
+        "RELAY_CERT_FILE" => flags.cert_file.clone(),
+        "RELAY_KEY_FILE" => flags.key_file.clone(),
         "RELAY_NEGATE_DELAY" => flags.negate_delay.clone(),
         _ => None,
     };

@@ -7,6 +7,7 @@ mod binary;
 mod messages;
 mod outages;
 mod proxy;
+mod queues;
 mod site;
 #[cfg(feature = "tls")]
 mod tls;

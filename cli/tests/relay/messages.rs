@@ -84,6 +84,18 @@ fn a_refusal_that_the_broker_cuts_inside_a_character_holds_up_nothing() {
 
 #[test]
 #[ignore = "needs rabbitmq-server"]
+fn a_long_routing_key_passes_beside_one_that_is_refused() {
+    let site = Site::new(&["good.*"]);
+    let relay = site.ready_relay(&[]);
+    let [good, secret] = ["good.", "secret."].map(|start| start.to_owned() + &"订".repeat(80));
+    let long_ascii = format!("secret.{}", "x".repeat(240));
+    site.client.publish([&good, &secret, &long_ascii, &good].map(|key| (&**key, "", delayed(100))));
+    wait_until(|| site.client.count("good.*") >= 2 && site.client.count(DEAD) >= 2);
+    site.finish(relay, &[("good.*", 2), (DEAD, 2)]);
+}
+
+#[test]
+#[ignore = "needs rabbitmq-server"]
 fn what_the_client_library_cannot_read_is_kept_intact_and_holds_up_nothing() {
     // lapin cannot write these either, so a proxy puts them in and takes them out.
     let proxy = Proxy {

@@ -9,7 +9,10 @@ use lapin::types::FieldTable;
 use tempfile::TempDir;
 use testkit::rabbitmq::{Broker, Client, Relay, TARGET, become_relay_if_asked};
 
-const VIRTUAL_HOSTS: usize = 14;
+const VIRTUAL_HOSTS: usize = 18;
+
+/// One more virtual host, whose queues are quorum queues unless they say otherwise.
+const QUORUM_HOST: usize = VIRTUAL_HOSTS;
 
 struct Shared {
     broker: Broker,
@@ -31,13 +34,23 @@ pub struct Site {
 impl Site {
     /// A virtual host whose target has a queue for each pattern.
     pub fn new(patterns: &[&str]) -> Self {
+        Self::at(None, patterns)
+    }
+
+    /// There is one such site, for one test.
+    pub fn with_quorum_queues(patterns: &[&str]) -> Self {
+        Self::at(Some(QUORUM_HOST), patterns)
+    }
+
+    fn at(virtual_host: Option<usize>, patterns: &[&str]) -> Self {
         become_relay_if_asked(crate::example::main);
         let mut current = SHARED.lock().unwrap_or_else(PoisonError::into_inner);
         let shared = current.0.upgrade().unwrap_or_else(|| Arc::new(Shared::start()));
-        let virtual_host = current.1;
-        *current = (Arc::downgrade(&shared), virtual_host + 1);
+        let next = current.1;
+        *current = (Arc::downgrade(&shared), next + 1);
         drop(current);
-        assert!(virtual_host < VIRTUAL_HOSTS, "there are more tests than virtual hosts");
+        assert!(next < VIRTUAL_HOSTS, "there are more tests than virtual hosts");
+        let virtual_host = virtual_host.unwrap_or(next);
 
         let url = shared.broker.url().replace("%2f", &format!("v{virtual_host}"));
         let client = Client::connect(&url);
@@ -95,8 +108,10 @@ impl Shared {
 
 /// The relay is `guest`, who may not use a routing key that starts with `secret`.
 fn definitions() -> String {
+    // Versions differ in where they look for it.
+    const QUORUM: &str = r#""default_queue_type": "quorum""#;
     let each_host = |entry: &str| {
-        let entries = (0..VIRTUAL_HOSTS).map(|n| entry.replace("HOST", &format!("v{n}")));
+        let entries = (0..=QUORUM_HOST).map(|n| entry.replace("HOST", &format!("v{n}")));
         Vec::from_iter(entries).join(",")
     };
     let rights = r#""vhost": "HOST", "configure": ".*", "write": ".*", "read": ".*""#;
@@ -109,17 +124,20 @@ fn definitions() -> String {
             ],
             "vhosts": [{}], "permissions": [{}], "topic_permissions": [{}]
         }}"#,
-        each_host(r#"{"name": "HOST"}"#),
+        each_host(r#"{"name": "HOST"}"#).replace(
+            &format!(r#""v{QUORUM_HOST}""#),
+            &format!(r#""v{QUORUM_HOST}", {QUORUM}, "metadata": {{{QUORUM}}}"#)
+        ),
         each_host(&format!(r#"{{"user": "guest", {rights}}}, {{"user": "shop", {rights}}}"#)),
         each_host(&format!(r#"{{"user": "guest", {topics}}}"#)),
     )
 }
 
-/// Returns the broker's certificate and its key.
-fn make_certificates(folder: &Path) -> [PathBuf; 2] {
+/// Returns the broker's certificate and its key. `ca.pem` has also signed `relay.pem`.
+pub fn make_certificates(folder: &Path) -> [PathBuf; 2] {
     let signed = "-CA ca.pem -CAkey ca.key -addext subjectAltName=IP:127.0.0.1 \
                   -addext basicConstraints=CA:FALSE";
-    for (name, more) in [("ca", ""), ("other-ca", ""), ("broker", signed)] {
+    for (name, more) in [("ca", ""), ("other-ca", ""), ("broker", signed), ("relay", signed)] {
         let arguments = format!(
             "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2 \
              -subj /CN={name} -keyout {name}.key -out {name}.pem {more}"

@@ -52,6 +52,10 @@ impl Broker {
 
     /// With these definitions of users and virtual hosts, and more lines for `rabbitmq.conf`.
     pub fn start_with(definitions: &str, more: &str) -> Self {
+        Self::start_with_plugins(definitions, more, &[])
+    }
+
+    pub fn start_with_plugins(definitions: &str, more: &str, plugins: &[&str]) -> Self {
         let listeners = [(); 3].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
         let ports = listeners.map(|listener| listener.local_addr().unwrap().port());
         let mut epmd = Command::new("epmd");
@@ -64,6 +68,8 @@ impl Broker {
         let (port, users) = (ports[0], users.display());
         let settings = format!("listeners.tcp.1 = 127.0.0.1:{port}\nload_definitions = {users}\n");
         fs::write(folder.path().join("rabbitmq.conf"), settings + more).unwrap();
+        fs::write(folder.path().join("enabled_plugins"), format!("[{}].", plugins.join(",")))
+            .unwrap();
         let mut broker = Self { server: None, epmd, ports, folder };
         broker.wait_for_port(ports[2]);
         broker.start_server();

@@ -3,8 +3,8 @@
 use futures_lite::StreamExt;
 use lapin::message::Delivery;
 use lapin::options::{
-    BasicConsumeOptions, BasicPublishOptions, ConfirmSelectOptions, ExchangeDeclareOptions,
-    QueueBindOptions, QueueDeclareOptions,
+    BasicConsumeOptions, BasicGetOptions, BasicPublishOptions, BasicRejectOptions,
+    ConfirmSelectOptions, ExchangeDeclareOptions, QueueBindOptions, QueueDeclareOptions,
 };
 use lapin::types::{AMQPValue, FieldTable};
 use lapin::{BasicProperties, Channel, Connection, ConnectionProperties, Consumer, ExchangeKind};
@@ -58,9 +58,25 @@ impl Client {
         let (channel, none, name) = (&self.channel, FieldTable::default, || pattern.into());
         let durable = ExchangeDeclareOptions { durable: true, ..Default::default() };
         self.run(channel.exchange_declare(TARGET.into(), ExchangeKind::Topic, durable, none()));
-        self.run(channel.queue_declare(name(), QueueDeclareOptions::durable(), arguments));
+        self.declare(pattern, arguments);
         let options = QueueBindOptions::default();
         self.run(channel.queue_bind(name(), TARGET.into(), name(), options, none()));
+    }
+
+    pub fn declare(&self, queue: &str, arguments: FieldTable) {
+        self.run(self.channel.queue_declare(
+            queue.into(),
+            QueueDeclareOptions::durable(),
+            arguments,
+        ));
+    }
+
+    /// Takes a queue's first message and puts it back, as the management UI does to show it.
+    pub fn peek(&self, queue: &str) -> Option<Delivery> {
+        let delivery =
+            self.run(self.channel.basic_get(queue.into(), BasicGetOptions::default()))?.delivery;
+        self.run(delivery.reject(BasicRejectOptions { requeue: true }));
+        Some(delivery)
     }
 
     /// Publishes each routing key, body and properties to the relay, and waits for the confirms.
