@@ -73,8 +73,10 @@ async fn declare_queue(
     };
     let mut unlimited = plain.clone();
     unlimited.insert("x-delivery-limit".into(), NO_DELIVERY_LIMIT);
-    // A new classic queue refuses the limit.
-    for arguments in [unlimited, plain] {
+    let mut quorum = unlimited.clone();
+    quorum.insert("x-queue-type".into(), AMQPValue::LongString("quorum".into()));
+    // A new classic queue refuses the first. Only a queue that exists can refuse the second.
+    for arguments in [unlimited, plain, quorum] {
         match attempt(QueueDeclareOptions::durable(), arguments).await {
             Err(error) if does_not_fit(&error) => {
                 if error.to_string().contains("inequivalent arg 'x-delivery-limit'") {

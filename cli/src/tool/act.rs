@@ -13,12 +13,14 @@ use crate::error::{Error, Result};
 use crate::output::{Output, counted};
 use crate::store::Queue;
 use crate::terminal::Progress;
+use crate::{look, series};
 
 /// The time between the counts that show a purge's progress. Each is work for the store.
 const COUNT_PERIOD: Duration = Duration::from_secs(1);
 
 pub fn cancel(queue: &Queue, cancel: &Cancel, out: &Output) -> Result<()> {
     let target = cancel.message.target();
+    let message = look::live(queue, target)?;
     let revoked = |was_live| if was_live { Outcome::Done } else { Outcome::Unknown };
     let outcome = match target {
         Target::Id(id) if cancel.revoke => revoked(queue.revoke(id)?),
@@ -27,7 +29,13 @@ pub fn cancel(queue: &Queue, cancel: &Cancel, out: &Output) -> Result<()> {
         Target::Key(key) => queue.cancel_key(key)?,
     };
     check(outcome, target, "--revoke removes it all the same")?;
-    out.done(format!("cancelled the message {target}"), json!({ "cancelled": 1 }))
+    let ended = Vec::from_iter(message.as_ref().and_then(series::key));
+    series::report(
+        out,
+        format!("cancelled the message {target}"),
+        json!({ "cancelled": 1 }),
+        &ended,
+    )
 }
 
 pub fn reschedule(queue: &Queue, change: &Reschedule, out: &Output) -> Result<()> {
@@ -40,7 +48,7 @@ pub fn reschedule(queue: &Queue, change: &Reschedule, out: &Output) -> Result<()
     out.done(format!("rescheduled the message {target}"), json!({ "rescheduled": 1 }))
 }
 
-fn check(outcome: Outcome, target: Target<'_>, remedy: &str) -> Result<()> {
+pub fn check(outcome: Outcome, target: Target<'_>, remedy: &str) -> Result<()> {
     match outcome {
         Outcome::Done => Ok(()),
         Outcome::InFlight => {
@@ -58,8 +66,16 @@ pub fn purge(queue: &Queue, name: &str, yes: bool, out: &Output) -> Result<()> {
         let series = if has_series { ", and end their series" } else { "" };
         confirm(&format!("remove {} from \"{name}\"{series}", counted(total, "waiting message")))?;
     }
+    let before = series::keys(queue)?;
     let purged = purge_with_progress(queue, Queue::purge, total, waiting)?;
-    out.done(format!("purged {}", counted(purged, "message")), json!({ "purged": purged }))
+    let after = series::keys(queue)?;
+    let ended = Vec::from_iter(before.difference(&after).map(String::as_str));
+    series::report(
+        out,
+        format!("purged {}", counted(purged, "message")),
+        json!({ "purged": purged }),
+        &ended,
+    )
 }
 
 /// A purge is one call, so its progress is read from the count of what is `left`.

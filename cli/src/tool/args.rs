@@ -104,6 +104,9 @@ The options hold for each line that does not give its own."#)]
     /// Remove a waiting message, and end its series if it has one
     #[command(after_help = "Example:\n  tickwheel cancel orders --key order-42")]
     Cancel(Cancel),
+    /// Drop a series' waiting occurrence; the series goes on with its next slot
+    #[command(after_help = "Example:\n  tickwheel skip reports --key nightly")]
+    Skip(Skip),
     /// Give a waiting message a new due time
     #[command(after_help = "Examples:\n  tickwheel reschedule orders 17 --after 0s\n  \
         tickwheel reschedule orders --key order-42 --at 2030-01-31T09:00:00+01:00")]
@@ -112,8 +115,9 @@ The options hold for each line that does not give its own."#)]
     #[command(after_help = "Examples:\n  tickwheel resend orders 17 18\n  \
         tickwheel resend orders --reason out-of-attempts --newer-than 12h")]
     Resend(Resend),
-    /// Remove every waiting message, or dead letters
+    /// Remove every waiting message and end their series, or remove dead letters
     #[command(after_help = "Examples:\n  tickwheel purge orders\n  \
+        tickwheel purge orders --keep-series\n  \
         tickwheel purge orders --dead --older-than 30d --yes")]
     Purge(Purge),
     /// Hand out no message, in any process, until `resume`
@@ -329,6 +333,15 @@ pub struct Cancel {
 }
 
 #[derive(Args)]
+#[command(override_usage = "tickwheel skip [OPTIONS] <QUEUE> <ID|--key <KEY>>")]
+pub struct Skip {
+    #[command(flatten)]
+    pub queue: QueueName,
+    #[command(flatten)]
+    pub message: IdOrKey,
+}
+
+#[derive(Args)]
 #[command(mut_group("When", |group| group.required(true)))]
 #[command(override_usage = "tickwheel reschedule [OPTIONS] <QUEUE> <ID|--key <KEY>> \
     <--after <DURATION>|--at <TIME>>")]
@@ -362,6 +375,9 @@ pub struct Purge {
     /// Remove dead letters, and no waiting message
     #[arg(long)]
     pub dead: bool,
+    /// Leave the occurrences of series, so that no series ends
+    #[arg(long, conflicts_with_all = LETTERS, conflicts_with = "dead")]
+    pub keep_series: bool,
     #[command(flatten)]
     pub letters: Letters,
 }

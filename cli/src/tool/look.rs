@@ -2,6 +2,8 @@
 
 use std::io::{self, IsTerminal};
 
+use tickwheel::queue::MessageInfo;
+
 use crate::args::{List, Show, Target, Which};
 use crate::error::{Error, Result};
 use crate::output::Output;
@@ -56,15 +58,18 @@ pub fn show(queue: &Queue, show: &Show, out: &Output) -> Result<()> {
         false => entry.details().print(out),
     };
     let target = show.message.target();
-    let live = match target {
-        Target::Id(id) => queue.get(id)?,
-        Target::Key(key) => queue.get_key(key)?,
-    };
-    match live {
+    match live(queue, target)? {
         Some(message) => print(message.entry()),
         None => match dead::find(queue, target)? {
             Some(letter) => print(letter.entry()),
             None => Err(Error::NotFound(format!("there is no message or dead letter {target}"))),
         },
     }
+}
+
+pub fn live(queue: &Queue, target: Target<'_>) -> Result<Option<MessageInfo<Vec<u8>>>> {
+    Ok(match target {
+        Target::Id(id) => queue.get(id)?,
+        Target::Key(key) => queue.get_key(key)?,
+    })
 }

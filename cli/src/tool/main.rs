@@ -15,6 +15,7 @@ mod output;
 mod pages;
 mod relay;
 mod send;
+mod series;
 mod store;
 mod table;
 mod terminal;
@@ -53,9 +54,13 @@ fn run(Cli { command, store: options, json, yes }: Cli) -> Result<()> {
         Command::Watch(watch) => watch::run(&open(&watch.queue)?, &watch, out),
         Command::Send(send) => send::run(&store()?, &send, out),
         Command::Cancel(cancel) => act::cancel(&open(&cancel.queue)?, &cancel, out),
+        Command::Skip(skip) => series::skip(&open(&skip.queue)?, skip.message.target(), out),
         Command::Reschedule(change) => act::reschedule(&open(&change.queue)?, &change, out),
         Command::Resend(resend) => dead::resend(&open(&resend.queue)?, &resend.letters, out),
         Command::Purge(purge) if purge.dead => dead::purge(&open(&purge.queue)?, &purge, yes, out),
+        Command::Purge(purge) if purge.keep_series => {
+            series::purge_the_rest(&open(&purge.queue)?, &purge.queue.name, yes, out)
+        }
         Command::Purge(purge) => act::purge(&open(&purge.queue)?, &purge.queue.name, yes, out),
         Command::Pause(queue) => act::pause(&open(&queue)?, &queue.name, out),
         Command::Resume(queue) => act::resume(&open(&queue)?, &queue.name, out),

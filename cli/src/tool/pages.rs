@@ -15,6 +15,22 @@ pub const PAGE: usize = 1000;
 /// How many rows a table has unless `--limit` says.
 const ROWS: u64 = 50;
 
+/// Visits each item of a listing.
+pub fn for_each<I>(
+    read: impl Fn(Option<Cursor>, usize) -> std::result::Result<Page<I>, QueueError>,
+    mut visit: impl FnMut(I),
+) -> Result<()> {
+    let (mut progress, mut seen, mut cursor) = (Progress::new("read", None), 0, None);
+    loop {
+        let page = read(cursor, PAGE)?;
+        seen += page.items.len() as u64;
+        page.items.into_iter().for_each(&mut visit);
+        let Some(next) = page.next else { return Ok(()) };
+        cursor = Some(next);
+        progress.update(seen);
+    }
+}
+
 pub fn print<I: Listed>(
     read: impl Fn(Option<Cursor>, usize) -> std::result::Result<Page<I>, QueueError>,
     is_wanted: impl Fn(&I) -> bool,

@@ -1,5 +1,6 @@
 //! `send`.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, IsTerminal, Read};
 use std::path::Path;
@@ -12,6 +13,7 @@ use crate::error::{Error, Result};
 use crate::lines::Line;
 use crate::output::{Output, counted};
 use crate::pages::PAGE;
+use crate::series;
 use crate::store::{Queue, Store};
 use crate::terminal::{Progress, note};
 
@@ -82,20 +84,31 @@ fn send_one(queue: &Queue, send: &Send, payload: Vec<u8>, out: &Output) -> Resul
     let key = send.key.clone();
     let line = Line { payload, key, due: None, time_to_live: None, headers: Vec::new() };
     let message = message(line, send);
+    let holder = send.key.as_deref().filter(|_| send.replace).map(|key| queue.get_key(key));
+    let holder = holder.transpose()?.flatten();
     let sent = match send.replace {
         true => queue.replace(message).map(|replaced| replaced.id),
         false => queue.send(message),
     };
     let id = sent.map_err(QueueError::from)?.to_string();
+    let ended = Vec::from_iter(holder.as_ref().and_then(series::key));
+    if out.is_json {
+        return series::report(out, String::new(), json!({ "id": id }), &ended);
+    }
+    // Scripts take the whole output for the id.
+    ended.iter().for_each(|key| note(series::ended(key)));
     out.done(&id, json!({ "id": id }))
 }
 
 fn send_lines(queue: &Queue, send: &Send, out: &Output) -> Result<()> {
-    let mut sender = Sender { queue, send, batch: Vec::new(), sent: 0, refused: 0 };
+    let series = if send.replace { series::keys(queue)? } else { BTreeSet::new() };
+    let (batch, ending, ended) = Default::default();
+    let mut sender = Sender { queue, send, batch, series, ending, ended, sent: 0, refused: 0 };
     let result = sender.send_all(BufReader::with_capacity(BUFFER_LEN, io::stdin()));
-    let Sender { sent, refused, .. } = sender;
+    let Sender { sent, refused, ended, .. } = sender;
     let text = format!("sent {}", counted(sent, "message"));
-    out.done(text, json!({ "sent": sent, "refused": refused }))?;
+    let ended = Vec::from_iter(ended.iter().map(String::as_str));
+    series::report(out, text, json!({ "sent": sent, "refused": refused }), &ended)?;
     result?;
     match refused {
         0 => Ok(()),
@@ -108,6 +121,11 @@ struct Sender<'a> {
     send: &'a Send,
     /// The messages that are yet to be sent, each with its line number.
     batch: Vec<(u64, Message<Vec<u8>>)>,
+    /// The keys of the series that a line could replace.
+    series: BTreeSet<String>,
+    /// The lines of the batch that have such a key, by number.
+    ending: BTreeMap<u64, String>,
+    ended: BTreeSet<String>,
     sent: u64,
     refused: u64,
 }
@@ -130,7 +148,12 @@ impl Sender<'_> {
                 Err(error) => Err(error.to_string()),
             };
             match line {
-                Ok(line) => self.batch.extend(line.map(|line| (number, message(line, self.send)))),
+                Ok(None) => {}
+                Ok(Some(line)) => {
+                    let series = line.key.as_ref().and_then(|key| self.series.get(key));
+                    self.ending.extend(series.map(|key| (number, key.clone())));
+                    self.batch.push((number, message(line, self.send)));
+                }
                 Err(cause) => {
                     self.flush()?;
                     return Err(
@@ -151,8 +174,12 @@ impl Sender<'_> {
             false => Box::new(queue.send_batch(messages).into_iter()),
         };
         for (number, result) in numbers.into_iter().zip(results) {
+            let series = self.ending.remove(&number);
             match result.map_err(QueueError::from) {
-                Ok(_) => self.sent += 1,
+                Ok(_) => {
+                    self.sent += 1;
+                    self.ended.extend(series);
+                }
                 Err(error @ QueueError::Store(_)) => {
                     let lines = format!("stopped; lines {number} to {last} may or may not be sent");
                     return Err(Error::from(error).context(lines));

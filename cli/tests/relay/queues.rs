@@ -45,7 +45,9 @@ fn queues_that_were_declared_beforehand_are_used_and_lose_no_message() {
     let site = Site::new(&["#"]);
     // This intake has no dead-letter exchange, so it drops what is rejected.
     ["delayed", DEAD].into_iter().for_each(|queue| site.client.declare(queue, quorum()));
-    let relay = site.ready_relay(&[]);
+    let relay = site.start_relay(&[]);
+    relay.wait_for("the queue delayed.dead may drop a message at its delivery limit");
+    relay.wait_for("relaying");
     site.client.publish((0..600).map(|n| ("k", n.to_string(), delayed(n % 3))));
     receive_once(&mut site.client.subscribe("#"), 0..600);
 

@@ -6,5 +6,6 @@ mod acting;
 mod input;
 mod looking;
 mod places;
+mod series;
 mod site;
 mod terminal;
