@@ -50,6 +50,15 @@ impl Child {
         self.output.by_ref().filter_map(|line| Some(line.unwrap().split_once(MARK)?.1.to_owned()))
     }
 
+    pub fn id(&self) -> u32 {
+        self.process.id()
+    }
+
+    /// Closes its input, and waits until it ends.
+    pub fn wait(&mut self) -> process::ExitStatus {
+        self.process.wait().unwrap()
+    }
+
     /// Sends SIGKILL.
     #[track_caller]
     pub fn kill(&mut self) {

@@ -3,7 +3,9 @@
 pub(crate) mod clock;
 pub mod proxy;
 mod server;
+mod standby;
 
 pub use self::server::{
     Daemon, Database, QUICK, Server, Session, command, free_port, program, socket_url,
 };
+pub use self::standby::Replication;

@@ -74,7 +74,7 @@ pub struct Server {
     daemon: Option<Daemon>,
     pub folder: PathBuf,
     pub port: u16,
-    settings: String,
+    pub(super) settings: String,
     _home: tempfile::TempDir,
 }
 
@@ -95,12 +95,17 @@ impl Server {
 
     /// Makes its data folder, and does not start it.
     pub fn create(settings: &str) -> Self {
+        Self::made_by("initdb", "-U postgres -A trust -E UTF8 --no-locale", settings)
+    }
+
+    /// Has `maker`, which is one of the server's programs, fill the data folder.
+    pub(super) fn made_by(maker: &str, arguments: &str, settings: &str) -> Self {
         let home = tempfile::tempdir().unwrap();
         let folder = home.path().to_owned();
         fs::set_permissions(&folder, fs::Permissions::from_mode(0o777)).unwrap();
-        let mut initdb = command(program("initdb"), &folder);
-        initdb.args("-D data -U postgres -A trust -E UTF8 --no-locale --no-sync".split(' '));
-        let output = initdb.output().expect("PostgreSQL is installed");
+        let mut maker = command(program(maker), &folder);
+        maker.args(["-D", "data", "--no-sync"]).args(arguments.split(' '));
+        let output = maker.output().expect("PostgreSQL is installed");
         assert!(output.status.success(), "{output:?}");
         Self { daemon: None, folder, port: free_port(), settings: settings.into(), _home: home }
     }
