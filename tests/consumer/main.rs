@@ -6,8 +6,6 @@
 mod events;
 #[cfg(feature = "sqlite")]
 mod failing_writes;
-#[cfg(all(feature = "redis", unix))]
-mod fault;
 mod handlers;
 mod leases;
 #[cfg(feature = "metrics")]

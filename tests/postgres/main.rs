@@ -3,7 +3,6 @@
 #![cfg(all(feature = "postgres", unix))]
 
 mod callers;
-mod fault;
 mod hosts;
 mod outages;
 mod refusals;

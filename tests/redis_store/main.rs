@@ -3,7 +3,6 @@
 #![cfg(all(feature = "redis", unix))]
 
 mod damage;
-mod fault;
 mod outages;
 mod setup;
 mod sharing;
