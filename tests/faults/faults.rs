@@ -122,7 +122,7 @@ impl<D: Deployment> Run<'_, D> {
             CutInFlight => self.afflict(Fate::Cut, brief),
             Delay => self.afflict(Fate::Delay(brief / 3), 2 * brief),
             DelayPastLease => {
-                let end = Instant::now() + LEASE + self.millis(100..1500);
+                let end = Instant::now() + LEASE + self.millis(100..2200);
                 self.afflict(Fate::HoldUntil(end), brief);
             }
             BlackHole => self.afflict(Fate::Swallow, brief),

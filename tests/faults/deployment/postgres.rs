@@ -31,7 +31,8 @@ impl Deployment for Postgres {
     }
 
     fn open(builder: Builder, address: &str) -> Result<Queue, QueueError> {
-        builder.store_timeout(1500 * MILLI).connect_postgres(address, "q")
+        // Above the sum of the hosts' `connect_timeout`.
+        builder.store_timeout(2100 * MILLI).connect_postgres(address, "q")
     }
 
     fn servers(&mut self) -> Option<&mut dyn Servers> {
