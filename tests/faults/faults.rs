@@ -36,6 +36,8 @@ enum Fault {
     FailoverFromSilence,
     /// The primary loses its standby, restarts with writes that only it has, and then dies.
     FailoverFromBehind,
+    /// The same, but those writes time out before the restart, so they are sent anew.
+    FailoverFromFarBehind,
 }
 
 use Fault::*;
@@ -54,6 +56,7 @@ const OF_SERVERS: &[(Fault, usize)] = &[
     (Failover, 1),
     (FailoverFromSilence, 1),
     (FailoverFromBehind, 1),
+    (FailoverFromFarBehind, 1),
 ];
 /// Those that can strike while another lasts.
 const SUDDEN: &[Fault] = &[KillClient, KillAllClients, RestartServer, CutConnections];
@@ -122,7 +125,8 @@ impl<D: Deployment> Run<'_, D> {
             CutInFlight => self.afflict(Fate::Cut, brief),
             Delay => self.afflict(Fate::Delay(brief / 3), 2 * brief),
             DelayPastLease => {
-                let end = Instant::now() + LEASE + self.millis(100..2200);
+                let end =
+                    Instant::now() + LEASE + brief + D::TIMEOUT * self.stage.random.u32(..=4) / 4;
                 self.afflict(Fate::HoldUntil(end), brief);
             }
             BlackHole => self.afflict(Fate::Swallow, brief),
@@ -131,7 +135,9 @@ impl<D: Deployment> Run<'_, D> {
                 self.let_last(2 * brief);
                 self.servers().attach();
             }
-            Failover | FailoverFromSilence | FailoverFromBehind => self.fail_over(fault, brief),
+            Failover | FailoverFromSilence | FailoverFromBehind | FailoverFromFarBehind => {
+                self.fail_over(fault, brief)
+            }
         }
     }
 
@@ -175,9 +181,9 @@ impl<D: Deployment> Run<'_, D> {
 
     fn fail_over(&mut self, fault: Fault, brief: Duration) {
         let (began, old) = (Time::now(), self.servers().primary_host());
-        if fault == FailoverFromBehind {
+        if matches!(fault, FailoverFromBehind | FailoverFromFarBehind) {
             self.servers().detach();
-            thread::sleep(brief);
+            thread::sleep(if fault == FailoverFromBehind { brief } else { D::TIMEOUT + 2 * brief });
             self.servers().restart();
             thread::sleep(LEASE / 2 + brief);
         } else if fault == FailoverFromSilence {
@@ -224,10 +230,10 @@ impl Tally {
 impl fmt::Display for Tally {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(f, "{} faults in {:.0?}", self.total(), self.spent)?;
-        writeln!(f, "{:20} {:>6} {:>9} {:>17}", "Fault", "Count", "Spent, s", "Longest stall, s")?;
+        writeln!(f, "{:21} {:>6} {:>9} {:>17}", "Fault", "Count", "Spent, s", "Longest stall, s")?;
         self.rows.iter().try_for_each(|(fault, Row { count, spent, longest_stall })| {
             let (spent, stall) = (spent.as_secs_f64(), longest_stall.as_secs_f64());
-            writeln!(f, "{:20} {count:>6} {spent:>9.1} {stall:>17.2}", format!("{fault:?}"))
+            writeln!(f, "{:21} {count:>6} {spent:>9.1} {stall:>17.2}", format!("{fault:?}"))
         })
     }
 }

@@ -8,6 +8,7 @@ mod redis;
 mod sqlite;
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use testkit::{Builder, Queue};
 use tickwheel::queue::QueueError;
@@ -21,6 +22,8 @@ pub use self::sqlite::Sqlite;
 
 pub trait Deployment {
     const NAME: &str;
+    /// How long a call keeps trying.
+    const TIMEOUT: Duration;
 
     fn start() -> Self;
 

@@ -1,6 +1,5 @@
 //! A primary and a synchronous standby, both named in the URL.
 
-use testkit::MILLI;
 use testkit::postgres::{Replication, Server};
 
 use super::*;
@@ -16,6 +15,8 @@ pub struct Postgres {
 
 impl Deployment for Postgres {
     const NAME: &str = "PostgreSQL";
+    /// Above the sum of the hosts' `connect_timeout`, as the manual asks.
+    const TIMEOUT: Duration = Duration::from_millis(2100);
 
     fn start() -> Self {
         let primary = Server::start(SETTINGS);
@@ -31,8 +32,7 @@ impl Deployment for Postgres {
     }
 
     fn open(builder: Builder, address: &str) -> Result<Queue, QueueError> {
-        // Above the sum of the hosts' `connect_timeout`.
-        builder.store_timeout(2100 * MILLI).connect_postgres(address, "q")
+        builder.store_timeout(Self::TIMEOUT).connect_postgres(address, "q")
     }
 
     fn servers(&mut self) -> Option<&mut dyn Servers> {

@@ -16,6 +16,7 @@ pub struct Redis {
 
 impl Deployment for Redis {
     const NAME: &str = "Redis";
+    const TIMEOUT: Duration = SECOND;
 
     fn start() -> Self {
         let [primary, replica] = [(); 2].map(|()| Server::start(SETTINGS));
@@ -29,7 +30,7 @@ impl Deployment for Redis {
     }
 
     fn open(builder: Builder, address: &str) -> Result<Queue, QueueError> {
-        builder.redis_replicas(1).store_timeout(SECOND).connect_redis(address, "q")
+        builder.redis_replicas(1).store_timeout(Self::TIMEOUT).connect_redis(address, "q")
     }
 
     fn servers(&mut self) -> Option<&mut dyn Servers> {

@@ -8,6 +8,7 @@ pub struct Sqlite(TempDir);
 
 impl Deployment for Sqlite {
     const NAME: &str = "SQLite";
+    const TIMEOUT: Duration = Duration::from_secs(5);
 
     fn start() -> Self {
         Self(tempfile::tempdir().unwrap())
