@@ -133,7 +133,7 @@ impl<T> Hub<T> {
         let look = self.look(Step::Claim { max: max.min(MAX_BATCH) }, caller).await?;
         // A future that was left unpolled for a whole lease holds what may be another's by now.
         let stale_after = self.settings.lease.max(SHORTEST_STALL);
-        let has_aged = || look.answered.is_some_and(|at| self.wheel.now() - at >= stale_after);
+        let has_aged = || look.asked.is_some_and(|at| self.wheel.now() - at >= stale_after);
         let is_stale = caller == Caller::Future && has_aged();
         let (mut deliveries, mut next) = (Unseen(Vec::with_capacity(look.found.len())), look.next);
         for record in look.found {

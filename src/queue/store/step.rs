@@ -128,8 +128,8 @@ pub(crate) struct Look<P> {
     /// After a claim: no later than the next due time or lease end. After a listing of the dead: no
     /// later than the next expiry or lease end.
     pub(crate) next: Next,
-    /// When a claim was answered, on the wheel's clock, if the caller may not have been there.
-    pub(crate) answered: Option<Instant>,
+    /// When a claim's round began, on the wheel's clock: no later than `now`. `None` if it took no time.
+    pub(crate) asked: Option<Instant>,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -149,16 +149,16 @@ impl Acted {
 
 impl<P> Look<P> {
     pub(crate) fn new(found: Vec<Record<P>>, now: Millis, next: Next) -> Self {
-        Self { found, more: false, unplanned: Vec::new(), now, next, answered: None }
+        Self { found, more: false, unplanned: Vec::new(), now, next, asked: None }
     }
 }
 
 impl<P> Answer<P> {
     pub(crate) fn map<Q>(self, mut convert: impl FnMut(P) -> Q) -> Answer<Q> {
         match self {
-            Self::Found(Look { found, more, unplanned, now, next, answered }) => {
+            Self::Found(Look { found, more, unplanned, now, next, asked }) => {
                 let found = found.into_iter().map(|record| record.map(&mut convert)).collect();
-                Answer::Found(Look { found, more, unplanned, now, next, answered })
+                Answer::Found(Look { found, more, unplanned, now, next, asked })
             }
             #[cfg(feature = "_stored")]
             Self::Inserted(results) => Answer::Inserted(results),

@@ -162,7 +162,7 @@ impl Line {
 }
 
 fn is_claimed(answer: &Answered) -> bool {
-    matches!(answer, Ok(Answer::Found(look)) if look.answered.is_some())
+    matches!(answer, Ok(Answer::Found(look)) if look.asked.is_some())
 }
 
 fn outage(answer: &Answered) -> Option<&QueueError> {

@@ -45,18 +45,19 @@ pub(super) fn run(
         last + 1 - claims
     });
 
+    let asked = wheel.now();
     let apply = AssertUnwindSafe(|| backend.apply(&steps, news, deadline));
     let mut answers = panic::catch_unwind(apply).unwrap_or_default();
     answers.resize_with(steps.len(), || Err(no_answer()));
     let Some(merged_at) = merged_at else { return answers };
 
-    let mut share = shares(answers.remove(merged_at), wheel.now());
+    let mut share = shares(answers.remove(merged_at), asked);
     let mut others = answers.into_iter().chain(iter::repeat_with(|| Err(no_answer())));
     sizes.into_iter().filter_map(|size| size.map(&mut share).or_else(|| others.next())).collect()
 }
 
 /// Deals out what a claim found, to each claimant up to the number that it asked for.
-fn shares(mut merged: Answered, answered: Instant) -> impl FnMut(usize) -> Answered {
+fn shares(mut merged: Answered, asked: Instant) -> impl FnMut(usize) -> Answered {
     let mut found = match &mut merged {
         Ok(Answer::Found(look)) => mem::take(&mut look.found).into_iter(),
         _ => Default::default(),
@@ -64,7 +65,7 @@ fn shares(mut merged: Answered, answered: Instant) -> impl FnMut(usize) -> Answe
     move |max| match &mut merged {
         Ok(Answer::Found(look)) => Ok(Answer::Found(Look {
             unplanned: mem::take(&mut look.unplanned),
-            answered: Some(answered),
+            asked: Some(asked),
             ..Look::new(found.by_ref().take(max).collect(), look.now, look.next)
         })),
         Err(error) => Err(error.clone()),

@@ -9,9 +9,9 @@ use crate::queue::store::{Act, Answer, Pile, Step, Target};
 use crate::queue::types::{MAX_BATCH, MAX_STEP_BYTES, QueueError, Receipt};
 
 /// The most work in one trip, counted in messages. It bounds how long a trip holds up other clients.
-const MAX_WORK: usize = 2 * MAX_BATCH;
+pub(super) const MAX_WORK: usize = 2 * MAX_BATCH;
 
-fn work(step: &Step) -> usize {
+pub(super) fn work(step: &Step) -> usize {
     match step {
         Step::Insert(drafts) => drafts.len() + step.bytes() / (MAX_STEP_BYTES / MAX_BATCH),
         Step::Claim { max: count } | Step::List { limit: count, .. } => *count,
@@ -21,7 +21,7 @@ fn work(step: &Step) -> usize {
 }
 
 /// The steps that the next trip takes: at least one.
-fn next_trip(steps: &[Step]) -> &[Step] {
+pub(super) fn next_trip(steps: &[Step], work: fn(&Step) -> usize) -> &[Step] {
     let mut total = 0;
     let fitting = steps.iter().take_while(|step| {
         total += work(step);
@@ -35,11 +35,12 @@ pub(super) fn each(
     steps: &[Step],
     mut deadline: Instant,
     timeout: Duration,
+    work: fn(&Step) -> usize,
     mut send: impl FnMut(&[Step], Instant) -> Result<Vec<Answered>, QueueError>,
 ) -> Vec<Answered> {
     let mut answers = Vec::with_capacity(steps.len());
     while let Some(left @ [_, ..]) = steps.get(answers.len()..) {
-        let trip = next_trip(left);
+        let trip = next_trip(left, work);
         match send(trip, deadline) {
             Ok(more) => answers.extend(more),
             Err(error) => {

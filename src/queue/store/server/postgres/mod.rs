@@ -174,7 +174,7 @@ impl Postgres {
 
 impl Backend for Postgres {
     fn apply(&mut self, steps: &[Step], news: &mut News, deadline: Instant) -> Vec<Answered> {
-        let answers = trips::each(steps, deadline, self.timeout, |run, deadline| {
+        let answers = trips::each(steps, deadline, self.timeout, trips::work, |run, deadline| {
             self.run(run, news, deadline)
         });
         if self.listener.is_none() && steps.iter().zip(&answers).any(trips::may_wait) {

@@ -169,7 +169,7 @@ fn needs_replicas(bundle: Bundle<'_>) -> bool {
 impl Backend for Redis {
     fn apply(&mut self, steps: &[Step], _: &mut News, deadline: Instant) -> Vec<Answered> {
         let mut unconfirmed: Option<QueueError> = None;
-        let answers = trips::each(steps, deadline, self.timeout, |run, deadline| {
+        let answers = trips::each(steps, deadline, self.timeout, trips::work, |run, deadline| {
             match &unconfirmed {
                 // The replicas have used up one timeout, and each later trip would cost another.
                 Some(error) => Err(error.clone()),
