@@ -4,15 +4,14 @@ use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::Arc;
 use std::time::Duration;
 
-#[cfg(feature = "_stored")]
-use super::open::StoreSettings;
 use super::rules::Settings;
+use super::runs::Runs;
 use super::store::Lobbies;
 use super::store::memory::Memory;
-use super::{DelayQueue, Overflow, Undecodable};
+use super::{DelayQueue, Overflow, StoreBuilder, Undecodable};
 use crate::{Backoff, Wheel};
 
-/// The settings of a [`DelayQueue`]. Its last call chooses the store.
+/// The settings of a [`DelayQueue`]. Its last call is [`open`](Self::open) or [`in_memory`](Self::in_memory).
 ///
 /// Each process that shares a queue has its own settings. They apply to the messages that it sends and
 /// the leases that it takes, so a producer or a monitor need not repeat a consumer's.
@@ -34,8 +33,8 @@ pub struct QueueBuilder<T> {
     pub(super) wheel: Wheel,
     pub(super) settings: Settings,
     pub(super) label: Option<Arc<str>>,
-    #[cfg(feature = "_stored")]
-    pub(super) store: StoreSettings,
+    /// For the calls that make a store of their own, if it was given any setting.
+    pub(super) store: Option<StoreBuilder>,
     payload: PhantomData<fn() -> T>,
 }
 
@@ -49,8 +48,7 @@ impl<T> QueueBuilder<T> {
             wheel: wheel.clone(),
             settings: Settings::default(),
             label: None,
-            #[cfg(feature = "_stored")]
-            store: StoreSettings::default(),
+            store: None,
             payload: PhantomData,
         }
     }
@@ -168,7 +166,8 @@ impl<T: Send + Sync + 'static> QueueBuilder<T> {
     pub fn in_memory(self) -> DelayQueue<T> {
         let lobbies = Lobbies::new(&self.wheel);
         let store = Memory::new(self.wheel.clone(), self.settings.clone(), lobbies.clone());
-        DelayQueue::new(self, lobbies, Box::new(store))
+        let runs = Runs::new(&self.wheel, Arc::default());
+        DelayQueue::new(self, lobbies, Box::new(store), runs)
     }
 }
 
@@ -178,7 +177,6 @@ impl<T> Clone for QueueBuilder<T> {
             wheel: self.wheel.clone(),
             settings: self.settings.clone(),
             label: self.label.clone(),
-            #[cfg(feature = "_stored")]
             store: self.store.clone(),
             payload: PhantomData,
         }

@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use super::QueueBuilder;
 use super::hub::Hub;
-use super::store::{Lobbies, Store};
+use super::runs::Runs;
+use super::store::{Lobbies, Storage};
 use super::telemetry::Telemetry;
 use crate::Wheel;
 
@@ -19,7 +20,7 @@ use crate::Wheel;
 ///
 /// In memory, only the calls that wait for a message block. In a stored queue every call waits for
 /// the store, so those that a service makes for each message have an `_async` form, which leaves that
-/// work to the queue's own thread. The futures run on any executor. One that is dropped after its first
+/// work to the store's own threads. The futures run on any executor. One that is dropped after its first
 /// poll may still take effect, except that a dropped receive takes no message.
 ///
 /// # Errors
@@ -29,8 +30,8 @@ use crate::Wheel;
 ///
 /// # Dropping
 ///
-/// Dropping the last clone [closes](Self::close) the queue, waits for the calls under way and closes
-/// its file or connections. Deliveries that are still held then fail with
+/// Dropping the last clone [closes](Self::close) the queue, and waits for the calls under way. Its
+/// file or connections close with their store's last queue and clone. Deliveries that are still held then fail with
 /// [`QueueError::Closed`](super::QueueError::Closed).
 pub struct DelayQueue<T> {
     owner: Arc<Owner<T>>,
@@ -48,10 +49,11 @@ impl<T> DelayQueue<T> {
     pub(super) fn new(
         QueueBuilder { wheel, settings, label, .. }: QueueBuilder<T>,
         lobbies: Lobbies,
-        store: Box<dyn Store<T>>,
+        store: Box<dyn Storage<T>>,
+        runs: Arc<Runs>,
     ) -> Self {
         let telemetry = Telemetry::new(label.unwrap_or_else(|| "memory".into()));
-        let hub = Hub::new(wheel, settings, lobbies, store, telemetry);
+        let hub = Hub::new(wheel, settings, lobbies, store, telemetry, runs);
         Self { owner: Arc::new(Owner(Arc::new(hub))) }
     }
 

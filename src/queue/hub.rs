@@ -8,7 +8,8 @@ use std::task::Poll;
 use std::time::Duration;
 
 use super::rules::Settings;
-use super::store::{Answer, Lobbies, Look, Reply, Step, Store};
+use super::runs::Runs;
+use super::store::{Answer, Lobbies, Look, Reply, Step, Storage};
 use super::telemetry::Telemetry;
 use super::types::Contents;
 use super::{QueueError, QueueStats};
@@ -22,8 +23,9 @@ pub(super) struct Hub<T> {
     pub(super) wheel: Wheel,
     pub(super) settings: Settings,
     pub(super) lobbies: Lobbies,
-    pub(super) store: Box<dyn Store<T>>,
+    pub(super) store: Box<dyn Storage<T>>,
     pub(super) telemetry: Telemetry,
+    pub(super) runs: Arc<Runs>,
     shifts: Mutex<usize>,
     shift_ended: Condvar,
     closed: AtomicBool,
@@ -82,11 +84,12 @@ impl<T> Hub<T> {
         wheel: Wheel,
         settings: Settings,
         lobbies: Lobbies,
-        store: Box<dyn Store<T>>,
+        store: Box<dyn Storage<T>>,
         telemetry: Telemetry,
+        runs: Arc<Runs>,
     ) -> Self {
         let (shifts, shift_ended, closed) = Default::default();
-        Self { wheel, settings, lobbies, store, telemetry, shifts, shift_ended, closed }
+        Self { wheel, settings, lobbies, store, telemetry, runs, shifts, shift_ended, closed }
     }
 
     #[inline]
@@ -108,6 +111,7 @@ impl<T> Hub<T> {
         // The steward of a dropped `run_async` may still have messages to release.
         self.shift_ended.wait_while_for(&mut self.shifts.lock(), |n| *n > 0, TIME_TO_HAND_BACK);
         self.store.shut();
+        self.runs.name.audience.remove(&self.lobbies);
     }
 
     /// Asks until the store is no longer behind.

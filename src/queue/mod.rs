@@ -24,7 +24,8 @@
 //!
 //! | Start at | For |
 //! |---|---|
-//! | [`QueueBuilder`] | The settings, and the store: memory, or with their features SQLite, Redis or PostgreSQL |
+//! | [`Store`] | Where queues are kept: memory, or with their features SQLite, Redis or PostgreSQL |
+//! | [`QueueBuilder`] | A queue's settings |
 //! | [`Message`] | A payload with its due time, key and headers |
 //! | [`Consumer`] | Running a handler for each message, with renewed leases and a clean stop |
 //! | [`Delivery`] | Settling a message by hand |
@@ -38,6 +39,8 @@ mod rules;
 
 mod types;
 
+#[cfg(feature = "test-util")]
+mod advance;
 mod builder;
 mod consume;
 mod consumer;
@@ -47,10 +50,10 @@ mod delivery;
 mod hub;
 mod inspect;
 mod manage;
-#[cfg(feature = "_stored")]
 mod open;
 mod receive;
 mod recur;
+mod runs;
 mod send;
 mod supervision;
 mod telemetry;
@@ -61,6 +64,7 @@ pub use self::consumer::{Consumer, Failure};
 pub use self::dead::DeadWatch;
 pub use self::delay_queue::DelayQueue;
 pub use self::delivery::Delivery;
+pub use self::open::{Store, StoreBuilder};
 pub use self::rules::{Overflow, Undecodable};
 #[cfg(feature = "postgres")]
 pub use self::store::server::postgres::POSTGRES_SCHEMA;

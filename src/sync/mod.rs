@@ -10,7 +10,7 @@ pub(crate) mod rig;
 #[cfg(tickwheel_loom)]
 pub(crate) use self::modelled::{Mutex as PatientMutex, MutexGuard as PatientGuard, *};
 
-#[cfg(all(not(tickwheel_loom), feature = "_stored"))]
+#[cfg(all(not(tickwheel_loom), feature = "queue"))]
 pub(crate) use pollster::block_on;
 #[cfg(not(tickwheel_loom))]
 pub(crate) use {
@@ -23,7 +23,7 @@ pub(crate) use {
 pub(crate) use {parking_lot::MutexGuard, std::sync::atomic::AtomicBool};
 
 /// The real time, whatever clock a wheel is on.
-#[cfg(all(not(tickwheel_loom), feature = "_stored"))]
+#[cfg(all(not(tickwheel_loom), feature = "queue"))]
 pub(crate) fn now() -> std::time::Instant {
     std::time::Instant::now()
 }

@@ -1,6 +1,6 @@
 //! loom's primitives behind the interfaces of `parking_lot`, `crossbeam-channel` and `pollster`.
 
-#![cfg_attr(not(feature = "_stored"), allow(dead_code, unused_imports))]
+#![cfg_attr(not(feature = "queue"), allow(dead_code, unused_imports))]
 
 use std::cell::Cell;
 use std::ops::{Deref, DerefMut};

@@ -10,7 +10,9 @@ use std::time::{Duration, SystemTime};
 
 #[cfg(feature = "sqlite")]
 use tickwheel::queue::SqliteSync;
-use tickwheel::queue::{DelayQueue, Delivery, Payload, QueueBuilder, QueueError, StoreErrorKind};
+use tickwheel::queue::{
+    DelayQueue, Delivery, Payload, QueueBuilder, QueueError, Store, StoreErrorKind,
+};
 use tickwheel::{ManualClock, Wheel};
 
 #[cfg(all(feature = "postgres", unix))]
@@ -30,7 +32,7 @@ pub struct Site {
 }
 
 enum Place {
-    Memory,
+    Memory(Store),
     #[cfg(feature = "sqlite")]
     Sqlite(tempfile::TempDir),
     #[cfg(all(feature = "redis", unix))]
@@ -59,7 +61,7 @@ impl Site {
     }
 
     pub fn memory() -> Self {
-        Self::new(|_| Place::Memory)
+        Self::new(|_| Place::Memory(Store::memory()))
     }
 
     #[cfg(feature = "sqlite")]
@@ -93,7 +95,7 @@ impl Site {
     }
 
     pub fn is_stored(&self) -> bool {
-        !matches!(*self.place, Place::Memory)
+        !matches!(*self.place, Place::Memory(_))
     }
 
     pub fn is_on_a_server(&self) -> bool {
@@ -146,7 +148,7 @@ impl Site {
         name: &str,
     ) -> Result<DelayQueue<T>, QueueError> {
         match &*self.place {
-            Place::Memory => {
+            Place::Memory(_) => {
                 // A queue in memory has no name.
                 let _ = name;
                 Ok(builder.in_memory())
@@ -162,9 +164,26 @@ impl Site {
         }
     }
 
+    /// Each call is as another process would make it, except in memory.
+    pub fn store(&self) -> Store {
+        #[allow(unused_variables, reason = "a build may have no store")]
+        let builder = Store::builder().on_warning(|_| {});
+        match &*self.place {
+            Place::Memory(store) => store.clone(),
+            #[cfg(feature = "sqlite")]
+            Place::Sqlite(folder) => {
+                builder.sqlite_sync(self.sync).open_sqlite(folder.path().join("queues.db")).unwrap()
+            }
+            #[cfg(all(feature = "redis", unix))]
+            Place::Redis { url, .. } => builder.open(url).unwrap(),
+            #[cfg(all(feature = "postgres", unix))]
+            Place::Postgres { url, .. } => builder.open(url).unwrap(),
+        }
+    }
+
     pub fn queue_names(&self) -> Result<Vec<String>, QueueError> {
         match &*self.place {
-            Place::Memory => Ok(Vec::new()),
+            Place::Memory(_) => Ok(Vec::new()),
             #[cfg(feature = "sqlite")]
             Place::Sqlite(folder) => {
                 self.builder::<String>().sqlite_queues(folder.path().join("queues.db"))

@@ -58,7 +58,7 @@ fn a_guest_does_not_migrate_and_is_told_the_cure() {
     assert_eq!(builder().postgres_queues(&database.url).unwrap(), ["q"]);
     assert_eq!(version(&session), "1");
 
-    builder().migrate_postgres(&database.url).unwrap();
+    tickwheel::queue::Store::open(&database.url).unwrap().migrate().unwrap();
     assert_eq!(counts(&visit().unwrap()), [0, 1, 0, 0]);
 }
 

@@ -2,6 +2,8 @@
 
 #![cfg(feature = "queue")]
 
+#[cfg(feature = "test-util")]
+mod advance;
 mod examples;
 #[cfg(any(feature = "sqlite", all(any(feature = "redis", feature = "postgres"), unix)))]
 mod fixtures;
@@ -22,6 +24,7 @@ mod redis;
 mod series;
 #[cfg(feature = "sqlite")]
 mod sqlite;
+mod store;
 mod surface;
 mod wakers;
 

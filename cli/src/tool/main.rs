@@ -1,7 +1,6 @@
 //! `tickwheel`, the operator's tool: a thin shell over the library's public API. See `docs/cli.md`.
 
 mod act;
-mod address;
 mod args;
 mod confirm;
 mod dead;

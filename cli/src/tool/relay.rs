@@ -4,10 +4,9 @@ use std::env;
 
 use tickwheel_cli::relay::{self, Settings};
 
-use crate::address::Address;
 use crate::args::{Relay, STORE_VARIABLE, StoreOptions};
 use crate::error::{Error, Result};
-use crate::store::{Store, given};
+use crate::store::{Address, Store, given};
 
 pub fn run(flags: &Relay, options: &StoreOptions) -> Result<()> {
     let flag = |variable: &str| match variable {
@@ -30,10 +29,7 @@ pub fn run(flags: &Relay, options: &StoreOptions) -> Result<()> {
 fn store(options: &StoreOptions) -> Result<Store<'_>> {
     let file = env::var_os("RELAY_FILE");
     let Some(address) = given(&options.store) else {
-        return Store::at(
-            Address::Sqlite(file.unwrap_or_else(|| "relay.db".into()).into()),
-            options,
-        );
+        return Store::at(Address::File(file.unwrap_or_else(|| "relay.db".into()).into()), options);
     };
     // `--store` overrides `RELAY_FILE`. But if two variables disagree, a guess could strand messages.
     if file.is_some_and(|file| file != *address)

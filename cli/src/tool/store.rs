@@ -2,11 +2,12 @@
 
 use std::ffi::OsString;
 use std::fs;
+use std::path::PathBuf;
+use std::sync::OnceLock;
 
 use tickwheel::Wheel;
-use tickwheel::queue::{DelayQueue, Payload, QueueBuilder, QueueError};
+use tickwheel::queue::{self, DelayQueue, Payload, QueueBuilder, QueueError, StoreBuilder};
 
-use crate::address::Address;
 use crate::args::{STORE_VARIABLE, StoreOptions};
 use crate::error::{Error, Result};
 use crate::terminal::note;
@@ -17,11 +18,19 @@ pub type Queue = DelayQueue<Vec<u8>>;
 /// The most queue names that the error for a wrong name suggests.
 const MAX_SUGGESTIONS: usize = 5;
 
+pub enum Address {
+    File(PathBuf),
+    /// It is for the library to say what that names.
+    Text(String),
+}
+
 pub struct Store<'a> {
     address: Address,
     options: &'a StoreOptions,
     authorities: Option<Vec<u8>>,
     identity: Option<(Vec<u8>, Vec<u8>)>,
+    /// Once it has been reached.
+    opened: OnceLock<queue::Store>,
 }
 
 /// An empty variable counts as not set.
@@ -34,7 +43,8 @@ impl<'a> Store<'a> {
         let address = given(&options.store).ok_or_else(|| {
             Error::Invalid(format!("name a file or a URL with --store, or in {STORE_VARIABLE}"))
         })?;
-        Self::at(Address::parse(address).map_err(|cause| Error::Invalid(cause.into()))?, options)
+        let text = address.to_str().map(|text| Address::Text(text.to_owned()));
+        Self::at(text.unwrap_or_else(|| Address::File(address.into())), options)
     }
 
     pub fn at(address: Address, options: &'a StoreOptions) -> Result<Self> {
@@ -49,12 +59,19 @@ impl<'a> Store<'a> {
             return Err(Error::Invalid("--redis-cert and --redis-key go together".into()));
         }
         let authorities = read("--redis-ca", &options.redis_ca)?;
-        Ok(Self { address, options, authorities, identity: chain.zip(key) })
+        Ok(Self {
+            address,
+            options,
+            authorities,
+            identity: chain.zip(key),
+            opened: OnceLock::new(),
+        })
     }
 
-    fn configure<T: Payload>(&self, mut builder: QueueBuilder<T>) -> QueueBuilder<T> {
+    fn builder(&self) -> StoreBuilder {
+        let mut builder = queue::Store::builder();
         if let Some(limit) = self.options.timeout {
-            builder = builder.store_timeout(limit);
+            builder = builder.timeout(limit);
         }
         if let Some(replicas) = self.options.redis_replicas {
             builder = builder.redis_replicas(replicas);
@@ -65,10 +82,18 @@ impl<'a> Store<'a> {
         if let Some((chain, key)) = self.identity.clone() {
             builder = builder.redis_tls_identity(chain, key);
         }
-        if let Address::Sentinel { login: [user, password], .. } = &self.address {
-            builder = builder.redis_login(user, password);
+        builder.on_warning(|warning| note(format_args!("warning: {warning}")))
+    }
+
+    fn reach(&self) -> std::result::Result<&queue::Store, QueueError> {
+        if let Some(store) = self.opened.get() {
+            return Ok(store);
         }
-        builder.redis_on_warning(|warning| note(format_args!("warning: {warning}")))
+        let store = match &self.address {
+            Address::File(path) => self.builder().open_sqlite(path),
+            Address::Text(text) => self.builder().open(text),
+        }?;
+        Ok(self.opened.get_or_init(|| store))
     }
 
     /// Opens a queue with the builder's settings. A missing one is created, unless `guest` is set.
@@ -77,39 +102,31 @@ impl<'a> Store<'a> {
         builder: QueueBuilder<T>,
         name: &str,
     ) -> std::result::Result<DelayQueue<T>, QueueError> {
-        let builder = self.configure(builder);
-        match &self.address {
-            Address::Sqlite(path) => builder.open_sqlite(path, name),
-            Address::Redis(url) => builder.connect_redis(url, name),
-            Address::Sentinel { sentinels, service, .. } => {
-                builder.connect_redis_sentinel(sentinels, service, name)
-            }
-            Address::Cluster(nodes) => builder.connect_redis_cluster(nodes, name),
-            Address::Postgres(url) => builder.connect_postgres(url, name),
-        }
+        builder.open(self.reach()?, name)
     }
 
     pub fn names(&self) -> Result<Vec<String>> {
-        let builder = self.configure(Queue::builder(Wheel::global()));
-        Ok(match &self.address {
-            Address::Sqlite(path) => builder.sqlite_queues(path),
-            Address::Redis(url) => builder.redis_queues(url),
-            Address::Sentinel { sentinels, service, .. } => {
-                builder.redis_sentinel_queues(sentinels, service)
-            }
-            Address::Cluster(nodes) => builder.redis_cluster_queues(nodes),
-            Address::Postgres(url) => builder.postgres_queues(url),
-        }?)
+        let names = self.reach()?.queues()?;
+        let path = match &self.address {
+            Address::File(path) => path.as_path(),
+            Address::Text(text) if !text.contains("://") => text.as_ref(),
+            Address::Text(_) => return Ok(names),
+        };
+        // To a service a missing file is an empty store. To an operator it is a wrong path.
+        if names.is_empty() && !path.exists() {
+            return Err(Error::NotFound(format!("{}: there is no such file", path.display())));
+        }
+        Ok(names)
     }
 
     pub fn is_postgres(&self) -> bool {
-        matches!(self.address, Address::Postgres(_))
+        let is_url = |text: &str| text.starts_with("postgres") && text.contains("://");
+        matches!(&self.address, Address::Text(text) if is_url(&text.trim().to_lowercase()))
     }
 
     /// The other stores need no migration to be run.
     pub fn migrate(&self) -> Result<()> {
-        let Address::Postgres(url) = &self.address else { return self.names().map(drop) };
-        Ok(self.configure(Queue::builder(Wheel::global())).migrate_postgres(url)?)
+        if self.is_postgres() { Ok(self.reach()?.migrate()?) } else { self.names().map(drop) }
     }
 
     fn visit(&self, name: &str) -> Result<Queue> {

@@ -1,62 +1,49 @@
+use super::{Store, StoreBuilder};
+use crate::queue::store::server::apart::Apart;
 use crate::queue::store::server::postgres::{Address, Postgres};
 use crate::queue::{DelayQueue, Payload, QueueBuilder, QueueError};
 
+impl StoreBuilder {
+    pub(super) fn postgres_at(self, url: &str) -> Result<Store, QueueError> {
+        let (address, timeout) = (Address::parse(url)?, self.timeout);
+        let (listed, migrated) = (address.clone(), address.clone());
+        Ok(self.build(Apart {
+            open: Box::new(move |it| {
+                Postgres::connect(
+                    address.clone(),
+                    it.name,
+                    it.settings,
+                    timeout,
+                    it.audience.clone(),
+                )
+            }),
+            names: Box::new(move || Postgres::names(&listed, timeout)),
+            migrate: Box::new(move || Postgres::migrate(&migrated, timeout)),
+        }))
+    }
+}
+
 impl<T: Payload> QueueBuilder<T> {
-    /// Connects to the queue called `name` in a PostgreSQL database, which any number of processes can
-    /// share. Needs the feature `postgres`, or for TLS `postgres-tls`.
-    ///
-    /// `url` is `postgres://[user[:password]@]host[:port][/database][?sslmode=...]`. The name is any
-    /// text of 1 to 255 bytes. Time is the server's, so the wheel must run on the real clock. The
-    /// schema `tickwheel` is created or migrated if need be, though never by a guest; see
-    /// [`POSTGRES_SCHEMA`](crate::queue::POSTGRES_SCHEMA).
-    ///
-    /// The SQL functions `tickwheel.send` and `tickwheel.cancel_key` do what [`DelayQueue::send`] and
-    /// [`DelayQueue::cancel_key`] do, as a part of the caller's own transaction. While that is open, a
-    /// call here that would change the same message or take its key fails with
-    /// [`InUse`](crate::queue::StoreErrorKind::InUse).
-    ///
-    /// ```no_run
-    /// use tickwheel::Wheel;
-    /// use tickwheel::queue::{DelayQueue, Message};
-    ///
-    /// let url = "postgres://shop@localhost/shop";
-    /// let queue = DelayQueue::builder(&Wheel::new()).connect_postgres(url, "orders")?;
-    /// queue.send(Message::new("close order 42".to_owned()))?;
-    /// # Ok::<(), tickwheel::queue::QueueError>(())
-    /// ```
+    /// [Opens](Self::open) a queue in a [`Store`] of its own, on a PostgreSQL database. Needs the feature
+    /// `postgres`, or for TLS `postgres-tls`.
     ///
     /// # Errors
     ///
-    /// [`QueueError::InvalidArgument`] for the URL or the name. [`QueueError::Store`] if the server
-    /// cannot be reached or trusted, refuses the password, has no such database, or has the schema of a
-    /// later release. No error shows the password.
+    /// As for [`Store::open`] and [`open`](Self::open).
     pub fn connect_postgres(
         self,
         url: impl AsRef<str>,
         name: &str,
     ) -> Result<DelayQueue<T>, QueueError> {
-        self.stored(name, |builder, lobbies| {
-            let address = Address::parse(url.as_ref())?;
-            Postgres::connect(address, name, &builder.settings, builder.store.timeout, lobbies)
-        })
+        self.open_alone(name, |store| store.postgres_at(url.as_ref()))
     }
 
-    /// Creates the schema `tickwheel` or brings it up to date, and opens no queue. It is for a deploy
-    /// whose application has a role that may not.
+    /// [`Store::queues`] of a PostgreSQL database.
     ///
     /// # Errors
     ///
-    /// As for [`connect_postgres`](Self::connect_postgres).
-    pub fn migrate_postgres(&self, url: impl AsRef<str>) -> Result<(), QueueError> {
-        Postgres::migrate(&Address::parse(url.as_ref())?, self.store.timeout)
-    }
-
-    /// The names of the queues in a PostgreSQL database, in order. It changes nothing.
-    ///
-    /// # Errors
-    ///
-    /// As for [`connect_postgres`](Self::connect_postgres).
+    /// As for [`Store::open`].
     pub fn postgres_queues(&self, url: impl AsRef<str>) -> Result<Vec<String>, QueueError> {
-        Postgres::names(&Address::parse(url.as_ref())?, self.store.timeout)
+        self.own_store().postgres_at(url.as_ref())?.queues()
     }
 }

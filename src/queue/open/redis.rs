@@ -1,26 +1,30 @@
-use std::sync::Arc;
+use percent_encoding::percent_decode_str;
 
+use super::address::RedisServers;
+use super::{Store, StoreBuilder};
+use crate::queue::store::server::apart::Apart;
 use crate::queue::store::server::redis::{Login, Redis, Route, queue_names};
 use crate::queue::{DelayQueue, Payload, QueueBuilder, QueueError};
 
-impl<T: Payload> QueueBuilder<T> {
-    /// Makes a write to Redis return only once this many replicas have it. The default is none.
+impl StoreBuilder {
+    /// Makes a write to Redis return only once this many replicas have it. The default is none. Needs the
+    /// feature `redis`.
     ///
-    /// If they do not confirm within the [`store_timeout`](Self::store_timeout), the call fails as
+    /// If they do not confirm within the [`timeout`](Self::timeout), the call fails as
     /// [`Unreachable`](crate::queue::StoreErrorKind::Unreachable), and its outcome is unknown: the
     /// primary has the write, and a failover may lose it. A receive waits for a quarter of its lease at
     /// most, and then returns its messages all the same.
     pub fn redis_replicas(mut self, replicas: u32) -> Self {
-        self.store.redis.replicas = replicas;
+        self.redis.replicas = replicas;
         self
     }
 
-    /// The login for the Redis servers that hold data, in place of the URL's. It needs no escaping.
-    /// Sentinels keep the login of their URLs.
+    /// The login for the Redis servers that hold data, in place of the address's. It needs no escaping.
+    /// Sentinels keep their own.
     ///
-    /// An empty `user` is the default user. With both empty, the queue does not log in.
+    /// An empty `user` is the default user. With both empty, the store does not log in.
     pub fn redis_login(mut self, user: impl Into<String>, password: impl Into<String>) -> Self {
-        self.store.redis.login = Some(Login { user: user.into(), password: password.into() });
+        self.redis.login = Some(Login { user: user.into(), password: password.into() });
         self
     }
 
@@ -29,18 +33,17 @@ impl<T: Payload> QueueBuilder<T> {
     ///
     /// ```no_run
     /// use std::fs;
-    /// use tickwheel::Wheel;
-    /// use tickwheel::queue::DelayQueue;
+    /// use tickwheel::queue::Store;
     ///
-    /// let queue = DelayQueue::<String>::builder(&Wheel::new())
+    /// let store = Store::builder()
     ///     .redis_tls_ca(fs::read("ca.crt")?)
     ///     .redis_tls_identity(fs::read("client.crt")?, fs::read("client.key")?)
-    ///     .connect_redis("rediss://localhost:6380", "orders")?;
+    ///     .open("rediss://localhost:6380")?;
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     #[cfg(feature = "redis-tls")]
     pub fn redis_tls_ca(mut self, pem: impl Into<Vec<u8>>) -> Self {
-        self.store.redis.roots = Some(pem.into());
+        self.redis.roots = Some(pem.into());
         self
     }
 
@@ -52,145 +55,151 @@ impl<T: Payload> QueueBuilder<T> {
         chain: impl Into<Vec<u8>>,
         key: impl Into<Vec<u8>>,
     ) -> Self {
-        self.store.redis.identity = Some((chain.into(), key.into()));
+        self.redis.identity = Some((chain.into(), key.into()));
         self
     }
 
-    /// Takes the warnings that connecting gives if the Redis server may evict keys, or if a setting in
-    /// the URL's query is ignored. By default, each is a line on standard error. The closure runs on the
-    /// thread that connects.
-    pub fn redis_on_warning(mut self, on_warning: impl Fn(&str) + Send + Sync + 'static) -> Self {
-        self.store.redis.on_warning = Some(Arc::new(on_warning));
-        self
+    pub(super) fn redis_at(mut self, servers: RedisServers) -> Result<Store, QueueError> {
+        let decode = |text: String| percent_decode_str(&text).decode_utf8_lossy().into_owned();
+        match servers {
+            RedisServers::Single(url) => self.redis_single(&url),
+            RedisServers::Cluster(nodes) => self.redis_cluster(&nodes),
+            RedisServers::Sentinel { sentinels, service, login } => {
+                let [user, password] = login.map(decode);
+                self.redis.login.get_or_insert(Login { user, password });
+                self.redis_sentinel(&sentinels, &decode(service))
+            }
+        }
     }
 
-    /// Connects to the queue called `name` on a Redis server, which any number of processes can share.
-    /// Needs the feature `redis`.
+    fn redis_single(self, url: &str) -> Result<Store, QueueError> {
+        let url = url.to_owned();
+        self.redis_by(move |options| Route::single(&url, options))
+    }
+
+    fn redis_sentinel(self, urls: &[impl AsRef<str>], service: &str) -> Result<Store, QueueError> {
+        let (urls, service) =
+            (Vec::from_iter(urls.iter().map(|it| it.as_ref().to_owned())), service.to_owned());
+        self.redis_by(move |options| Route::sentinel(&urls, &service, options))
+    }
+
+    fn redis_cluster(self, urls: &[impl AsRef<str>]) -> Result<Store, QueueError> {
+        let urls = Vec::from_iter(urls.iter().map(|it| it.as_ref().to_owned()));
+        self.redis_by(move |options| Route::cluster(&urls, options))
+    }
+
+    fn redis_by(
+        self,
+        route: impl Fn(&crate::queue::store::server::redis::Options) -> Result<Route, QueueError>
+        + Clone
+        + Send
+        + Sync
+        + 'static,
+    ) -> Result<Store, QueueError> {
+        let (options, timeout) = (self.redis.clone(), self.timeout);
+        let listed = (route.clone(), options.clone());
+        Ok(self.build(Apart {
+            open: Box::new(move |it| {
+                Redis::connect(
+                    route(&options)?,
+                    &options,
+                    it.name,
+                    it.settings,
+                    timeout,
+                    it.audience.clone(),
+                )
+            }),
+            names: Box::new(move || queue_names(&listed.0(&listed.1)?, timeout)),
+            migrate: Box::new(|| Ok(())),
+        }))
+    }
+}
+
+/// The calls that make a [`Store`] of their own. They fail as [`Store::open`] and [`open`](Self::open) do.
+#[allow(clippy::missing_errors_doc)]
+impl<T: Payload> QueueBuilder<T> {
+    /// [`StoreBuilder::redis_replicas`], for the calls below.
+    pub fn redis_replicas(self, replicas: u32) -> Self {
+        self.with_store(|store| store.redis_replicas(replicas))
+    }
+
+    /// [`StoreBuilder::redis_login`], for the calls below.
+    pub fn redis_login(self, user: impl Into<String>, password: impl Into<String>) -> Self {
+        self.with_store(|store| store.redis_login(user, password))
+    }
+
+    /// [`StoreBuilder::redis_tls_ca`], for the calls below.
+    #[cfg(feature = "redis-tls")]
+    pub fn redis_tls_ca(self, pem: impl Into<Vec<u8>>) -> Self {
+        self.with_store(|store| store.redis_tls_ca(pem))
+    }
+
+    /// [`StoreBuilder::redis_tls_identity`], for the calls below.
+    #[cfg(feature = "redis-tls")]
+    pub fn redis_tls_identity(self, chain: impl Into<Vec<u8>>, key: impl Into<Vec<u8>>) -> Self {
+        self.with_store(|store| store.redis_tls_identity(chain, key))
+    }
+
+    /// [`StoreBuilder::on_warning`], for the calls below.
+    pub fn redis_on_warning(self, on_warning: impl Fn(&str) + Send + Sync + 'static) -> Self {
+        self.with_store(|store| store.on_warning(on_warning))
+    }
+
+    /// [Opens](Self::open) a queue on one Redis server. Needs the feature `redis`.
     ///
     /// `url` is `redis://[user][:password@]host[:port][/database]` or
     /// `redis+unix:///path[?user=...&pass=...]`. With the feature `redis-tls`, `rediss://` asks for TLS.
-    /// The name is any text of 1 to 255 bytes. Time is the server's, so the wheel must run on
-    /// the real clock.
-    ///
-    /// ```no_run
-    /// use tickwheel::Wheel;
-    /// use tickwheel::queue::{DelayQueue, Message};
-    ///
-    /// let queue = DelayQueue::builder(&Wheel::new()).connect_redis("redis://localhost", "orders")?;
-    /// queue.send(Message::new("close order 42".to_owned()))?;
-    /// # Ok::<(), tickwheel::queue::QueueError>(())
-    /// ```
-    ///
-    /// # Errors
-    ///
-    /// [`QueueError::InvalidArgument`] for the URL, the name or a certificate that was given.
-    /// [`QueueError::Store`] if the server cannot be reached, is not trusted, refuses the password, or
-    /// holds something else under that name, such as a queue of a later release. No error shows the
-    /// password.
     pub fn connect_redis(
         self,
         url: impl AsRef<str>,
         name: &str,
     ) -> Result<DelayQueue<T>, QueueError> {
-        let route = Route::single(url.as_ref(), &self.store.redis)?;
-        self.connect_by(route, name)
+        self.open_alone(name, |store| store.redis_single(url.as_ref()))
     }
 
-    /// Connects to the queue called `name` on the primary that Redis Sentinel knows as `service`, and
-    /// follows it through failovers.
+    /// Opens a queue on the primary that Redis Sentinel knows as `service`.
     ///
-    /// One of the `sentinels` must answer; it names the others. Their URLs are as for
-    /// [`connect_redis`](Self::connect_redis). The first one's scheme and database hold for the primary
-    /// too, and so does its login unless [`redis_login`](Self::redis_login) gives another.
-    ///
-    /// ```no_run
-    /// use tickwheel::Wheel;
-    /// use tickwheel::queue::DelayQueue;
-    ///
-    /// let queue = DelayQueue::<String>::builder(&Wheel::new())
-    ///     .redis_replicas(1)
-    ///     .connect_redis_sentinel(&["redis://localhost:26379"], "mymaster", "orders")?;
-    /// # Ok::<(), tickwheel::queue::QueueError>(())
-    /// ```
-    ///
-    /// # Errors
-    ///
-    /// As for [`connect_redis`](Self::connect_redis), and if no sentinel knows `service`.
+    /// The `sentinels` have URLs as for [`connect_redis`](Self::connect_redis). The first one's scheme and
+    /// database hold for the primary too, and so does its login unless
+    /// [`redis_login`](Self::redis_login) gives another.
     pub fn connect_redis_sentinel(
         self,
         sentinels: &[impl AsRef<str>],
         service: &str,
         name: &str,
     ) -> Result<DelayQueue<T>, QueueError> {
-        let route = Route::sentinel(sentinels, service, &self.store.redis)?;
-        self.connect_by(route, name)
+        self.open_alone(name, |store| store.redis_sentinel(sentinels, service))
     }
 
-    /// Connects to the queue called `name` in a Redis Cluster, and follows it through failovers and
-    /// moves of its slot. A queue lives on one shard, which its name decides.
-    ///
-    /// One of the `nodes` must answer; it names the others. Their URLs are as for
-    /// [`connect_redis`](Self::connect_redis), and should differ only in host and port.
-    ///
-    /// ```no_run
-    /// use tickwheel::Wheel;
-    /// use tickwheel::queue::DelayQueue;
-    ///
-    /// let queue = DelayQueue::<String>::builder(&Wheel::new())
-    ///     .connect_redis_cluster(&["redis://localhost:7000"], "orders")?;
-    /// # Ok::<(), tickwheel::queue::QueueError>(())
-    /// ```
-    ///
-    /// # Errors
-    ///
-    /// As for [`connect_redis`](Self::connect_redis), and if the nodes are not those of a cluster.
+    /// Opens a queue in a Redis Cluster. The `nodes` have URLs as for
+    /// [`connect_redis`](Self::connect_redis), which should differ only in host and port.
     pub fn connect_redis_cluster(
         self,
         nodes: &[impl AsRef<str>],
         name: &str,
     ) -> Result<DelayQueue<T>, QueueError> {
-        let route = Route::cluster(nodes, &self.store.redis)?;
-        self.connect_by(route, name)
+        self.open_alone(name, |store| store.redis_cluster(nodes))
     }
 
-    fn connect_by(self, route: Route, name: &str) -> Result<DelayQueue<T>, QueueError> {
-        self.stored(name, |builder, lobbies| {
-            let store = &builder.store;
-            Redis::connect(route, &store.redis, name, &builder.settings, store.timeout, lobbies)
-        })
-    }
-
-    /// The names of the queues on a Redis server, in order. It changes nothing, and scans the keys.
-    ///
-    /// # Errors
-    ///
-    /// As for [`connect_redis`](Self::connect_redis), and if the server is part of a cluster.
+    /// [`Store::queues`] of one Redis server.
     pub fn redis_queues(&self, url: impl AsRef<str>) -> Result<Vec<String>, QueueError> {
-        queue_names(&Route::single(url.as_ref(), &self.store.redis)?, self.store.timeout)
+        self.own_store().redis_single(url.as_ref())?.queues()
     }
 
-    /// As [`redis_queues`](Self::redis_queues), on the primary that the sentinels know as `service`.
-    ///
-    /// # Errors
-    ///
-    /// As for [`connect_redis_sentinel`](Self::connect_redis_sentinel).
+    /// [`Store::queues`] of the primary that the sentinels know as `service`.
     pub fn redis_sentinel_queues(
         &self,
         sentinels: &[impl AsRef<str>],
         service: &str,
     ) -> Result<Vec<String>, QueueError> {
-        queue_names(&Route::sentinel(sentinels, service, &self.store.redis)?, self.store.timeout)
+        self.own_store().redis_sentinel(sentinels, service)?.queues()
     }
 
-    /// As [`redis_queues`](Self::redis_queues), on all shards of a cluster.
-    ///
-    /// # Errors
-    ///
-    /// As for [`connect_redis_cluster`](Self::connect_redis_cluster), and if a shard has no primary.
+    /// [`Store::queues`] of all shards of a cluster.
     pub fn redis_cluster_queues(
         &self,
         nodes: &[impl AsRef<str>],
     ) -> Result<Vec<String>, QueueError> {
-        queue_names(&Route::cluster(nodes, &self.store.redis)?, self.store.timeout)
+        self.own_store().redis_cluster(nodes)?.queues()
     }
 }

@@ -8,7 +8,6 @@ use crate::queue::types::time::{self, Millis};
 use crate::queue::types::{Due, Message, MessageId, QueueError, Series, Timing, check_key};
 
 /// A message that is within the limits, on its way into a file or a server.
-#[cfg(feature = "_stored")]
 #[derive(Clone, Debug)]
 pub(crate) struct Draft {
     pub(crate) payload: Vec<u8>,

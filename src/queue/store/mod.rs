@@ -6,7 +6,7 @@
 //! | Store | The rules are applied by | A step |
 //! |---|---|---|
 //! | `memory` | The `engine` | Runs on the caller's thread, under a lock |
-//! | `sqlite` | The `engine` | Goes through `dispatch`, and shares a commit with others |
+//! | `sqlite`, `memory::Shared` | The `engine` | Goes through `dispatch`, and shares a commit with others |
 //! | `server::redis`, `server::postgres` | Lua or SQL, which is sent each rule as data | Goes through `dispatch`, and shares a round trip |
 //!
 //! # Catching up
@@ -17,11 +17,10 @@
 //!
 //! - A step that names a message or a key brings that one message up to date, and no other.
 //! - An insert takes on [`SLICE_PER_INSERT`] for each message, so senders leave no growing backlog.
-//!   In a full queue it does slices until one has made room, or a server has spent its budget.
+//!   In a full queue it waits for slices until they have made room, or a server has spent its budget.
 //! - A claim does one slice, and goes on with what is ready.
 //! - A step on the whole queue does one slice, and answers [`Answer::Behind`] while more is left.
 
-#[cfg(feature = "_stored")]
 pub(crate) mod dispatch;
 mod engine;
 pub(crate) mod lobby;
@@ -36,7 +35,7 @@ mod step;
 
 use std::sync::Arc;
 
-pub(crate) use self::news::{Lobbies, News};
+pub(crate) use self::news::{Audience, Lobbies, News};
 pub(crate) use self::reply::Reply;
 pub(crate) use self::step::{Act, Acted, Answer, Look, Mark, Pile, Step, Target};
 use crate::queue::rules::admit::Terms;
@@ -48,7 +47,7 @@ pub(crate) const SLICE_PER_INSERT: usize = 2;
 
 /// A queue's messages. A step is under way once its method returns, whether or not anyone waits for
 /// the [`Reply`]. Each is atomic, and those that one thread starts take effect in that order.
-pub(crate) trait Store<T>: Send + Sync {
+pub(crate) trait Storage<T>: Send + Sync {
     /// Adds a message if it is admitted, with an id above all before it.
     fn insert(&self, message: Message<T>, terms: Terms) -> Reply<Sent<T>>;
 

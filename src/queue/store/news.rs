@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use parking_lot::Mutex;
+
 use super::lobby::Lobby;
 use crate::Wheel;
 use crate::queue::types::time::{Millis, NEVER};
@@ -50,5 +52,28 @@ impl Lobbies {
     pub(crate) fn announce(&self, news: News) {
         self.receivers.announce(news.due);
         self.watchers.announce(news.death);
+    }
+}
+
+/// The lobbies of each handle that one store has opened on a queue. Clones share them.
+#[derive(Clone, Default)]
+pub(crate) struct Audience(Arc<Mutex<Arc<[Lobbies]>>>);
+
+impl Audience {
+    pub(crate) fn add(&self, lobbies: &Lobbies) {
+        let mut all = self.0.lock();
+        *all = all.iter().chain([lobbies]).cloned().collect();
+    }
+
+    pub(crate) fn remove(&self, lobbies: &Lobbies) {
+        let mut all = self.0.lock();
+        let others = all.iter().filter(|it| !Arc::ptr_eq(&it.receivers, &lobbies.receivers));
+        *all = others.cloned().collect();
+    }
+
+    /// As [`Lobbies::announce`].
+    pub(crate) fn announce(&self, news: News) {
+        let all = self.0.lock().clone();
+        all.iter().for_each(|lobbies| lobbies.announce(news));
     }
 }

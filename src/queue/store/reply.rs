@@ -5,7 +5,6 @@ use std::task::{Context, Poll};
 #[must_use]
 pub(crate) enum Reply<R> {
     Ready(R),
-    #[cfg_attr(not(feature = "_stored"), expect(dead_code, reason = "memory answers at once"))]
     Pending(Box<dyn Pending<R>>),
 }
 

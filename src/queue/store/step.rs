@@ -3,23 +3,22 @@
 use std::sync::Arc;
 use std::time::Instant;
 
+use crate::queue::rules::admit::Draft;
 use crate::queue::rules::life::{Event, Standing};
 use crate::queue::types::time::{Millis, Next};
 use crate::queue::types::{
-    Cursor, MessageId, QueueError, QueueStats, Receipt, Record, Status, StoreErrorKind,
+    Cursor, MessageId, QueueError, QueueStats, Receipt, Record, Replaced, Status, StoreErrorKind,
 };
 
 #[derive(Clone, Debug)]
 pub(crate) enum Step {
     /// Adds each message that is admitted: 1 to `MAX_BATCH` of one intent, of which all but the last come
     /// to less than `MAX_STEP_BYTES`. Gives [`Answer::Inserted`]. Memory takes messages as they are instead.
-    #[cfg(feature = "_stored")]
-    Insert(Vec<crate::queue::rules::admit::Draft>),
+    Insert(Vec<Draft>),
     /// Leases up to `max` due messages, by due time and then id, unless the queue is paused. `max` is
     /// 1 to `MAX_BATCH`. Gives [`Answer::Found`]; if that is dropped unread, they are released.
     Claim { max: usize },
     /// Gives [`Answer::Acted`].
-    #[cfg_attr(not(feature = "_stored"), expect(dead_code, reason = "memory takes the shortcut"))]
     Act(Act),
     /// Reads a live message. Gives [`Answer::Found`].
     Get(Target),
@@ -37,6 +36,16 @@ pub(crate) enum Step {
     Pause(bool),
     /// Gives [`Answer::Stats`].
     Stats,
+    /// Moves each time of the queue back, lease ends only if `leases`. Gives [`Answer::Done`].
+    #[cfg(feature = "test-util")]
+    Advance { by: Millis, leases: bool },
+}
+
+impl Step {
+    /// How many messages it may add.
+    pub(crate) fn newcomers(&self) -> usize {
+        if matches!(self, Self::Resend(_)) { 1 } else { self.drafts().len() }
+    }
 }
 
 /// An event for one message.
@@ -98,8 +107,7 @@ pub(crate) struct Mark {
 #[derive(Debug)]
 pub(crate) enum Answer<P> {
     /// One result for each message.
-    #[cfg(feature = "_stored")]
-    Inserted(Vec<Result<crate::queue::types::Replaced, QueueError>>),
+    Inserted(Vec<Result<Replaced, QueueError>>),
     Found(Look<P>),
     Acted(Acted),
     /// The new id, if there was such a letter.
@@ -160,7 +168,6 @@ impl<P> Answer<P> {
                 let found = found.into_iter().map(|record| record.map(&mut convert)).collect();
                 Answer::Found(Look { found, more, unplanned, now, next, asked })
             }
-            #[cfg(feature = "_stored")]
             Self::Inserted(results) => Answer::Inserted(results),
             Self::Acted(acted) => Answer::Acted(acted),
             Self::Resent(id) => Answer::Resent(id),

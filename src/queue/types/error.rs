@@ -45,6 +45,10 @@ impl QueueError {
         matches!(self, Self::Store(error) if error.kind == StoreErrorKind::Unreachable)
     }
 
+    pub(crate) fn no_such_queue(name: &str) -> Self {
+        Self::store(StoreErrorKind::NotFound, format_args!("there is no queue {name:?}"))
+    }
+
     pub(crate) fn no_thread(error: std::io::Error) -> Self {
         Self::store(StoreErrorKind::Other, format_args!("cannot start a thread: {error}"))
     }

@@ -21,7 +21,6 @@ impl MessageId {
         Self { serial, index: 0 }
     }
 
-    #[cfg(feature = "_stored")]
     pub(crate) fn is_stored(self) -> bool {
         self.index == 0
     }

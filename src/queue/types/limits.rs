@@ -29,7 +29,6 @@ pub(crate) fn check_key(key: &str) -> Result<(), QueueError> {
     }
 }
 
-#[cfg(feature = "_stored")]
 pub(crate) fn check_name(name: &str) -> Result<(), QueueError> {
     const MAX_NAME_LEN: usize = 255;
     match name.len() {

@@ -26,16 +26,14 @@ pub use self::info::{MessageInfo, MessageState, Outcome, Page, QueueStats, Repla
 #[cfg(feature = "serde")]
 pub use self::json::Json;
 pub use self::letter::{DeadLetter, DeadReason};
-#[cfg(feature = "_stored")]
-pub(crate) use self::limits::check_name;
-pub(crate) use self::limits::{MAX_BATCH, MAX_STEP_BYTES, check_key, error_text};
+pub(crate) use self::limits::{MAX_BATCH, MAX_STEP_BYTES, check_key, check_name, error_text};
 pub use self::limits::{MAX_HEADERS_LEN, MAX_KEY_LEN, MAX_PAYLOAD_LEN};
 pub use self::message::Message;
 pub(crate) use self::message::Timing;
 pub use self::payload::Payload;
-#[cfg(feature = "_stored")]
-pub(crate) use self::record::Undecoded;
-pub(crate) use self::record::{Contents, Notes, Receipt, Record, Series, Status, record_getters};
+pub(crate) use self::record::{
+    Contents, Notes, Receipt, Record, Series, Status, Undecoded, record_getters,
+};
 pub use self::recurrence::Recurrence;
 pub(crate) use self::recurrence::Rhythm;
 pub use self::time::Due;

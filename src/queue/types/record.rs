@@ -150,3 +150,14 @@ macro_rules! record_getters {
     };
 }
 pub(crate) use record_getters;
+
+#[cfg(feature = "test-util")]
+impl Notes {
+    pub(crate) fn move_back(notes: &mut Option<Arc<Self>>, by: Millis) {
+        let Some(Self { slot, series, .. }) = notes.as_mut().map(Arc::make_mut) else { return };
+        let of_series = series.iter_mut().flat_map(|series| [&mut series.ended, &mut series.start]);
+        for time in of_series.chain([slot]).flatten() {
+            *time = super::time::earlier(*time, by);
+        }
+    }
+}

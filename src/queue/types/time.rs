@@ -166,6 +166,12 @@ pub(crate) fn add(start: Millis, span: Millis) -> Millis {
     start.saturating_add(span).min(NEVER)
 }
 
+/// `span` before `time`, unless that is never.
+#[cfg(feature = "test-util")]
+pub(crate) fn earlier(time: Millis, span: Millis) -> Millis {
+    if time >= NEVER { time } else { time.saturating_sub(span) }
+}
+
 /// A time before the epoch counts as the epoch.
 pub(crate) fn since_epoch(time: SystemTime) -> Duration {
     time.duration_since(UNIX_EPOCH).unwrap_or_default()

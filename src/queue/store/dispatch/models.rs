@@ -8,12 +8,14 @@ use std::sync::Arc;
 use std::task::{Context, Wake, Waker};
 use std::time::{Duration, Instant};
 
-use super::dispatcher::Dispatcher;
+use super::dispatcher::Desk;
 use super::ticket::Ticket;
-use super::{Answered, Backend, Stored};
+use super::{Answered, Backend, Depot, Opened, Opening, Part, Stored, depot};
 use crate::Wheel;
+use crate::queue::rules::Settings;
 use crate::queue::rules::life::{Event, Standing};
-use crate::queue::store::{Act, Acted, Answer, Lobbies, Look, News, Step, Target};
+use crate::queue::runs::Runs;
+use crate::queue::store::{Act, Acted, Answer, Audience, Lobbies, Look, News, Step, Target};
 use crate::queue::types::time::{NEVER, Next};
 use crate::queue::types::{Record, Status};
 use crate::queue::{DelayQueue, MessageId, QueueError, StoreErrorKind};
@@ -55,9 +57,11 @@ impl Table {
     }
 
     pub(crate) fn queue(&self, wheel: &Wheel, lease: Duration) -> DelayQueue<Vec<u8>> {
-        let lobbies = Lobbies::new(wheel);
-        let store = Stored::new(self.clone(), wheel.clone(), lobbies.clone(), TIMEOUT).unwrap();
-        DelayQueue::new(DelayQueue::builder(wheel).lease(lease), lobbies, Box::new(store))
+        let (lobbies, runs) = (Lobbies::new(wheel), Runs::new(wheel, Arc::default()));
+        runs.name.audience.add(&lobbies);
+        let store =
+            Stored::new(open_in(&*depot(self.clone(), TIMEOUT), wheel, &runs.name.audience));
+        DelayQueue::new(DelayQueue::builder(wheel).lease(lease), lobbies, Box::new(store), runs)
     }
 
     pub(crate) fn fates(&self) -> Vec<Fate> {
@@ -84,19 +88,41 @@ impl Table {
         self.0.1.wait_while(&mut self.0.0.lock(), holds);
     }
 
-    fn dispatcher(&self, wheel: &Wheel) -> Arc<Dispatcher> {
-        Dispatcher::start(Box::new(self.clone()), wheel.clone(), Lobbies::new(wheel), TIMEOUT)
-            .unwrap()
+    fn dispatcher(&self, wheel: &Wheel) -> Arc<dyn Desk> {
+        open_in(&*depot(self.clone(), TIMEOUT), wheel, &Audience::default()).desk
+    }
+
+    /// Two handles in one store.
+    fn desks(&self, wheel: &Wheel) -> [Arc<dyn Desk>; 2] {
+        let depot = depot(self.clone(), TIMEOUT);
+        [(); 2].map(|()| open_in(&*depot, wheel, &Audience::default()).desk)
     }
 }
 
+fn open_in(depot: &dyn Depot, wheel: &Wheel, audience: &Audience) -> Opened {
+    depot.open(Opening { name: "q", settings: &Settings::default(), wheel, audience }).unwrap()
+}
+
 impl Backend for Table {
-    fn apply(&mut self, steps: &[Step], news: &mut News, _: Instant) -> Vec<Answered> {
+    type Queue = ();
+
+    const LANES: usize = 2;
+
+    fn names(&self) -> Result<Vec<String>, QueueError> {
+        Ok(Vec::new())
+    }
+
+    fn open(&self, _: Opening<'_>) -> Result<(), QueueError> {
+        Ok(())
+    }
+
+    /// Of a shared round it answers the first part alone.
+    fn apply(&self, parts: &mut [Part<'_, ()>], _: Instant) {
         // It takes long enough for the next round to wait for its callers.
         (0..3).for_each(|_| _ = now());
-        let mut rows = self.0.0.lock();
+        let (mut rows, Part { steps, news, answers, .. }) = (self.0.0.lock(), &mut parts[0]);
         self.0.1.notify_all();
-        steps.iter().map(|step| rows.apply(step, news)).collect()
+        *answers = Some(steps.iter().map(|step| rows.apply(step, news)).collect());
     }
 }
 
@@ -143,7 +169,7 @@ impl Rows {
 }
 
 /// A race on a store of this many `messages`, which stays open for all of it.
-fn open(preemptions: usize, messages: usize, race: fn(&Table, &Arc<Dispatcher>)) {
+fn open(preemptions: usize, messages: usize, race: fn(&Table, &Arc<dyn Desk>)) {
     model(preemptions, move |_, wheel| {
         let table = Table::with(messages);
         let dispatcher = table.dispatcher(wheel);
@@ -152,17 +178,17 @@ fn open(preemptions: usize, messages: usize, race: fn(&Table, &Arc<Dispatcher>))
     });
 }
 
-fn blocking(dispatcher: &Arc<Dispatcher>, step: Step) -> Answered {
+fn blocking(dispatcher: &Arc<dyn Desk>, step: Step) -> Answered {
     Ticket::new(dispatcher, step).wait()
 }
 
-fn awaiting(dispatcher: &Arc<Dispatcher>, step: Step) -> Answered {
+fn awaiting(dispatcher: &Arc<dyn Desk>, step: Step) -> Answered {
     let ticket = Ticket::new(dispatcher, step);
     block_on(poll_fn(|cx| ticket.poll(cx)))
 }
 
-/// A ticket whose first poll has called the queue's thread.
-fn started(dispatcher: &Arc<Dispatcher>, step: Step, waker: &Waker) -> Ticket {
+/// A ticket whose first poll has called a store's thread.
+fn started(dispatcher: &Arc<dyn Desk>, step: Step, waker: &Waker) -> Ticket {
     // The thread goes to sleep first, or it might answer before that poll.
     unexplored(thread::yield_now);
     let ticket = Ticket::new(dispatcher, step);
@@ -170,7 +196,7 @@ fn started(dispatcher: &Arc<Dispatcher>, step: Step, waker: &Waker) -> Ticket {
     ticket
 }
 
-const CALLERS: [fn(&Arc<Dispatcher>, Step) -> Answered; 2] = [blocking, awaiting];
+const CALLERS: [fn(&Arc<dyn Desk>, Step) -> Answered; 2] = [blocking, awaiting];
 
 fn found(answer: Answered) -> Vec<u64> {
     let Ok(Answer::Found(look)) = answer else { panic!("{answer:?}") };
@@ -183,7 +209,7 @@ fn a_blocking_caller_against_one_of_each_kind() {
     open(3, 2, |_, dispatcher| two_claims(dispatcher, blocking));
     open(3, 2, |_, dispatcher| two_claims(dispatcher, awaiting));
 
-    fn two_claims(dispatcher: &Arc<Dispatcher>, call: fn(&Arc<Dispatcher>, Step) -> Answered) {
+    fn two_claims(dispatcher: &Arc<dyn Desk>, call: fn(&Arc<dyn Desk>, Step) -> Answered) {
         let other = dispatcher.clone();
         let other = thread::spawn(move || found(call(&other, CLAIM)));
         let shares = [found(blocking(dispatcher, CLAIM)), other.join().unwrap()];
@@ -313,5 +339,37 @@ fn shut_against_the_release_of_a_dropped_claim() {
         drop(started(&dispatcher, CLAIM, Waker::noop()));
         dispatcher.shut();
         assert_eq!(table.fates(), [Fate::Waiting]);
+    });
+}
+
+/// Their steps may share a round, which leaves one to come again, or take a lane each.
+#[test]
+fn the_callers_of_two_queues() {
+    for call in CALLERS {
+        model(2, move |_, wheel| {
+            let table = Table::with(0);
+            let [first, second] = table.desks(wheel);
+            let ticket = Ticket::new(&first, Step::Pause(true));
+            call(&second, Step::Pause(true)).unwrap();
+            ticket.wait().unwrap();
+            assert_eq!(table.pauses(), [true, true]);
+            unexplored(|| [first, second].iter().for_each(|desk| desk.shut()));
+        });
+    }
+}
+
+/// The one that is shut may have the other's step in its round, or be in the other's.
+#[test]
+fn shut_against_a_caller_of_another_queue() {
+    model(2, |_, wheel| {
+        let table = Table::with(0);
+        let [first, second] = table.desks(wheel);
+        let _ticket = Ticket::new(&first, Step::Pause(true));
+        let caller = thread::spawn(move || (awaiting(&second, Step::Pause(false)), second));
+        first.shut();
+        assert!(table.pauses().contains(&true));
+        let (answer, second) = caller.join().unwrap();
+        answer.unwrap();
+        unexplored(|| second.shut());
     });
 }

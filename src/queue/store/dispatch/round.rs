@@ -1,74 +1,68 @@
-//! A round: the steps that a backend is handed at once. All their claims become one, so that one
-//! budget of bytes holds for them, and 200 receivers cost a server what one does.
+//! A round: the batches that a backend is handed at once. It runs under no lock.
 
 use std::panic::{self, AssertUnwindSafe};
+use std::sync::Arc;
 use std::time::Instant;
-use std::{iter, mem};
 
-use super::backend::{Answered, Backend};
+use super::backend::{Answered, Backend, Part};
+use super::batch::Batch;
 use crate::Wheel;
-use crate::queue::store::{Answer, Look, News, Step};
-use crate::queue::types::{MAX_BATCH, QueueError, StoreErrorKind};
+use crate::queue::store::{Audience, News};
+use crate::queue::types::QueueError;
 
-pub(super) fn no_answer() -> QueueError {
-    QueueError::store(StoreErrorKind::Other, "the store gave no answer")
+/// What an open queue takes with it into a round.
+pub(super) struct Seat<B: Backend> {
+    /// The last of these closes the file or the connections. The store's threads hold none.
+    pub(super) backend: Arc<B>,
+    pub(super) queue: B::Queue,
+    pub(super) wheel: Wheel,
+    pub(super) audience: Audience,
 }
 
-pub(super) fn claim_size(step: &Step) -> Option<usize> {
-    match step {
-        Step::Claim { max } => Some(*max),
-        _ => None,
+pub(super) struct Member<B: Backend> {
+    pub(super) line: u64,
+    pub(super) seat: Seat<B>,
+    pub(super) batch: Batch,
+}
+
+pub(super) struct Round<B: Backend> {
+    pub(super) members: Vec<Member<B>>,
+    pub(super) is_heavy: bool,
+    /// Why it is not worth a try any more.
+    pub(super) too_late: Option<QueueError>,
+    pub(super) start: Instant,
+}
+
+/// A member's answers, unless it must come again alone, and its news.
+pub(super) type Outcome = (Option<Vec<Answered>>, News);
+
+impl<B: Backend> Round<B> {
+    pub(super) fn run(&mut self) -> Vec<Outcome> {
+        let deadline = self.members.iter().map(|member| member.batch.deadline).max();
+        let backend = self.members.first().map(|member| member.seat.backend.clone());
+        let (Some(deadline), Some(backend)) = (deadline, backend) else { return Vec::new() };
+        let mut parts = Vec::from_iter(self.members.iter_mut().map(Member::part));
+        if let Some(outage) = &self.too_late {
+            for part in &mut parts {
+                part.answers = Some(part.steps.iter().map(|_| Err(outage.clone())).collect());
+            }
+        } else {
+            _ = panic::catch_unwind(AssertUnwindSafe(|| backend.apply(&mut parts, deadline)));
+        }
+        if let [alone] = &mut parts[..] {
+            alone.answers.get_or_insert_default();
+        }
+        parts.into_iter().map(|part| (part.answers, part.news)).collect()
     }
 }
 
-/// Whether it is a step on the whole queue, which works off any backlog first.
-pub(super) fn may_take_a_slice(step: &Step) -> bool {
-    matches!(step, Step::Stats | Step::List { .. } | Step::Purge { .. })
-}
-
-/// Returns an answer to each step.
-pub(super) fn run(
-    backend: &mut dyn Backend,
-    mut steps: Vec<Step>,
-    news: &mut News,
-    deadline: Instant,
-    wheel: &Wheel,
-) -> Vec<Answered> {
-    let sizes: Vec<_> = steps.iter().map(claim_size).collect();
-    // The merged claim takes the place of the last, so it follows what each claimant did before.
-    let last_claim = sizes.iter().rposition(Option::is_some);
-    let claims = sizes.iter().flatten().count();
-    let merged_at = last_claim.map(|last| {
-        let max = sizes.iter().flatten().sum::<usize>().min(MAX_BATCH);
-        steps.retain(|step| claim_size(step).is_none());
-        steps.insert(last + 1 - claims, Step::Claim { max });
-        last + 1 - claims
-    });
-
-    let asked = wheel.now();
-    let apply = AssertUnwindSafe(|| backend.apply(&steps, news, deadline));
-    let mut answers = panic::catch_unwind(apply).unwrap_or_default();
-    answers.resize_with(steps.len(), || Err(no_answer()));
-    let Some(merged_at) = merged_at else { return answers };
-
-    let mut share = shares(answers.remove(merged_at), asked);
-    let mut others = answers.into_iter().chain(iter::repeat_with(|| Err(no_answer())));
-    sizes.into_iter().filter_map(|size| size.map(&mut share).or_else(|| others.next())).collect()
-}
-
-/// Deals out what a claim found, to each claimant up to the number that it asked for.
-fn shares(mut merged: Answered, asked: Instant) -> impl FnMut(usize) -> Answered {
-    let mut found = match &mut merged {
-        Ok(Answer::Found(look)) => mem::take(&mut look.found).into_iter(),
-        _ => Default::default(),
-    };
-    move |max| match &mut merged {
-        Ok(Answer::Found(look)) => Ok(Answer::Found(Look {
-            unplanned: mem::take(&mut look.unplanned),
-            asked: Some(asked),
-            ..Look::new(found.by_ref().take(max).collect(), look.now, look.next)
-        })),
-        Err(error) => Err(error.clone()),
-        _ => Err(no_answer()),
+impl<B: Backend> Member<B> {
+    fn part(&mut self) -> Part<'_, B::Queue> {
+        let Self { seat: Seat { queue, wheel, .. }, batch, .. } = self;
+        if batch.claims() {
+            batch.asked.get_or_insert_with(|| wheel.now());
+        }
+        let (steps, is_repeat) = (&batch.steps, batch.is_repeat);
+        Part { queue, steps, is_repeat, news: News::NONE, answers: None }
     }
 }

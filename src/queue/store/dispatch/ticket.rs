@@ -6,25 +6,25 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use super::backend::Answered;
-use super::dispatcher::Dispatcher;
-use super::line::Mailbox;
+use super::batch::Mailbox;
+use super::dispatcher::Desk;
 use crate::queue::store::Step;
 use crate::sync::{Mutex, block_on};
 
 /// Its step starts when this is waited for, polled or dropped, unless another caller's round has taken it.
 pub(super) struct Ticket {
-    dispatcher: Arc<Dispatcher>,
+    desk: Arc<dyn Desk>,
     mailbox: Arc<Mutex<Mailbox>>,
 }
 
 impl Ticket {
-    pub(super) fn new(dispatcher: &Arc<Dispatcher>, step: Step) -> Self {
-        Self { mailbox: dispatcher.submit(step), dispatcher: dispatcher.clone() }
+    pub(super) fn new(desk: &Arc<dyn Desk>, step: Step) -> Self {
+        Self { mailbox: desk.submit(step), desk: desk.clone() }
     }
 
     pub(super) fn wait(&self) -> Answered {
         if matches!(*self.mailbox.lock(), Mailbox::Empty(_)) {
-            self.dispatcher.run_here();
+            self.desk.run_here();
         }
         block_on(poll_fn(|cx| self.check(cx)))
     }
@@ -32,7 +32,7 @@ impl Ticket {
     pub(super) fn poll(&self, cx: &Context<'_>) -> Poll<Answered> {
         let poll = self.check(cx);
         if poll.is_pending() {
-            self.dispatcher.run_elsewhere(None);
+            self.desk.run_elsewhere(None);
         }
         poll
     }
@@ -55,8 +55,8 @@ impl Drop for Ticket {
         let mailbox = mem::replace(&mut *self.mailbox.lock(), Mailbox::Closed);
         match mailbox {
             Mailbox::Closed => {}
-            Mailbox::Empty(_) => self.dispatcher.run_elsewhere(None),
-            Mailbox::Full(answer) => self.dispatcher.run_elsewhere(Some(answer)),
+            Mailbox::Empty(_) => self.desk.run_elsewhere(None),
+            Mailbox::Full(answer) => self.desk.run_elsewhere(Some(answer)),
         }
     }
 }

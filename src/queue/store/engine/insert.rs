@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use super::{Engine, Head, Records};
-use crate::queue::rules::admit::{Clash, Holder, Intent, Room, Terms};
+use crate::queue::rules::admit::{Clash, Draft, Holder, Intent, Room, Terms};
 use crate::queue::rules::life::{self, Event, Kind, Life};
-use crate::queue::store::{SLICE, SLICE_PER_INSERT, Target};
+use crate::queue::store::{Answer, SLICE, SLICE_PER_INSERT, Target};
 use crate::queue::types::{MessageId, Notes, QueueError, Replaced, Series};
 
 /// How an admitted message gets in. Few have a message in their way, so that is boxed.
@@ -19,7 +19,17 @@ pub(crate) enum Way {
 type OrRefusal<T> = Result<T, QueueError>;
 
 impl<R: Records> Engine<'_, R> {
-    /// Decides on a newcomer. Nothing that a caller can see has changed yet.
+    /// Whether this many newcomers can be decided on. If not, it has done a slice of catching up, and must
+    /// be asked again: an expired message must not cost a live one its place, and may be behind many lapses.
+    pub(crate) fn is_ready_for(&mut self, newcomers: usize) -> Result<bool, R::Error> {
+        let last = (newcomers as u64).saturating_sub(1);
+        Ok(self.room_after(last) == Room::Enough
+            || self.catch_up(SLICE)?
+            || self.room_after(last) == Room::Enough
+            || self.records.alarm_floor() > self.now.millis())
+    }
+
+    /// Decides on a newcomer, once it [is ready](Self::is_ready_for). Nothing that a caller can see has changed yet.
     #[inline(always)]
     pub(crate) fn admit(
         &mut self,
@@ -44,11 +54,6 @@ impl<R: Records> Engine<'_, R> {
                 return Ok(clash.refusal(head.id).map_or(Ok(Way::Clash(head.into(), clash)), Err));
             }
         }
-        // An expired message must not cost a live one its place, and may be behind many lapsed leases.
-        while self.room() != Room::Enough
-            && !self.catch_up(SLICE)?
-            && self.records.alarm_floor() <= self.now.millis()
-        {}
         Ok(match self.room() {
             Room::Enough => Ok(Way::Clear),
             Room::AfterEviction => {
@@ -60,11 +65,16 @@ impl<R: Records> Engine<'_, R> {
 
     #[inline]
     fn room(&self) -> Room {
+        self.room_after(0)
+    }
+
+    #[inline]
+    fn room_after(&self, others: u64) -> Room {
         let counts = self.records.counts();
         if self.records.is_full() {
             Room::None
         } else {
-            self.settings.room(counts.waiting + counts.leased)
+            self.settings.room(counts.waiting + counts.leased + others)
         }
     }
 
@@ -125,6 +135,25 @@ impl<R: Records> Engine<'_, R> {
             self.write(&head, change, None, self.now.millis())?;
         }
         Ok((event == Event::Cancel).then_some(head.id))
+    }
+
+    /// A [`Step::Insert`](crate::queue::store::Step::Insert), in a store that keeps bytes.
+    pub(crate) fn insert_all<'d>(
+        &mut self,
+        drafts: &'d [Draft],
+        payload: impl Fn(&'d [u8]) -> R::New,
+    ) -> Result<Answer<R::Payload>, R::Error> {
+        if !self.is_ready_for(drafts.len())? {
+            return Ok(Answer::Behind);
+        }
+        let insert = |draft: &'d Draft| {
+            let Draft { notes, terms, .. } = draft;
+            match self.admit(Notes::or_none(notes).key.as_ref(), &terms.intent)? {
+                Ok(way) => self.insert(way, payload(&draft.payload), notes.clone(), terms).map(Ok),
+                Err(refusal) => Ok(Err(refusal)),
+            }
+        };
+        drafts.iter().map(insert).collect::<Result<_, _>>().map(Answer::Inserted)
     }
 
     pub(super) fn resend(

@@ -114,4 +114,7 @@ pub(crate) trait Records {
     /// How many it has removed, and where to go on.
     fn purge(&mut self, pile: Pile, mark: Option<Mark>)
     -> Result<(u64, Option<Mark>), Self::Error>;
+    /// Moves each time back, lease ends only if `leases`. It is for tests, and takes as long as it must.
+    #[cfg(feature = "test-util")]
+    fn move_back(&mut self, by: Millis, leases: bool) -> Result<(), Self::Error>;
 }

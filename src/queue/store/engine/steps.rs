@@ -15,8 +15,7 @@ impl<R: Records> Engine<'_, R> {
         step: &Step,
     ) -> Result<Result<Answer<R::Payload>, QueueError>, R::Error> {
         Ok(Ok(match *step {
-            // A store that has bytes for payloads lets them in itself.
-            #[cfg(feature = "_stored")]
+            // Only a store that keeps bytes has this step, and it calls `insert_all`.
             Step::Insert(_) => return Ok(Err(Answer::<()>::Done.unexpected())),
             Step::Claim { max } => Answer::Found(self.claim(max)?),
             Step::Act(ref act) => Answer::Acted(self.act(act)?),
@@ -25,6 +24,7 @@ impl<R: Records> Engine<'_, R> {
                 Answer::Found(self.look(found, Next::NEVER))
             }
             Step::List { pile, after, limit } => self.list(pile, after, limit)?,
+            Step::Resend(_) if !self.is_ready_for(1)? => Answer::Behind,
             Step::Resend(id) => return Ok(self.resend(id)?.map(Answer::Resent)),
             Step::RemoveDead(id) => {
                 self.find(&Target::Id(id))?;
@@ -40,6 +40,12 @@ impl<R: Records> Engine<'_, R> {
             Step::Stats => self.stats()?.map_or(Answer::Behind, Answer::Stats),
             Step::Pause(paused) => {
                 self.records.set_paused(paused)?;
+                *self.news = News::ANYTHING;
+                Answer::Done
+            }
+            #[cfg(feature = "test-util")]
+            Step::Advance { by, leases } => {
+                self.records.move_back(by, leases)?;
                 *self.news = News::ANYTHING;
                 Answer::Done
             }

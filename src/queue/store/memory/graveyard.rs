@@ -46,6 +46,11 @@ impl<T> Graveyard<T> {
         Some(letter)
     }
 
+    #[cfg(feature = "test-util")]
+    pub(super) fn letters_mut(&mut self) -> impl Iterator<Item = &mut Letter<T>> {
+        self.letters.values_mut()
+    }
+
     pub(super) fn after(&self, rank: u64) -> impl Iterator<Item = &Letter<T>> {
         self.letters.range(rank + 1..).map(|(_, letter)| letter)
     }

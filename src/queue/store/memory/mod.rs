@@ -8,6 +8,7 @@ mod keys;
 mod listing;
 mod messages;
 mod records;
+mod shared;
 
 use std::mem;
 use std::sync::Arc;
@@ -15,8 +16,9 @@ use std::sync::Arc;
 use self::clock::Clock;
 use self::entry::Body;
 use self::records::Shelves;
+pub(crate) use self::shared::Shared;
 use super::engine::Engine;
-use super::{Act, Acted, Answer, Checked, Lobbies, News, Reply, Sent, Step, Store, Target};
+use super::{Act, Acted, Answer, Checked, Lobbies, News, Reply, Sent, Step, Storage, Target};
 use crate::Wheel;
 use crate::queue::rules::Settings;
 use crate::queue::rules::admit::{Intent, Terms};
@@ -36,6 +38,7 @@ pub(crate) struct Memory<T> {
 struct Open<'a, T> {
     store: &'a Memory<T>,
     guard: PatientGuard<'a, Option<Shelves<T>>>,
+    news: News,
 }
 
 impl<T> Memory<T> {
@@ -59,13 +62,24 @@ impl<T> Memory<T> {
         &'a self,
         mut guard: PatientGuard<'a, Option<Shelves<T>>>,
     ) -> Option<Open<'a, T>> {
-        let shelves = guard.as_mut()?;
-        let now = self.clock.now(shelves.now);
-        if now.millis() > shelves.now.millis() {
-            shelves.live.keep_up(now.millis());
+        guard.as_mut()?.set_time(&self.clock);
+        Some(Open { store: self, guard, news: News::NONE })
+    }
+
+    /// Locks a bounded queue, once no backlog hides whether there is room for this many.
+    #[inline(never)]
+    fn lock_for(&self, newcomers: usize) -> Option<Open<'_, T>> {
+        let mut open = self.lock()?;
+        loop {
+            let shelves = open.guard.as_mut()?;
+            let now = shelves.now;
+            let mut engine = Engine::new(shelves, &self.settings, now, &mut open.news);
+            if matches!(engine.is_ready_for(newcomers), Ok(true)) {
+                return Some(open);
+            }
+            open.run(|_| ());
+            open = self.lock_in_turn()?;
         }
-        shelves.now = now;
-        Some(Open { store: self, guard })
     }
 
     #[inline(always)]
@@ -91,14 +105,14 @@ impl<T> Open<'_, T> {
     /// Runs a step, unlocks, and then wakes whom it concerns and drops what it removed.
     #[inline(always)]
     fn run<R>(self, step: impl FnOnce(&mut Engine<'_, Shelves<T>>) -> R) -> R {
-        let (Self { store, mut guard }, mut news) = (self, News::NONE);
+        let Self { store, mut guard, mut news } = self;
         let shelves = guard.as_mut().expect("an open store has its shelves");
         let now = shelves.now;
         let result = step(&mut Engine::new(shelves, &store.settings, now, &mut news));
 
         let removed = shelves.trash.first.take();
         if !shelves.trash.rest.is_empty() || shelves.live.has_spare() {
-            Self { store, guard }.tidy(news);
+            Self { store, guard, news }.tidy();
         } else {
             drop(guard);
             store.lobbies.announce(news);
@@ -108,11 +122,11 @@ impl<T> Open<'_, T> {
     }
 
     #[cold]
-    fn tidy(mut self, news: News) {
+    fn tidy(mut self) {
         let garbage =
             self.guard.as_mut().map(|it| (mem::take(&mut it.trash.rest), it.live.take_spare()));
         drop(self.guard);
-        self.store.lobbies.announce(news);
+        self.store.lobbies.announce(self.news);
         drop(garbage);
     }
 }
@@ -133,10 +147,11 @@ fn closed<T>(message: Message<T>) -> Sent<T> {
     Err(SendError::new(QueueError::Closed, message))
 }
 
-impl<T: Send + Sync> Store<T> for Memory<T> {
+impl<T: Send + Sync> Storage<T> for Memory<T> {
     fn insert(&self, message: Message<T>, terms: Terms) -> Reply<Sent<T>> {
         self.prepare_for(&terms);
-        let Some(open) = self.lock() else { return Reply::Ready(closed(message)) };
+        let open = if self.settings.max_len.is_some() { self.lock_for(1) } else { self.lock() };
+        let Some(open) = open else { return Reply::Ready(closed(message)) };
         Reply::Ready(open.run(
             #[inline(always)]
             |engine| insert(engine, message, &terms),
@@ -151,7 +166,10 @@ impl<T: Send + Sync> Store<T> for Memory<T> {
         {
             self.prepare_for(terms);
         }
-        let Some(open) = self.lock_in_turn() else {
+        let is_bounded = self.settings.max_len.is_some();
+        let Some(open) =
+            (if is_bounded { self.lock_for(batch.len()) } else { self.lock_in_turn() })
+        else {
             return Reply::Ready(batch.into_iter().map(|checked| closed(checked?.0)).collect());
         };
         Reply::Ready(open.run(|engine| {
@@ -166,7 +184,8 @@ impl<T: Send + Sync> Store<T> for Memory<T> {
         if !matches!(step, Step::Claim { .. }) {
             self.clock.compare();
         }
-        let Some(open) = self.lock_in_turn() else { return Reply::Ready(Err(QueueError::Closed)) };
+        let open = if step.newcomers() > 0 { self.lock_for(1) } else { self.lock_in_turn() };
+        let Some(open) = open else { return Reply::Ready(Err(QueueError::Closed)) };
         let Ok(answer) = open.run(|engine| engine.run(&step));
         Reply::Ready(answer.map(|answer| answer.map(Ok)))
     }

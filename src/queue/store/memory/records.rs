@@ -3,6 +3,7 @@
 use std::convert::Infallible;
 use std::sync::Arc;
 
+use super::clock::Clock;
 use super::entry::Body;
 use super::graveyard::Graveyard;
 use super::messages::Messages;
@@ -20,6 +21,8 @@ pub(super) struct Shelves<T> {
     dead: Graveyard<T>,
     pub(super) now: Now,
     paused: bool,
+    /// The bound that a handle was last given, where several share the shelves.
+    pub(super) max_dead: Option<u64>,
     last_receipt: Receipt,
     pub(super) trash: Trash<T>,
 }
@@ -49,9 +52,19 @@ impl<T> Shelves<T> {
             dead: Graveyard::new(),
             now: Now::default(),
             paused: false,
+            max_dead: None,
             last_receipt: 0,
             trash,
         }
+    }
+
+    #[inline(always)]
+    pub(super) fn set_time(&mut self, clock: &Clock) {
+        let now = clock.now(self.now);
+        if now.millis() > self.now.millis() {
+            self.live.keep_up(now.millis());
+        }
+        self.now = now;
     }
 
     #[inline(always)]
@@ -114,7 +127,7 @@ impl<T> Records for Shelves<T> {
     fn counts(&self) -> Counts {
         let (waiting, leased) = self.live.counts();
         let (dead, dead_dropped) = (self.dead.len(), self.dead.dropped);
-        Counts { waiting, leased, dead, dead_dropped, paused: self.paused, max_dead: None }
+        Counts { waiting, leased, dead, dead_dropped, paused: self.paused, max_dead: self.max_dead }
     }
 
     #[inline]
@@ -253,5 +266,32 @@ impl<T> Records for Shelves<T> {
 
     fn purge(&mut self, pile: Pile, mark: Option<Mark>) -> Sure<(u64, Option<Mark>)> {
         Ok(if pile == Pile::Dead { self.purge_dead(mark) } else { self.purge_waiting(mark) })
+    }
+
+    #[cfg(feature = "test-util")]
+    fn move_back(&mut self, by: Millis, leases: bool) -> Sure<()> {
+        use crate::queue::types::time::earlier;
+
+        let pages = 0..self.live.page_count();
+        let mut heads = Vec::from_iter(pages.flat_map(|page| self.live.page(page)));
+        // A wheel hands out what is past in the order in which it came.
+        heads.sort_by_key(|head| (head.life.alarm(), head.id));
+        for head in heads {
+            let (due, expires) = (earlier(head.life.due, by), earlier(head.life.expires, by));
+            let mut life = Life { due, expires, ..head.life };
+            if let Some(lease) = life.lease.as_mut().filter(|_| leases) {
+                lease.until = earlier(lease.until, by);
+            }
+            self.live.update(&head, &life);
+            Notes::move_back(&mut self.live.entry(head.id).notes, by);
+        }
+        for letter in self.dead.letters_mut() {
+            letter.due = earlier(letter.due, by);
+            Notes::move_back(&mut letter.notes, by);
+            if let Status::Dead { died, .. } = &mut letter.status {
+                *died = earlier(*died, by);
+            }
+        }
+        Ok(())
     }
 }

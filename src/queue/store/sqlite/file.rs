@@ -1,4 +1,4 @@
-//! Opens a file, locks one of its queues, and keeps its log short.
+//! Opens a file, locks its queues, and keeps its log short.
 
 use std::path::{self, Path, PathBuf};
 use std::time::Duration;
@@ -20,60 +20,58 @@ const MAX_PAUSES: i32 = 20_000;
 /// The log is copied into the file at about this many bytes, as SQLite would do by itself.
 pub(super) const LOG_LIMIT: u64 = 4 << 20;
 
-/// A database, and one of its queues.
-pub(super) struct QueueFile {
+/// An open database.
+pub(super) struct File {
     pub(super) path: PathBuf,
     /// About how many bytes the log has.
     logged: u64,
     /// Holds the write lock during a checkpoint.
     guard: Option<Connection>,
     pub(super) connection: Connection,
-    /// The queue's row in `queues`.
-    pub(super) queue: i64,
-    /// The sole right to the queue, unless this is a guest. Last, so that it is given up once the
-    /// database is closed.
-    _lock: Option<Connection>,
 }
 
-impl QueueFile {
-    pub(super) fn open(path: &Path, name: &str, sync: SqliteSync) -> Result<Self, QueueError> {
-        let path = file_path(path)?;
-        let explain = |error| failure::explain(&path, &error);
-        let (connection, _) = connect(&path, OpenFlags::default())?;
-        configure(&connection, sync).map_err(explain)?;
-        let transaction = begin(&connection).map_err(explain)?;
+impl File {
+    /// Creates the file if it is missing. Its tables come with its first queue.
+    pub(super) fn open(path: &Path, sync: SqliteSync) -> Result<Self, QueueError> {
+        Self::new(path, connect(path, OpenFlags::default())?.0, sync, 0)
+    }
+
+    /// Opens a file in which a guest's queue exists.
+    pub(super) fn visit(path: &Path, name: &str, sync: SqliteSync) -> Result<Self, QueueError> {
+        let connection = existing(path)?.ok_or_else(|| no_such_queue(path, name))?;
+        find(path, &connection, name)?;
+        // Guests come and go, so each checkpoints after its first change.
+        Self::new(path, connection, sync, LOG_LIMIT)
+    }
+
+    fn new(
+        path: &Path,
+        connection: Connection,
+        sync: SqliteSync,
+        logged: u64,
+    ) -> Result<Self, QueueError> {
+        configure(&connection, sync).map_err(|error| failure::explain(path, &error))?;
+        Ok(Self { logged, path: path.to_owned(), guard: None, connection })
+    }
+
+    /// The row of a queue that exists.
+    pub(super) fn find(&self, name: &str) -> Result<i64, QueueError> {
+        find(&self.path, &self.connection, name)
+    }
+
+    /// The row of a queue, which is created if it is missing.
+    pub(super) fn register(&self, name: &str) -> Result<i64, QueueError> {
+        let explain = |error| failure::explain(&self.path, &error);
+        let transaction = begin(&self.connection).map_err(explain)?;
         // Another process may have got there first.
-        if Occupant::of(&transaction).map_err(explain)?.check(&path)?.is_none() {
+        if Occupant::of(&transaction).map_err(explain)?.check(&self.path)?.is_none() {
             format::lay_out(&transaction).map_err(explain)?;
         }
-        let queue = register(&transaction, name).map_err(explain)?;
-        transaction.commit().map_err(explain)?;
-
-        let _lock = Some(lock(&path, queue, name)?);
-        Ok(Self { logged: 0, path, guard: None, connection, queue, _lock })
-    }
-
-    /// Opens a queue that exists, whoever has it open.
-    pub(super) fn visit(path: &Path, name: &str, sync: SqliteSync) -> Result<Self, QueueError> {
-        let (path, connection) = existing(path)?;
-        let explain = |error| failure::explain(&path, &error);
-        let missing = || {
-            failure::error(&path, StoreErrorKind::NotFound, format!("there is no queue {name:?}"))
-        };
-        let connection = connection.ok_or_else(missing)?;
-        let queue = row_of(&connection, name).optional().map_err(explain)?.ok_or_else(missing)?;
-        configure(&connection, sync).map_err(explain)?;
-        // Guests come and go, so each checkpoints after its first change.
-        Ok(Self { logged: LOG_LIMIT, path, guard: None, connection, queue, _lock: None })
-    }
-
-    pub(super) fn names(path: &Path) -> Result<Vec<String>, QueueError> {
-        let (path, Some(connection)) = existing(path)? else { return Ok(Vec::new()) };
-        let read = || -> rusqlite::Result<_> {
-            let mut names = connection.prepare("SELECT name FROM queues ORDER BY name")?;
-            names.query_map([], |row| row.get(0))?.collect()
-        };
-        read().map_err(|error| failure::explain(&path, &error))
+        transaction
+            .execute("INSERT OR IGNORE INTO queues (name) VALUES (?)", [name])
+            .map_err(explain)?;
+        let queue = self.find(name)?;
+        transaction.commit().map_err(explain).map(|()| queue)
     }
 
     /// Lets the oldest waiting message be found. Only files that need this index pay for it.
@@ -133,22 +131,34 @@ fn connect(path: &Path, flags: OpenFlags) -> Result<(Connection, bool), QueueErr
 }
 
 /// Opens a file that exists. An empty one gives no connection.
-fn existing(path: &Path) -> Result<(PathBuf, Option<Connection>), QueueError> {
-    let path = file_path(path)?;
-    if !path.try_exists().map_err(|error| failure::unreachable_file(&path, &error))? {
-        return Err(failure::error(&path, StoreErrorKind::NotFound, "there is no such file"));
+fn existing(path: &Path) -> Result<Option<Connection>, QueueError> {
+    if !exists(path)? {
+        return Err(failure::error(path, StoreErrorKind::NotFound, "there is no such file"));
     }
-    let (connection, has_tables) = connect(&path, EXISTING)?;
-    Ok((path, has_tables.then_some(connection)))
+    let (connection, has_tables) = connect(path, EXISTING)?;
+    Ok(has_tables.then_some(connection))
+}
+
+pub(super) fn exists(path: &Path) -> Result<bool, QueueError> {
+    path.try_exists().map_err(|error| failure::unreachable_file(path, &error))
+}
+
+pub(super) fn names(path: &Path) -> Result<Vec<String>, QueueError> {
+    let Some(connection) = existing(path)? else { return Ok(Vec::new()) };
+    let read = || -> rusqlite::Result<_> {
+        let mut names = connection.prepare("SELECT name FROM queues ORDER BY name")?;
+        names.query_map([], |row| row.get(0))?.collect()
+    };
+    read().map_err(|error| failure::explain(path, &error))
 }
 
 /// Makes the path absolute, so that SQLite cannot take it for a URI or a temporary database.
-fn file_path(path: &Path) -> Result<PathBuf, QueueError> {
+pub(super) fn file_path(path: &Path) -> Result<PathBuf, QueueError> {
     let invalid = |why: &dyn std::fmt::Display| {
         QueueError::InvalidArgument(format!("{path:?} is not the path of a file: {why}"))
     };
     if path == Path::new(":memory:") {
-        return Err(invalid(&"for a queue in memory, call `in_memory`"));
+        return Err(invalid(&"for a queue in memory, call `in_memory` or `Store::memory`"));
     }
     path::absolute(path).map_err(|error| invalid(&error))
 }
@@ -172,7 +182,7 @@ fn patiently<R>(mut attempt: impl FnMut() -> rusqlite::Result<R>) -> rusqlite::R
     attempt()
 }
 
-fn is_busy(error: &rusqlite::Error) -> bool {
+pub(super) fn is_busy(error: &rusqlite::Error) -> bool {
     error.sqlite_error_code() == Some(ErrorCode::DatabaseBusy)
 }
 
@@ -194,18 +204,21 @@ fn configure(connection: &Connection, sync: SqliteSync) -> rusqlite::Result<()> 
     patiently(|| connection.pragma_update(None, "journal_mode", "WAL"))
 }
 
-fn register(connection: &Connection, name: &str) -> rusqlite::Result<i64> {
-    connection.execute("INSERT OR IGNORE INTO queues (name) VALUES (?)", [name])?;
-    row_of(connection, name)
+fn find(path: &Path, connection: &Connection, name: &str) -> Result<i64, QueueError> {
+    let row =
+        connection.query_row("SELECT id FROM queues WHERE name = ?", [name], |row| row.get(0));
+    row.optional()
+        .map_err(|error| failure::explain(path, &error))?
+        .ok_or_else(|| no_such_queue(path, name))
 }
 
-fn row_of(connection: &Connection, name: &str) -> rusqlite::Result<i64> {
-    connection.query_row("SELECT id FROM queues WHERE name = ?", [name], |row| row.get(0))
+fn no_such_queue(path: &Path, name: &str) -> QueueError {
+    failure::error(path, StoreErrorKind::NotFound, QueueError::no_such_queue(name))
 }
 
 /// The lock is an open write transaction on an empty database beside the file. That excludes threads
 /// and processes alike, on every platform, and ends with the process.
-fn lock(path: &Path, queue: i64, name: &str) -> Result<Connection, QueueError> {
+pub(super) fn lock(path: &Path, queue: i64, name: &str) -> Result<Connection, QueueError> {
     // All paths to the file must lead to one lock.
     let real_path = fs::canonicalize(path).map_err(|e| failure::unreachable_file(path, &e))?;
     let mut lock_path = real_path.into_os_string();
@@ -239,7 +252,7 @@ mod tests {
     fn the_log_is_synced_as_asked() {
         let folder = tempfile::tempdir().unwrap();
         for (sync, level) in [(SqliteSync::default(), 2), (SqliteSync::Normal, 1)] {
-            let file = QueueFile::open(&folder.path().join("queues.db"), "q", sync).unwrap();
+            let file = File::open(&folder.path().join("queues.db"), sync).unwrap();
             let sql = "SELECT * FROM pragma_journal_mode, pragma_synchronous";
             let settings = file.connection.query_row(sql, [], |row| row.try_into());
             assert_eq!(settings, Ok(("wal".to_owned(), level)));

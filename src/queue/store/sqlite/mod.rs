@@ -1,10 +1,11 @@
-//! The SQLite store: one transaction for each round of steps, in which the [`Engine`] works on the
-//! queue's [`Tables`].
+//! The SQLite store: one transaction for each round, in which the engine works on each queue's tables.
 
+mod commit;
 mod disk;
 mod failure;
 mod file;
 mod format;
+mod lookout;
 mod piles;
 mod records;
 mod row;
@@ -12,181 +13,160 @@ mod sync;
 mod tables;
 mod tally;
 
-use std::borrow::Cow;
-use std::path::Path;
-use std::slice;
-use std::time::{Duration, Instant};
+use std::collections::HashMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Weak};
+use std::time::Instant;
 
-use rusqlite::ErrorCode;
+use parking_lot::Mutex;
+use rusqlite::Connection;
 
-use self::disk::Space;
-use self::file::QueueFile;
-use self::format::{Format, Occupant};
+use self::file::File;
+use self::format::Format;
+use self::lookout::Lookout;
 pub use self::sync::SqliteSync;
-use self::tables::{Known, Tables};
-use super::dispatch::{Answered, Backend};
-use super::engine::Engine;
-use super::{Answer, News, Step};
+use self::tables::Known;
+use super::dispatch::{Backend, Opening, Part};
+use super::{Audience, News};
 use crate::Wheel;
 use crate::queue::rules::Settings;
-use crate::queue::rules::admit::Draft;
-use crate::queue::types::time::{self, Now};
-use crate::queue::types::{Notes, QueueError};
+use crate::queue::types::QueueError;
 
-/// The longest that a caller sleeps. The wheel notices neither a guest's change, nor a step of the wall
-/// clock, nor the time that the machine spends asleep.
-const RECHECK: Duration = Duration::from_secs(1);
+/// With more queues than this, one lookout is cheaper than a look by each every second.
+const FEW_QUEUES: usize = 4;
 
 pub(crate) struct Sqlite {
-    file: QueueFile,
+    path: PathBuf,
+    sync: SqliteSync,
+    /// `None` until the first queue is opened.
+    database: Arc<Mutex<Option<Database>>>,
+}
+
+struct Database {
+    file: File,
+    /// As of the last commit.
+    format: &'static Format,
+    /// By their row in `queues`.
+    owned: HashMap<i64, Weak<Ownership>>,
+    lookout: Option<Lookout>,
+}
+
+/// This store's sole right to a queue, which its handles on that queue share.
+struct Ownership {
+    /// As of the last commit.
+    known: Mutex<Known>,
+    wheel: Wheel,
+    audience: Audience,
+    _lock: Mutex<Connection>,
+}
+
+pub(crate) struct Handle {
+    /// The queue's row in `queues`.
+    row: i64,
     wheel: Wheel,
     settings: Settings,
-    /// As of the last commit.
-    known: Known,
-}
-
-/// Why a transaction was undone.
-enum Undone {
-    Sqlite(rusqlite::Error),
-    Format(QueueError),
-}
-
-impl From<rusqlite::Error> for Undone {
-    fn from(error: rusqlite::Error) -> Self {
-        Self::Sqlite(error)
-    }
+    /// A guest has none.
+    ownership: Option<Arc<Ownership>>,
 }
 
 impl Sqlite {
-    pub(crate) fn open(
-        path: &Path,
-        name: &str,
-        sync: SqliteSync,
-        wheel: Wheel,
-        settings: Settings,
-    ) -> Result<Self, QueueError> {
-        let open = if settings.guest { QueueFile::visit } else { QueueFile::open };
-        let file = open(path, name, sync)?;
-        if settings.evicts() {
-            file.index_by_age()?;
-        }
-        let mut store = Self { file, wheel, settings, known: Known::NOTHING };
-        if store.settings.max_dead.is_some() {
-            // Each commit stores the bound. If this one fails, so that the disk can still be drained,
-            // a later one will.
-            let _ = store.commit(&[], &mut { News::NONE });
-        }
-        Ok(store)
+    pub(crate) fn new(path: &Path, sync: SqliteSync) -> Result<Self, QueueError> {
+        Ok(Self { path: file::file_path(path)?, sync, database: Arc::default() })
     }
 
-    pub(crate) fn names(path: &Path) -> Result<Vec<String>, QueueError> {
-        QueueFile::names(path)
-    }
-
-    fn commit(&mut self, steps: &[Step], news: &mut News) -> Result<Vec<Answered>, Undone> {
-        let QueueFile { path, connection, queue, .. } = &self.file;
-        let transaction = file::begin(connection)?;
-        if !self.known.format.is_latest() {
-            // Whoever has another queue of the file open may have upgraded it.
-            let format = Occupant::of(&transaction)?.check(path).map_err(Undone::Format)?;
-            self.known.format = format.unwrap_or(Format::OLDEST);
-        }
-        let (settings, mut room) = (&self.settings, Space::beside(path, &transaction)?);
-        let mut tables = Tables::read(&transaction, *queue, self.known, settings.guest)?;
-        let max_dead = settings.max_dead.map(|max| max.min(i64::MAX as u64));
-        tables.tally.counts.max_dead = max_dead.or(tables.tally.counts.max_dead);
-
-        let now = Now::new(time::since_epoch(self.wheel.system_time()));
-        let mut answers = Vec::with_capacity(steps.len());
-        for step in steps {
-            let only_looks = settings.guest && !tables.format.is_latest() && is_read(step);
-            let engine = Engine::new(&mut tables, settings, now, news);
-            answers.push(match step {
-                _ if !room.take(step) => Err(failure::no_room(path)),
-                _ if only_looks => respond(engine.without_catching_up(), step)?,
-                _ => respond(engine, step)?,
-            });
-        }
-        let (known, logged) = tables.finish()?;
-        transaction.commit()?;
-        self.known = known;
-
-        for answer in &mut answers {
-            match answer {
-                Ok(Answer::Found(look)) => look.next = look.next.within(RECHECK),
-                Ok(Answer::Stats(stats)) if settings.guest => {
-                    match piles::count_ready(connection, *queue, now.millis()) {
-                        Ok(ready) => stats.ready = ready.min(stats.delayed),
-                        Err(error) => {
-                            *answer = Err(failure::explain(path, &error));
-                            continue;
-                        }
-                    }
-                    stats.delayed -= stats.ready;
-                }
-                _ => {}
-            }
-        }
-        // Other calls wait for a checkpoint, so a backlog is worked off with shorter ones.
-        let is_behind = |answer| matches!(answer, &Ok(Answer::Behind));
-        let logged = if answers.iter().any(is_behind) { 4 * logged } else { logged };
-        self.file.note_commit(if logged > 0 && room.is_tight() { u64::MAX } else { logged });
-        Ok(answers)
-    }
-
-    /// After a failure that one step may be to blame for, so that it does not fail the others.
-    fn commit_alone(&mut self, step: &Step, news: &mut News) -> Answered {
-        // A smaller claim needs less room.
-        let least = &Step::Claim { max: 1 };
-        let step = if matches!(step, Step::Claim { .. }) { least } else { step };
-        match self.commit(slice::from_ref(step), news) {
-            Ok(mut answers) => answers.swap_remove(0),
-            Err(undone) => Err(self.explain(undone)),
-        }
-    }
-
-    fn explain(&self, undone: Undone) -> QueueError {
-        match undone {
-            Undone::Sqlite(error) => failure::explain(&self.file.path, &error),
-            Undone::Format(error) => error,
-        }
+    /// The file must exist.
+    pub(crate) fn names_in_file(&self) -> Result<Vec<String>, QueueError> {
+        file::names(&self.path)
     }
 }
 
-fn is_read(step: &Step) -> bool {
-    matches!(step, Step::Get(_) | Step::List { .. } | Step::Stats)
-}
-
-fn respond<'a>(mut engine: Engine<'_, Tables<'a>>, step: &'a Step) -> rusqlite::Result<Answered> {
-    let Step::Insert(drafts) = step else { return engine.run(step) };
-    let insert = |Draft { payload, notes, terms }: &'a Draft| {
-        let way = match engine.admit(Notes::or_none(notes).key.as_ref(), &terms.intent)? {
-            Ok(way) => way,
-            Err(refusal) => return Ok(Err(refusal)),
-        };
-        engine.insert(way, Cow::from(payload), notes.clone(), terms).map(Ok)
-    };
-    drafts.iter().map(insert).collect::<Result<_, _>>().map(|results| Ok(Answer::Inserted(results)))
+impl Database {
+    fn own(&mut self, row: i64, opening: &Opening<'_>) -> Result<Arc<Ownership>, QueueError> {
+        self.owned.retain(|_, ownership| ownership.strong_count() > 0);
+        if let Some(ownership) = self.owned.get(&row).and_then(Weak::upgrade) {
+            return Ok(ownership);
+        }
+        let ownership = Arc::new(Ownership {
+            known: Mutex::new(Known::NOTHING),
+            wheel: opening.wheel.clone(),
+            audience: opening.audience.clone(),
+            _lock: Mutex::new(file::lock(&self.file.path, row, opening.name)?),
+        });
+        self.owned.insert(row, Arc::downgrade(&ownership));
+        Ok(ownership)
+    }
 }
 
 impl Backend for Sqlite {
-    fn apply(&mut self, steps: &[Step], news: &mut News, _: Instant) -> Vec<Answered> {
-        let undone = match self.commit(steps, news) {
-            Ok(answers) => return answers,
-            Err(undone) => undone,
-        };
-        let code = match &undone {
-            Undone::Sqlite(error) => error.sqlite_error_code(),
-            Undone::Format(_) => None,
-        };
-        if code == Some(ErrorCode::DiskFull) {
-            // If this works, the log starts over in the room that it has, and consumers can go on.
-            self.file.checkpoint();
+    type Queue = Handle;
+
+    const LANES: usize = 1;
+
+    fn reach(&self) -> Result<(), QueueError> {
+        self.names().map(drop)
+    }
+
+    fn names(&self) -> Result<Vec<String>, QueueError> {
+        if file::exists(&self.path)? {
+            return self.names_in_file();
         }
-        if let Some(ErrorCode::DiskFull | ErrorCode::DatabaseCorrupt) = code {
-            return steps.iter().map(|step| self.commit_alone(step, news)).collect();
+        let folder = fs::metadata(self.path.parent().unwrap_or(&self.path));
+        folder.map(|_| Vec::new()).map_err(|error| failure::unreachable_file(&self.path, &error))
+    }
+
+    fn open(&self, opening: Opening<'_>) -> Result<Handle, QueueError> {
+        let Opening { name, settings, wheel, .. } = opening;
+        let mut database = self.database.lock();
+        let database = match &mut *database {
+            Some(database) => database,
+            none => none.insert(Database {
+                file: match settings.guest {
+                    true => File::visit(&self.path, name, self.sync)?,
+                    false => File::open(&self.path, self.sync)?,
+                },
+                format: Format::OLDEST,
+                owned: HashMap::new(),
+                lookout: None,
+            }),
+        };
+        let row =
+            if settings.guest { database.file.find(name) } else { database.file.register(name) }?;
+        let ownership = (!settings.guest).then(|| database.own(row, &opening)).transpose()?;
+        if settings.evicts() {
+            database.file.index_by_age()?;
         }
-        let error = self.explain(undone);
-        steps.iter().map(|_| Err(error.clone())).collect()
+        if database.lookout.is_none() && database.owned.len() > FEW_QUEUES {
+            // Without one, each queue goes on looking for itself.
+            database.lookout = Lookout::start(Arc::downgrade(&self.database)).ok();
+        }
+        let mut handle =
+            Handle { row, wheel: wheel.clone(), settings: settings.clone(), ownership };
+        if settings.max_dead.is_some() {
+            // Each commit stores the bound. If this one fails, so that the disk can still be drained,
+            // a later one will.
+            let (queue, news) = (&mut handle, News::NONE);
+            database.apply(&mut [Part {
+                queue,
+                steps: &[],
+                is_repeat: false,
+                news,
+                answers: None,
+            }]);
+        }
+        Ok(handle)
+    }
+
+    fn apply(&self, parts: &mut [Part<'_, Handle>], _: Instant) {
+        if let Some(database) = &mut *self.database.lock() {
+            database.apply(parts);
+        }
+    }
+}
+
+impl Drop for Sqlite {
+    /// The lookout may hold the database a moment longer, and must not keep the file open.
+    fn drop(&mut self) {
+        self.database.lock().take();
     }
 }

@@ -248,4 +248,24 @@ impl<'a> Records for Tables<'a> {
     fn purge(&mut self, pile: Pile, mark: Option<Mark>) -> Result<(u64, Option<Mark>)> {
         if pile == Pile::Dead { self.purge_dead(mark) } else { self.purge_waiting(mark) }
     }
+
+    #[cfg(feature = "test-util")]
+    fn move_back(&mut self, by: Millis, leases: bool) -> Result<()> {
+        let (queue, by, never) = (self.queue, int(by), int(NEVER));
+        let sql = "UPDATE messages SET due = CASE WHEN due < ?3 THEN max(due - ?2, 0) ELSE due END,
+                       expires = max(expires - ?2, 0), slot = max(slot - ?2, 0),
+                       leased_until = CASE WHEN ?4 AND leased_until < ?3 THEN max(leased_until - ?2, 0)
+                                           ELSE leased_until END
+                   WHERE queue = ?1";
+        self.execute(sql, (queue, by, never, leases))?;
+        let sql = "UPDATE series SET ended = max(ended - ?2, 0), start = max(start - ?2, 0)
+                   WHERE queue = ?1";
+        self.execute(sql, (queue, by))?;
+        let sql = "UPDATE dead_letters
+                   SET died = max(died - ?2, 0), due = max(due - ?2, 0), slot = max(slot - ?2, 0)
+                   WHERE queue = ?1";
+        self.execute(sql, (queue, by))?;
+        (self.due_count, self.alarm_floor) = (Default::default(), 0);
+        Ok(())
+    }
 }

@@ -19,7 +19,6 @@ const ROW_LOG_BYTES: usize = 512;
 /// What is kept in memory from one commit to the next.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Known {
-    pub(super) format: &'static Format,
     due_count: DueCount,
     alarm_floor: Millis,
     /// The due count and the floor hold for as long as this stays.
@@ -27,12 +26,8 @@ pub(super) struct Known {
 }
 
 impl Known {
-    pub(super) const NOTHING: Self = Self {
-        format: Format::OLDEST,
-        due_count: DueCount::NONE,
-        alarm_floor: 0,
-        guest_commits: 0,
-    };
+    pub(super) const NOTHING: Self =
+        Self { due_count: DueCount::NONE, alarm_floor: 0, guest_commits: 0 };
 }
 
 pub(super) struct Tables<'a> {
@@ -67,17 +62,17 @@ impl Budget {
 }
 
 impl<'a> Tables<'a> {
+    /// A guest has nothing `known`.
     pub(super) fn read(
         connection: &'a Connection,
         queue: i64,
-        known: Known,
-        is_guest: bool,
+        format: &'static Format,
+        last_id: u64,
+        known: Option<Known>,
     ) -> Result<Self> {
-        let format = known.format;
-        let tally = Tally::read(connection, queue, format)?;
-        // Nothing tells a guest of the owner's changes.
-        let still_holds = !is_guest && tally.guest_commits == known.guest_commits;
-        let Known { due_count, alarm_floor, .. } = if still_holds { known } else { Known::NOTHING };
+        let (tally, is_guest) = (Tally::read(connection, queue, format, last_id)?, known.is_none());
+        let known = known.filter(|known| known.guest_commits == tally.guest_commits);
+        let Known { due_count, alarm_floor, .. } = known.unwrap_or(Known::NOTHING);
         Ok(Self {
             connection,
             queue,
@@ -92,18 +87,21 @@ impl<'a> Tables<'a> {
         })
     }
 
-    /// Writes the tally. Returns what to keep once the transaction has committed, and about how many
-    /// bytes it has logged.
-    pub(super) fn finish(mut self) -> Result<(Known, u64)> {
+    /// Writes the tally. Returns about how many bytes have been logged.
+    pub(super) fn finish(&mut self) -> Result<u64> {
         let has_written = self.logged > 0 || self.tally != self.stored_tally;
         self.tally.guest_commits += u64::from(has_written && self.is_guest);
         if self.tally != self.stored_tally {
             self.upgrade()?;
             self.tally.write(self.connection, self.queue)?;
         }
-        let logged = if has_written { self.logged + COMMIT_LOG_BYTES } else { 0 };
-        let Self { format, due_count, alarm_floor, tally: Tally { guest_commits, .. }, .. } = self;
-        Ok((Known { format, due_count, alarm_floor, guest_commits }, logged as u64))
+        Ok(if has_written { self.logged + COMMIT_LOG_BYTES } else { 0 } as u64)
+    }
+
+    /// What to keep once the transaction has committed.
+    pub(super) fn known(&self) -> Known {
+        let Self { due_count, alarm_floor, tally: Tally { guest_commits, .. }, .. } = *self;
+        Known { due_count, alarm_floor, guest_commits }
     }
 
     fn upgrade(&mut self) -> Result<()> {

@@ -1,5 +1,7 @@
 //! A queue's row in `queues`, whose counts spare it from ever counting its messages.
 
+use std::collections::HashMap;
+
 use rusqlite::{Connection, Result};
 
 use super::format::Format;
@@ -18,23 +20,39 @@ pub(super) struct Tally {
     pub(super) guest_commits: u64,
 }
 
+pub(super) fn last_id(connection: &Connection) -> Result<u64> {
+    let mut statement = connection.prepare_cached("SELECT max(last_id) FROM queues")?;
+    statement.query_row([], |row| Ok(number(row, 0).unwrap_or(0)))
+}
+
+/// By the queue's row.
+pub(super) fn guest_commits(connection: &Connection) -> Result<HashMap<i64, u64>> {
+    let sql = "SELECT id, guest_commits FROM queues WHERE guest_commits > 0";
+    let mut statement = connection.prepare_cached(sql)?;
+    statement.query_map([], |row| Ok((row.get(0)?, number(row, 1).unwrap_or(0))))?.collect()
+}
+
 impl Tally {
-    pub(super) fn read(connection: &Connection, queue: i64, format: &Format) -> Result<Self> {
+    pub(super) fn read(
+        connection: &Connection,
+        queue: i64,
+        format: &Format,
+        last_id: u64,
+    ) -> Result<Self> {
         let sql = &format!(
-            "SELECT waiting, leased, dead, dead_dropped, (SELECT max(last_id) FROM queues), last_death,
-             {} FROM queues WHERE id = ?",
+            "SELECT waiting, leased, dead, dead_dropped, last_death, {} FROM queues WHERE id = ?",
             format.tally_columns
         );
         connection.prepare_cached(sql)?.query_row([queue], |row| {
             let count = |column| number(row, column).unwrap_or(0);
             let (waiting, leased, dead, dead_dropped) = (count(0), count(1), count(2), count(3));
-            let (paused, max_dead) = (count(6) > 0, number(row, 7));
+            let (paused, max_dead) = (count(5) > 0, number(row, 6));
             Ok(Self {
                 counts: Counts { waiting, leased, dead, dead_dropped, paused, max_dead },
-                last_id: count(4),
-                last_death: count(5),
-                last_receipt: count(8),
-                guest_commits: count(9),
+                last_id,
+                last_death: count(4),
+                last_receipt: count(7),
+                guest_commits: count(8),
             })
         })
     }

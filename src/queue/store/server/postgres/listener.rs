@@ -18,7 +18,7 @@ use super::address::{Address, Wire};
 use super::fault::Fault;
 use super::{answer, runtime};
 use crate::queue::store::server::trips;
-use crate::queue::store::{Lobbies, News};
+use crate::queue::store::{Audience as Lobbies, News};
 use crate::queue::types::QueueError;
 
 const CONNECT_LIMIT: Duration = Duration::from_secs(10);

@@ -31,9 +31,10 @@ pub use self::schema::POSTGRES_SCHEMA;
 use self::schema::Schema;
 use super::trips::{self, Bundle};
 use crate::queue::rules::Settings;
-use crate::queue::store::dispatch::{Answered, Backend};
+use crate::queue::store::dispatch::Answered;
+use crate::queue::store::server::apart::Backend;
 use crate::queue::store::server::rules;
-use crate::queue::store::{Lobbies, News, Step};
+use crate::queue::store::{Audience as Lobbies, News, Step};
 use crate::queue::types::{QueueError, StoreErrorKind};
 
 /// The longest that anyone sleeps while notifications are not known to arrive.

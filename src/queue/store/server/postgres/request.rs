@@ -237,6 +237,10 @@ fn step_of(bundle: Bundle<'_>, drafts: &mut Drafts, counted: (u64, u64)) -> Valu
             merged([pile("purge", which, mark.map_or((0, 0), |mark| mark.place)), newest])
         }
         Bundle::Step(Step::Pause(paused)) => json!({ "kind": "pause", "paused": paused }),
+        #[cfg(feature = "test-util")]
+        Bundle::Step(Step::Advance { by, leases }) => {
+            json!({ "kind": "advance", "by": by, "leases": leases })
+        }
         Bundle::Step(Step::Stats) => {
             merged([pile("count", Pile::Waiting, counted), json!({ "most": COUNT_SLICE })])
         }

@@ -109,6 +109,8 @@ fn answer(step: &Step, value: Value, now: Now, receipt: Receipt) -> Parsed<Answe
             }
         }
         Step::Pause(_) => Answer::Done,
+        #[cfg(feature = "test-util")]
+        Step::Advance { .. } => Answer::Done,
         Step::Insert(_) => return Err(unreadable()),
         Step::Stats => {
             let (delayed, ready, leased, dead, dead_dropped, waited, paused) = parse(value)?;

@@ -47,9 +47,10 @@ pub(crate) use self::route::Route;
 use self::script::Names;
 use super::trips::{self, Bundle};
 use crate::queue::rules::Settings;
-use crate::queue::store::dispatch::{Answered, Backend};
+use crate::queue::store::dispatch::Answered;
+use crate::queue::store::server::apart::Backend;
 use crate::queue::store::server::rules;
-use crate::queue::store::{Lobbies, News, Step};
+use crate::queue::store::{Audience as Lobbies, News, Step};
 use crate::queue::types::{QueueError, Receipt, StoreErrorKind};
 
 pub(crate) struct Redis {

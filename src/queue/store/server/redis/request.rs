@@ -86,6 +86,8 @@ fn add_bundle(command: &mut Cmd, bundle: Bundle<'_>, receipt: Receipt) {
             command.arg(("purge", 4, pile_name(pile), newest, place))
         }
         Bundle::Step(Step::Pause(paused)) => command.arg(("pause", 1, paused)),
+        #[cfg(feature = "test-util")]
+        Bundle::Step(Step::Advance { by, leases }) => command.arg(("advance", 2, by, leases)),
         Bundle::Step(Step::Stats) => command.arg(("stats", 0)),
     };
 }

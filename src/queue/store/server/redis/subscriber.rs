@@ -11,7 +11,7 @@ use super::fault::{Cause, Fault};
 use super::route::{Route, Setup};
 use super::session::{GLANCE, Session};
 use super::socket::PATIENCE;
-use crate::queue::store::{Lobbies, News};
+use crate::queue::store::{Audience as Lobbies, News};
 
 pub(super) fn start(
     route: Arc<Route>,

@@ -1,9 +1,4 @@
-//! Reads the path or URL of `--store`. No error quotes it, since it may hold a password.
-
-use std::ffi::OsStr;
-use std::path::PathBuf;
-
-use percent_encoding::percent_decode_str;
+//! Reads a store's path or URL. No error quotes it, since it may hold a password.
 
 const FORMS: &str = "the store is a SQLite file's path, or a URL that starts with redis://, \
     rediss://, redis+sentinel://, redis+cluster:// or postgres://; put ./ before a path with a colon";
@@ -11,40 +6,61 @@ const FORMS: &str = "the store is a SQLite file's path, or a URL that starts wit
 const SENTINEL_FORM: &str =
     "a Sentinel URL is redis+sentinel://[user:password@]host[:port][,host...]/service[/database]";
 
-/// Where a store is. The URLs are in the forms that the library takes.
 #[cfg_attr(test, derive(Debug, PartialEq))]
-pub enum Address {
-    Sqlite(PathBuf),
-    Redis(String),
-    /// `login` is the user and password for the primary. The sentinels' own are in their URLs.
+#[allow(dead_code, reason = "a store's feature may be off")]
+pub(super) enum Address<'a> {
+    Sqlite(&'a str),
+    Redis(RedisServers),
+    Postgres(&'a str),
+}
+
+/// Each URL names one server.
+#[cfg_attr(test, derive(Debug, PartialEq))]
+#[allow(dead_code, reason = "the feature may be off")]
+pub(super) enum RedisServers {
+    Single(String),
+    /// `login` is the user and password for the primary. The sentinels' own are in their URLs. It and
+    /// `service` are still escaped.
     Sentinel {
         sentinels: Vec<String>,
         service: String,
         login: [String; 2],
     },
     Cluster(Vec<String>),
-    Postgres(String),
 }
 
-impl Address {
-    pub fn parse(address: &OsStr) -> Result<Self, &'static str> {
-        let text = address.to_string_lossy();
-        let text = text.trim();
+impl<'a> Address<'a> {
+    pub(super) fn feature(&self) -> &'static str {
+        match self {
+            Self::Sqlite(_) => "sqlite",
+            Self::Redis(_) => "redis",
+            Self::Postgres(_) => "postgres",
+        }
+    }
+
+    pub(super) fn parse(address: &'a str) -> Result<Self, &'static str> {
+        let text = address.trim();
         // A colon as the second character is that of a Windows drive, as in `C:`.
         let has_colon = text.match_indices(':').any(|(at, _)| at != 1);
         let is_path =
             text.starts_with(['/', '.', '\\']) || !has_colon && !text.contains("password=");
         if is_path && !text.contains("://") {
-            return Ok(Self::Sqlite(address.into()));
+            return Ok(Self::Sqlite(address));
         }
         let (scheme, rest) = text.split_once("://").ok_or(FORMS)?;
         let scheme = scheme.to_ascii_lowercase();
         match scheme.split_once(['+', '-']).unwrap_or((&scheme, "")) {
-            ("postgres" | "postgresql", "") => Ok(Self::Postgres(text.to_owned())),
+            ("postgres" | "postgresql", "") => Ok(Self::Postgres(text)),
             ("redis" | "rediss" | "valkey" | "valkeys" | "unix", "")
-            | ("redis" | "valkey", "unix") => Ok(Self::Redis(text.to_owned())),
-            (scheme @ ("redis" | "rediss"), "sentinel") => Servers::split(rest)?.sentinel(scheme),
-            (scheme @ ("redis" | "rediss"), "cluster") => Servers::split(rest)?.cluster(scheme),
+            | ("redis" | "valkey", "unix") => {
+                Ok(Self::Redis(RedisServers::Single(text.to_owned())))
+            }
+            (scheme @ ("redis" | "rediss"), "sentinel") => {
+                Servers::split(rest)?.sentinel(scheme).map(Self::Redis)
+            }
+            (scheme @ ("redis" | "rediss"), "cluster") => {
+                Servers::split(rest)?.cluster(scheme).map(Self::Redis)
+            }
             _ => Err(FORMS),
         }
     }
@@ -82,14 +98,14 @@ impl<'a> Servers<'a> {
         self.hosts.split(',').map(str::trim).filter(|host| !host.is_empty()).map(url).collect()
     }
 
-    fn cluster(&self, scheme: &str) -> Result<Address, &'static str> {
+    fn cluster(&self, scheme: &str) -> Result<RedisServers, &'static str> {
         if !self.query.is_empty() {
             return Err("a Cluster URL takes no options; list its hosts with commas");
         }
-        Ok(Address::Cluster(self.urls(scheme, self.login, ":6379", self.path)))
+        Ok(RedisServers::Cluster(self.urls(scheme, self.login, ":6379", self.path)))
     }
 
-    fn sentinel(&self, scheme: &str) -> Result<Address, &'static str> {
+    fn sentinel(&self, scheme: &str) -> Result<RedisServers, &'static str> {
         let (service, database) = self.path.split_once('/').unwrap_or((self.path, ""));
         if service.is_empty() || service.contains('#') {
             return Err(SENTINEL_FORM);
@@ -104,29 +120,28 @@ impl<'a> Servers<'a> {
         }
         let own_login = format!("{user}:{password}");
         let sentinels = self.urls(scheme, own_login.trim_end_matches(':'), ":26379", database);
-        let decode = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
         let (user, password) = self.login.split_once(':').unwrap_or((self.login, ""));
-        Ok(Address::Sentinel {
+        Ok(RedisServers::Sentinel {
             sentinels,
-            service: decode(service),
-            login: [user, password].map(decode),
+            service: service.to_owned(),
+            login: [user, password].map(str::to_owned),
         })
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::Address;
+    use super::{Address, RedisServers};
 
-    fn parse(text: &str) -> Address {
-        Address::parse(text.as_ref()).unwrap()
+    fn parse(text: &str) -> Address<'_> {
+        Address::parse(text).unwrap()
     }
 
     #[test]
     fn paths_are_files() {
         for path in ["shop.db", "./a:b.db", "/var/12:00/shop.db", r"C:\shop.db", "me@home/shop.db"]
         {
-            assert_eq!(parse(path), Address::Sqlite(path.into()));
+            assert_eq!(parse(path), Address::Sqlite(path));
         }
     }
 
@@ -135,13 +150,19 @@ mod tests {
         let url = " REDISS+Sentinel://app:p%40ss@a, b:1,[::1]/main/2?sentinel_password=x%2F\n";
         let sentinels =
             ["a:26379", "b:1", "[::1]:26379"].map(|at| format!("rediss://:x%2F@{at}/2"));
-        let (service, login) = ("main".into(), ["app".into(), "p@ss".into()]);
-        assert_eq!(parse(url), Address::Sentinel { sentinels: sentinels.into(), service, login });
+        let (service, login) = ("main".into(), ["app".into(), "p%40ss".into()]);
+        assert_eq!(
+            parse(url),
+            Address::Redis(RedisServers::Sentinel { sentinels: sentinels.into(), service, login })
+        );
     }
 
     #[test]
     fn a_cluster_s_nodes_share_the_login() {
         let nodes = ["redis://:pw@a:6379/".into(), "redis://:pw@b:7000/".into()];
-        assert_eq!(parse("redis-cluster://:pw@a,b:7000/"), Address::Cluster(nodes.into()));
+        assert_eq!(
+            parse("redis-cluster://:pw@a,b:7000/"),
+            Address::Redis(RedisServers::Cluster(nodes.into()))
+        );
     }
 }
