@@ -127,7 +127,7 @@ fn shares(mut merged: Answered, asked: Option<Instant>) -> impl FnMut(usize) -> 
     move |max| match &mut merged {
         Ok(Answer::Found(look)) => Ok(Answer::Found(Look {
             unplanned: mem::take(&mut look.unplanned),
-            asked,
+            asked: look.asked.or(asked),
             ..Look::new(found.by_ref().take(max).collect(), look.now, look.next)
         })),
         Err(error) => Err(error.clone()),

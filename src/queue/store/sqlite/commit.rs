@@ -147,6 +147,7 @@ impl Database {
         let max_dead = settings.max_dead.map(|max| max.min(i64::MAX as u64));
         tables.tally.counts.max_dead = max_dead.or(tables.tally.counts.max_dead);
 
+        let asked = queue.wheel.now();
         let (now, mut answers) = (queue.now(), Vec::with_capacity(steps.len()));
         for step in *steps {
             let only_looks = settings.guest && !tables.format.is_latest() && is_read(step);
@@ -157,6 +158,11 @@ impl Database {
                 Step::Insert(drafts) => Ok(engine.insert_all(drafts, Cow::from)?),
                 _ => engine.run(step)?,
             });
+            // A wait for the file's lock takes nothing from a lease.
+            if let (Step::Claim { .. }, Some(Ok(Answer::Found(look)))) = (step, answers.last_mut())
+            {
+                look.asked = Some(asked);
+            }
         }
         progress.logged += tables.finish()?;
         (progress.format, progress.last_id) = (tables.format, tables.tally.last_id);
