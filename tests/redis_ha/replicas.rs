@@ -65,6 +65,11 @@ fn a_write_that_no_replica_confirms_has_an_unknown_outcome() {
     assert_fails(queue.send(message("x").key("k")), Unreachable, "outcome is unknown");
     // That the key is taken is no more certain than the write that took it.
     assert_fails(queue.send(message("x").key("k")), Unreachable, "0 of 1 replicas");
+    // Nor is it certain that a message is gone.
+    queue.send(message("y").key("gone").after(HOUR)).unwrap_err();
+    for _ in 0..2 {
+        assert_fails(queue.cancel_key("gone"), Unreachable, "0 of 1 replicas");
+    }
     assert_eq!(queue.stats().unwrap().ready, 1);
     let delivery = queue.try_recv().unwrap().unwrap();
     // However many runs a batch needs, it has one timeout.

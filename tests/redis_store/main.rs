@@ -3,9 +3,11 @@
 #![cfg(all(feature = "redis", unix))]
 
 mod damage;
+mod limits;
 mod outages;
 mod setup;
 mod sharing;
+mod silence;
 
 use std::thread;
 use std::time::Instant;

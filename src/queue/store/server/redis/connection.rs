@@ -5,7 +5,8 @@
 //! a login failed, and take their TLS provider from the whole program.
 
 use std::io::{self, ErrorKind, Read, Write};
-use std::time::Instant;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
 
 use redis::{Cmd, FromRedisValue, Parser, Value};
 
@@ -16,17 +17,23 @@ use super::options::Login;
 use super::socket::{PATIENCE, Socket, Transport};
 use super::tls::Tls;
 
+/// The silence after which a connection that only listens asks whether the server is still there.
+const PING_AFTER: Duration = Duration::from_secs(1);
+
 /// After any fault but the server's own refusal, it must be dropped.
 pub(super) struct Connection {
     address: Address,
     transport: Box<dyn Transport>,
     parser: Parser,
+    /// Whether `listen` has sent a ping, and heard nothing since.
+    has_pinged: bool,
 }
 
 impl Connection {
     pub(super) fn open(node: &Node, deadline: Instant) -> Result<Self, Fault> {
         let address = node.address.clone();
-        let socket = Socket::dial(&address, deadline.min(Instant::now() + PATIENCE))
+        let turn = node.turn.load(Relaxed);
+        let socket = Socket::dial(&address, turn, deadline.min(Instant::now() + PATIENCE))
             .map_err(|error| Cause::Absent(error).at(&address))?;
         let transport = match (&node.tls, &address) {
             (Some(tls), Address::Tcp(host, _)) => {
@@ -34,8 +41,12 @@ impl Connection {
             }
             _ => Box::new(socket),
         };
-        let mut connection = Self { address, transport, parser: Parser::new() };
-        match connection.greet(node, deadline.min(Instant::now() + PATIENCE)) {
+        let mut connection = Self { address, transport, parser: Parser::new(), has_pinged: false };
+        let greeted = connection.greet(node, deadline.min(Instant::now() + PATIENCE));
+        if greeted.is_err() {
+            node.turn.store(turn.wrapping_add(1), Relaxed);
+        }
+        match greeted {
             Ok(()) => Ok(connection),
             Err(Fault { cause: Cause::Broken(error), address }) if node.tls.is_none() => {
                 let hint = "if it wants TLS, use `rediss://`";
@@ -112,6 +123,21 @@ impl Connection {
             (Err(_), Some(error)) => Err(self.broken(error)),
             (Err(_), None) => Err(self.garbled()),
         }
+    }
+
+    /// As `poll`, for a connection that has subscribed. It pings a quiet server, and fails if that stays
+    /// silent: a proxy can end the session and keep the socket open.
+    pub(super) fn listen(&mut self, until: Instant) -> Result<Option<Value>, Fault> {
+        let heard = self.poll(until);
+        if !matches!(heard, Ok(None)) {
+            self.has_pinged = false;
+        } else if self.has_pinged {
+            self.limit(Instant::now() + PATIENCE)?;
+        } else if self.transport.socket().active.elapsed() >= PING_AFTER {
+            self.send(&redis::cmd("PING").get_packed_command(), Instant::now() + PATIENCE)?;
+            self.has_pinged = true;
+        }
+        heard
     }
 
     pub(super) fn garbled(&self) -> Fault {

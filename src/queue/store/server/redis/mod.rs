@@ -60,6 +60,8 @@ pub(crate) struct Redis {
     client: u128,
     /// The number of the latest trip.
     serial: u64,
+    /// The number of the latest trip whose reply came.
+    answered: u64,
     timeout: Duration,
     lease: Duration,
     lobbies: Lobbies,
@@ -92,6 +94,7 @@ impl Redis {
             preamble,
             client,
             serial: 0,
+            answered: 0,
             timeout,
             lease: settings.lease,
             lobbies,
@@ -99,6 +102,7 @@ impl Redis {
         };
         let reply = redis.invoke(&[Bundle::Open(!settings.guest)], deadline)?;
         let (_, mut values) = answer::envelope(reply.value, 1)?;
+        redis.answered = redis.serial;
         if settings.guest && values.pop() != Some(Value::Int(1)) {
             return Err(QueueError::store(
                 StoreErrorKind::NotFound,
@@ -119,7 +123,7 @@ impl Redis {
         deadline: Instant,
     ) -> Result<ScriptReply, QueueError> {
         self.serial += 1;
-        let command = self.preamble.command(self.serial, self.receipt(), bundles);
+        let command = self.preamble.command(self.serial, self.answered, self.receipt(), bundles);
         // A claim's leases run while it waits for replicas, and its handlers need most of that time.
         let claims =
             bundles.iter().any(|bundle| matches!(bundle, Bundle::Step(Step::Claim { .. })));
@@ -137,6 +141,7 @@ impl Redis {
         let reply = self.invoke(&bundles, deadline)?;
         *unconfirmed = reply.unconfirmed;
         let (now, values) = answer::envelope(reply.value, bundles.len())?;
+        self.answered = self.serial;
         let mut answers = Vec::with_capacity(steps.len());
         for (bundle, value) in bundles.into_iter().zip(values) {
             let read = match (value, &*unconfirmed) {
@@ -170,7 +175,7 @@ fn needs_replicas(bundle: Bundle<'_>) -> bool {
 impl Backend for Redis {
     fn apply(&mut self, steps: &[Step], _: &mut News, deadline: Instant) -> Vec<Answered> {
         let mut unconfirmed: Option<QueueError> = None;
-        let answers = trips::each(steps, deadline, self.timeout, trips::work, |run, deadline| {
+        let answers = trips::each(steps, deadline, self.timeout, request::work, |run, deadline| {
             match &unconfirmed {
                 // The replicas have used up one timeout, and each later trip would cost another.
                 Some(error) => Err(error.clone()),

@@ -1,5 +1,8 @@
 //! Reading a server's URL.
 
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+
 use redis::{ConnectionAddr, IntoConnectionInfo, RedisError};
 
 use super::address::Address;
@@ -17,6 +20,9 @@ pub(super) struct Node {
     pub(super) tls: Option<Tls>,
     pub(super) login: Login,
     pub(super) database: i64,
+    /// Which of a host name's IP addresses is tried first. It moves on when one takes the connection
+    /// and then fails.
+    pub(super) turn: Arc<AtomicUsize>,
 }
 
 impl Node {
@@ -86,7 +92,8 @@ impl Node {
             user: settings.username().unwrap_or_default().to_owned(),
             password: settings.password().unwrap_or_default().to_owned(),
         };
-        let node = Self { address, tls: None, login, database: settings.db() };
+        let node =
+            Self { address, tls: None, login, database: settings.db(), turn: Arc::default() };
         node.check_query(&url, is_secure, options);
         Ok((node, is_secure))
     }

@@ -9,12 +9,27 @@ use super::script::{Names, SCRIPT, intent_number};
 use crate::queue::rules::Settings;
 use crate::queue::rules::admit::{Draft, Intent};
 use crate::queue::store::server::rules::{self, FlatRule, Ladder, When};
-use crate::queue::store::server::trips::{Bundle, ack, pile_name};
+use crate::queue::store::server::trips::{self, Bundle, MAX_WORK, ack, pile_name};
 use crate::queue::store::{Act, Mark, Pile, Step, Target};
 use crate::queue::types::{Notes, Receipt};
 
 /// The least time for which the server remembers a client's latest trip.
 const MEMO_LIFE: Duration = Duration::from_secs(60);
+
+/// The most arguments that a trip's steps may have. With its preamble that is under 4,000, which some
+/// hosts refuse.
+const MAX_ARGUMENTS: usize = 3960;
+
+/// A step's share of a trip, by its messages or by the most arguments that it can take.
+pub(super) fn work(step: &Step) -> usize {
+    let arguments = match step {
+        Step::Insert(drafts) => 2 * drafts.len(),
+        Step::Act(_) if ack(step).is_none() => 9,
+        Step::List { .. } | Step::Purge { .. } => 4,
+        _ => 2,
+    };
+    trips::work(step).max(((2 + arguments) * MAX_WORK).div_ceil(MAX_ARGUMENTS))
+}
 
 /// What every trip of one client starts with.
 pub(super) struct Preamble {
@@ -42,8 +57,14 @@ impl Preamble {
         Self { keys: names.keys.clone(), settings: settings.to_redis_args() }
     }
 
-    /// The trip with this number, whose leases get this receipt.
-    pub(super) fn command(&self, serial: u64, receipt: Receipt, bundles: &[Bundle<'_>]) -> Cmd {
+    /// The trip with this number, whose leases get this receipt. `answered` is the latest whose reply came.
+    pub(super) fn command(
+        &self,
+        serial: u64,
+        answered: u64,
+        receipt: Receipt,
+        bundles: &[Bundle<'_>],
+    ) -> Cmd {
         let newcomers = bundles.iter().map(|bundle| match bundle {
             Bundle::Inserts(steps) => steps.iter().map(|step| step.drafts().len()).sum(),
             Bundle::Step(Step::Resend(_)) => 1,
@@ -51,7 +72,7 @@ impl Preamble {
         });
         let mut command = redis::cmd("EVALSHA");
         command.arg(SCRIPT.get_hash()).arg(self.keys.len()).arg(&self.keys);
-        command.arg(serial).arg(newcomers.sum::<usize>()).arg(&self.settings);
+        command.arg(serial).arg(newcomers.sum::<usize>()).arg(&self.settings).arg(answered);
         for bundle in bundles {
             add_bundle(&mut command, *bundle, receipt);
         }

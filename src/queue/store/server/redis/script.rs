@@ -40,6 +40,7 @@ pub(super) static CODE: LazyLock<String> = LazyLock::new(|| {
         include_str!("lua/catch_up.lua"),
         include_str!("lua/ack.lua"),
         include_str!("lua/act.lua"),
+        include_str!("lua/ages.lua"),
         include_str!("lua/insert.lua"),
         include_str!("lua/claim.lua"),
         include_str!("lua/inspect.lua"),

@@ -128,7 +128,7 @@ impl Sentinels {
                 if is_new {
                     takeovers.announce();
                 }
-                events.poll(Instant::now() + HEARTBEAT)?;
+                events.listen(Instant::now() + HEARTBEAT)?;
             }
             Ok(())
         };

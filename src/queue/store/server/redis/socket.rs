@@ -52,9 +52,10 @@ pub(super) struct Socket {
 }
 
 impl Socket {
-    pub(super) fn dial(address: &Address, deadline: Instant) -> io::Result<Self> {
+    /// Of several IP addresses, `turn` picks the one to start with.
+    pub(super) fn dial(address: &Address, turn: usize, deadline: Instant) -> io::Result<Self> {
         let stream = match address {
-            Address::Tcp(host, port) => dial_tcp(host, *port, deadline)?,
+            Address::Tcp(host, port) => dial_tcp(resolve(host, *port, deadline)?, turn, deadline)?,
             Address::Unix(path) => dial_unix(path, deadline)?,
         };
         let (read_timeout, write_timeout) = Default::default();
@@ -130,8 +131,13 @@ fn time_left(deadline: Instant) -> io::Result<Duration> {
     Ok(left.max(Duration::from_millis(1)))
 }
 
-fn dial_tcp(host: &str, port: u16, deadline: Instant) -> io::Result<Box<dyn Stream>> {
-    let addresses = resolve(host, port, deadline)?;
+fn dial_tcp(
+    mut addresses: Vec<SocketAddr>,
+    turn: usize,
+    deadline: Instant,
+) -> io::Result<Box<dyn Stream>> {
+    let first = turn % addresses.len().max(1);
+    addresses.rotate_left(first);
     let mut failure = io::Error::other("its name has no address");
     for (n, address) in addresses.iter().enumerate() {
         // One address that is silent must leave time for the others.
@@ -172,4 +178,22 @@ fn dial_unix(path: &Path, deadline: Instant) -> io::Result<Box<dyn Stream>> {
 #[cfg(not(unix))]
 fn dial_unix(_: &Path, _: Instant) -> io::Result<Box<dyn Stream>> {
     Err(ErrorKind::Unsupported.into())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::net::TcpListener;
+
+    use super::*;
+
+    #[test]
+    fn each_address_of_a_name_gets_its_turn() {
+        let listeners = [(); 2].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
+        let addresses = listeners.each_ref().map(|listener| listener.local_addr().unwrap());
+        for turn in 0..3 {
+            let stream = dial_tcp(addresses.into(), turn, Instant::now() + PATIENCE).unwrap();
+            let peer = stream.options().peer_addr().unwrap().as_socket();
+            assert_eq!(peer, Some(addresses[turn % 2]));
+        }
+    }
 }

@@ -2,13 +2,13 @@
 
 use std::io;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use redis::{Msg, Value};
 
 use super::background::{Background, Duty};
 use super::fault::{Cause, Fault};
-use super::route::{Route, Setup};
+use super::route::Route;
 use super::session::{GLANCE, Session};
 use super::socket::PATIENCE;
 use crate::queue::store::{Audience as Lobbies, News};
@@ -35,21 +35,11 @@ fn listen(
     duty.succeeded();
     // Anything may have happened while nobody listened.
     lobbies.announce(News::ANYTHING);
-    // How soon the thread sees that the queue is gone, or that another server has taken over.
-    let glance = match route.setup {
-        Setup::Sentinel(_) => GLANCE,
-        Setup::Single(_) | Setup::Cluster(_) => Duration::from_secs(1),
-    };
     while duty.goes_on() {
         if session.is_outdated() {
             return Err(session.connection.fault(Cause::Deposed));
         }
-        let mut heard = session.connection.poll(Instant::now() + glance)?;
-        if heard.is_none() && route.is_cluster() {
-            // Any live node passes on all notifications, so what matters is whether this one lives.
-            let ping = redis::cmd("PING").get_packed_command();
-            heard = Some(session.call(&ping, Instant::now() + PATIENCE)?);
-        }
+        let heard = session.connection.listen(Instant::now() + GLANCE)?;
         if let Some(message) = heard.and_then(Msg::from_owned_value) {
             lobbies.announce(parse(&message).unwrap_or(News::ANYTHING));
         }

@@ -62,14 +62,14 @@ if asked.claim then
         join(LEASED, lease_end, unpack(leases))
         call('HSET', DETAILS, unpack(packed))
       end
-      return { ids, unplanned }
+      return { ids, unplanned, receipt }
     end,
 
     read = function(at, result)
       local ids, unplanned = unpack(result or { {}, {} })
       local records = claimed or {}
       for _, id in ipairs(not claimed and ids or {}) do
-        -- The first reply was lost. The lease may have lapsed since, and even be someone else's.
+        -- The first reply was lost, and another client may have taken the message since.
         local message = one_message().find_id(id)
         if message and message.lease_end and message.details.receipt == ARGV[at + 1] then
           records[#records + 1] = record(id, nil, message.lease_end, message.details)

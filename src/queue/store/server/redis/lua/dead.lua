@@ -19,11 +19,11 @@ local function trim_dead(more)
   local max_dead = known_max_dead or tonumber(usual_max_dead)
   local count = min(count_dead() - max_dead, buried + (known_max_dead and more or 0))
   buried = 0
-  if count > 0 then
-    local ids = call('ZRANGE', DEAD, 0, count - 1)
+  for left = count, 1, -MAX_BATCH do
+    local ids = call('ZRANGE', DEAD, 0, min(left, MAX_BATCH) - 1)
     call('ZREM', DEAD, unpack(ids))
     erase(unpack(ids))
-    dead_count, dead_dropped = dead_count - count, digits((tonumber(dead_dropped) or 0) + count)
+    dead_count, dead_dropped = dead_count - #ids, digits((tonumber(dead_dropped) or 0) + #ids)
     set_meta('dead_dropped', dead_dropped)
   end
   return dead_count <= max_dead or not known_max_dead

@@ -52,8 +52,7 @@ if asked.insert or asked.resend then
       live = live + 1
       return
     end
-    -- Messages that were sent before any client evicted are not in BY_AGE, and go last.
-    local oldest = evicts and (call('ZRANGE', BY_AGE, 0, 0)[1] or call('ZRANGE', WAITING, 0, 0)[1])
+    local oldest = evicts and find_oldest()
     oldest = oldest and one_message().load(oldest)
     if oldest and not oldest.details.schedule then
       return 'evict', oldest

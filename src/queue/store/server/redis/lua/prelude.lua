@@ -17,7 +17,9 @@ local given_max_dead, usual_max_dead = ARGV[7], ARGV[8]
 local judges_old_leases = ARGV[9] == '1'
 local ladder_text = ARGV[10]
 local memo_life = ARGV[11]
-local FIRST_STEP = 12
+-- The serial of the latest run whose reply reached the client.
+local answered = tonumber(ARGV[12])
+local FIRST_STEP = 13
 
 -- Times are milliseconds since the Unix epoch, on the server's clock.
 local clock = call('TIME')

@@ -8,7 +8,7 @@
 -- changes of its latest request returned, so a repeat changes nothing and gets the same answers.
 
 -- GETEX only reads here, but counts as a write. So a replica, whose data may be stale, refuses the
--- whole run, and so does a primary that has too few replicas to take writes.
+-- whole run, as does a primary with too few replicas; and a full server refuses nothing after it.
 local memo = redis.pcall('GETEX', MEMO)
 if type(memo) == 'table' then
   if string.find(memo.err, 'READONLY') or string.find(memo.err, 'NOREPLICAS') then
@@ -22,7 +22,23 @@ if (memo.serial or 0) > serial then
 end
 local results = memo.serial == serial and memo.results or {}
 -- A repeat writes the memo again, because WAIT covers only what its own connection has written.
-local changed = memo.serial == serial
+-- After an unanswered run it is written too, so that this run overtakes that one if it is yet to arrive.
+local changed = memo.serial == serial or answered < serial - 1
+
+-- Leases whose reply was lost must cost no attempt. A repeat renews them, and a later run gives them back.
+if memo.claim and memo.serial > answered then
+  local one, ids, _, receipt = one_message(), unpack(memo.results[memo.claim])
+  for _, id in ipairs(ids) do
+    local message = one.load(id)
+    if message and message.lease_end and message.details.receipt == receipt then
+      if memo.serial == serial then
+        one.effects.hold(message, now, after(lease))
+      else
+        one.effects.refund(message, now)
+      end
+    end
+  end
+end
 
 local function run(step, n, at, count)
   if step.change and results[n] == nil then
@@ -32,12 +48,13 @@ local function run(step, n, at, count)
   return step.read and step.read(at, results[n]) or results[n]
 end
 
-local replies, at = {}, FIRST_STEP
+local replies, at, claim = {}, FIRST_STEP
 while ARGV[at] do
   local n, count = #replies + 1, tonumber(ARGV[at + 1])
   local worked, reply = pcall(run, steps[ARGV[at]], n, at + 2, count)
   if worked then
     replies[n] = reply
+    claim = ARGV[at] == 'claim' and results[n] and n or claim
   else
     -- What the step has left half done must not enter with the next.
     dues = nil
@@ -51,8 +68,7 @@ end
 
 write_meta()
 if changed then
-  -- This fails only on a full server, and only if nothing has been written.
-  redis.pcall('SET', MEMO, cmsgpack.pack({ serial = serial, results = results }), 'PX', memo_life)
+  redis.pcall('SET', MEMO, cmsgpack.pack({ serial = serial, results = results, claim = claim }), 'PX', memo_life)
 end
 publish_news()
 return { 'done', micros, replies, changed or nil }
