@@ -54,6 +54,28 @@ fn a_taken_key_aborts_no_transaction() {
 
 #[test]
 #[ignore = "needs PostgreSQL"]
+fn serializable_transactions_that_each_meet_a_taken_key_both_commit() {
+    let (database, queue, first) = start();
+    let callers = [(first, "a"), (database.session(), "b")];
+    for (caller, name) in &callers {
+        queue.send(message("holder").key(*name).after(HOUR)).unwrap();
+        caller.run(&format!("SELECT tickwheel.send('q', 'x', '0', '{name}-over', '0')"));
+    }
+    callers.iter().for_each(|(caller, _)| drop(caller.run("BEGIN ISOLATION LEVEL SERIALIZABLE")));
+    for (suffix, is_free) in [("", false), ("-over", true), ("-new", true)] {
+        for (caller, name) in &callers {
+            let id = caller.run(&format!("SELECT tickwheel.send('q', 'x', '0', '{name}{suffix}')"));
+            assert_eq!(!id.is_empty(), is_free);
+        }
+    }
+    // Neither has kept a lock on the holder that it met.
+    assert_eq!(["a", "b"].map(|key| queue.cancel_key(key)), [Ok(Outcome::Done), Ok(Outcome::Done)]);
+    callers.iter().for_each(|(caller, _)| drop(caller.run("COMMIT")));
+    assert_eq!(counts(&queue), [0, 4, 0, 2]);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
 fn a_message_that_commits_late_is_delivered_at_once() {
     let database = Database::create();
     let (queue, caller) = (connect_without_recheck(&database.url), database.session());

@@ -3,11 +3,16 @@
 #![cfg(all(feature = "postgres", unix))]
 
 mod callers;
+mod failovers;
 mod hosts;
+mod length;
+mod listening;
+mod many_queues;
 mod outages;
 mod refusals;
 mod setup;
 mod sharing;
+mod slow;
 #[cfg(feature = "postgres-tls")]
 mod tls;
 mod upgrade;
@@ -45,6 +50,13 @@ fn connect_on(clock: &ManualClock, url: &str) -> Queue {
 const OURS: &str =
     "FROM pg_stat_activity WHERE datname = current_database() AND application_name = 'tickwheel'";
 
+/// Returns once so many of them wait for this event, as `pg_stat_activity` names it.
+#[track_caller]
+fn wait_for_waiters(session: &Session, event: &str, count: u32) {
+    let waiting = format!("SELECT count(*) {OURS} AND wait_event = '{event}'");
+    wait_until(|| session.run(&waiting) == count.to_string());
+}
+
 /// Starts a receive that finds nothing, and returns once it sleeps and its process listens.
 fn sleeping_receiver<'a>(
     queue: &'a Queue,
@@ -57,4 +69,22 @@ fn sleeping_receiver<'a>(
     thread::sleep(Duration::from_millis(50));
     receiver.assert_waits(queue);
     receiver
+}
+
+/// The index entries and the rows that the library reads for `work`, on a connection of its own.
+/// `tables` is a pattern for `LIKE`.
+fn reads(database: &Database, tables: &str, builder: Builder, work: impl FnOnce(&Queue)) -> u64 {
+    let session = database.session();
+    let sum = format!(
+        "SELECT (SELECT sum(idx_tup_read) FROM pg_stat_user_indexes WHERE relname LIKE '{tables}')
+                + sum(seq_tup_read) FROM pg_stat_user_tables WHERE relname LIKE '{tables}'"
+    );
+    let total = || {
+        // A backend hands in its figures before it leaves the list.
+        wait_until(|| session.run(&format!("SELECT count(*) {OURS}")) == "0");
+        session.run(&sum).parse::<u64>().unwrap_or(0)
+    };
+    let before = total();
+    work(&builder.connect_postgres(&database.url, "q").unwrap());
+    total() - before
 }

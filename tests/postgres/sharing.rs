@@ -97,24 +97,6 @@ fn processes_that_take_the_same_keys_in_any_order_never_fail() {
     assert_eq!((accepted.iter().sum(), counts(&connect(&database.url))), (500, [1, 501, 0, 0]));
 }
 
-/// The index entries and the rows that the library reads for `work`, on a connection of its own.
-/// `tables` is a pattern for `LIKE`.
-fn reads(database: &Database, tables: &str, builder: Builder, work: impl FnOnce(&Queue)) -> u64 {
-    let session = database.session();
-    let sum = format!(
-        "SELECT (SELECT sum(idx_tup_read) FROM pg_stat_user_indexes WHERE relname LIKE '{tables}')
-                + sum(seq_tup_read) FROM pg_stat_user_tables WHERE relname LIKE '{tables}'"
-    );
-    let total = || {
-        // A backend hands in its figures before it leaves the list.
-        wait_until(|| session.run(&format!("SELECT count(*) {OURS}")) == "0");
-        session.run(&sum).parse::<u64>().unwrap_or(0)
-    };
-    let before = total();
-    work(&builder.connect_postgres(&database.url, "q").unwrap());
-    total() - before
-}
-
 fn pass_through(queue: &Queue, count: u32) {
     for n in 0..count {
         queue.send(message(n)).unwrap();
@@ -166,7 +148,7 @@ fn receives_do_not_read_what_an_open_transaction_has_sent() {
 
 #[test]
 #[ignore = "needs PostgreSQL"]
-fn a_large_queue_is_counted_in_slices_and_not_for_each_send() {
+fn a_large_queue_is_not_counted_for_each_send() {
     let database = Database::create();
     drop(connect(&database.url));
     database.session().run(

@@ -20,32 +20,40 @@ fn version(session: &Session) -> String {
     session.run("SELECT tickwheel.version()")
 }
 
-fn functions(session: &Session, pattern: &str) -> String {
+fn functions(session: &Session, condition: &str) -> String {
     session.run(&format!(
         "SELECT md5(string_agg(oid || pg_get_functiondef(oid), '' ORDER BY oid)) FROM pg_proc
-         WHERE pronamespace = 'tickwheel'::regnamespace AND proname ~ '{pattern}'"
+         WHERE pronamespace = 'tickwheel'::regnamespace AND {condition}"
     ))
 }
 
 #[test]
 #[ignore = "needs PostgreSQL"]
-fn eight_migrate_at_once_beside_an_open_transaction_and_leave_the_old_functions() {
+fn eight_migrate_at_once_after_an_open_transaction_and_leave_the_old_functions() {
     let ((database, session), start) = (of_release_0_2(), Barrier::new(8));
-    let private = r"^(?!r\d+_|(version|serves|send|cancel_key|announce_at_commit)$)";
+    let private = &format!(
+        "oid <= {} AND proname !~ '^(version|serves|send|cancel_key|announce_at_commit)$'",
+        session.run("SELECT max(oid) FROM pg_proc")
+    );
     let (before, caller) = (functions(&session, private), database.session());
     caller.run("BEGIN; SELECT tickwheel.send('q', 'before')");
     thread::scope(|scope| {
         (0..8).for_each(|_| _ = scope.spawn(|| (start.wait(), connect(&database.url))));
+        let waiting = format!("SELECT count(*) {OURS} AND wait_event = 'relation'");
+        wait_until(|| session.run(&waiting) != "0");
+        // The migration gives way to this one, which would otherwise queue behind it.
+        session.run("SELECT tickwheel.send('q', 'beside')");
+        caller.run("COMMIT");
     });
-    caller.run("SELECT tickwheel.send('q', 'after'); COMMIT");
+    caller.run("SELECT tickwheel.send('q', 'after')");
 
     assert_eq!((version(&session), functions(&session, private)), ("2".to_owned(), before));
     assert_eq!(session.run("SELECT tickwheel.serves(1)"), "t");
-    assert_eq!(drain(&connect(&database.url)), ["old", "before", "after"]);
+    assert_eq!(drain(&connect(&database.url)), ["old", "before", "beside", "after"]);
 
-    let all = functions(&session, "");
+    let all = functions(&session, "true");
     session.run(POSTGRES_SCHEMA);
-    assert_eq!(functions(&session, ""), all);
+    assert_eq!(functions(&session, "true"), all);
 }
 
 #[test]

@@ -1,25 +1,11 @@
 use super::{Store, StoreBuilder};
-use crate::queue::store::server::apart::Apart;
 use crate::queue::store::server::postgres::{Address, Postgres};
 use crate::queue::{DelayQueue, Payload, QueueBuilder, QueueError};
 
 impl StoreBuilder {
     pub(super) fn postgres_at(self, url: &str) -> Result<Store, QueueError> {
-        let (address, timeout) = (Address::parse(url)?, self.timeout);
-        let (listed, migrated) = (address.clone(), address.clone());
-        Ok(self.build(Apart {
-            open: Box::new(move |it| {
-                Postgres::connect(
-                    address.clone(),
-                    it.name,
-                    it.settings,
-                    timeout,
-                    it.audience.clone(),
-                )
-            }),
-            names: Box::new(move || Postgres::names(&listed, timeout)),
-            migrate: Box::new(move || Postgres::migrate(&migrated, timeout)),
-        }))
+        let postgres = Postgres::new(Address::parse(url)?, self.timeout);
+        Ok(self.build(postgres))
     }
 }
 

@@ -1,25 +1,22 @@
 //! Reading what `private.run` returns.
 
+use std::collections::HashMap;
 use std::time::Duration;
 use std::{iter, mem};
 
 use tokio_postgres::Row;
-use tokio_postgres::types::FromSql;
 
+use super::group::Group;
+use super::row::{Column, Number, Read, column, has_more, number, record, unreadable};
+use crate::queue::rules::life::Standing;
 use crate::queue::store::dispatch::Answered;
 use crate::queue::store::server::rules;
-use crate::queue::store::server::trips::Bundle;
 use crate::queue::store::{Acted, Answer, Look, Mark, News, Pile, Step};
 use crate::queue::types::time::{Millis, NEVER, Next, Now};
-use crate::queue::types::{
-    DeadReason, Extras, MessageId, Notes, QueueError, QueueStats, Receipt, Record, Replaced,
-    Series, Status, StoreErrorKind,
-};
+use crate::queue::types::{MessageId, QueueError, QueueStats, Receipt, Replaced, StoreErrorKind};
 
-type Read<T> = Result<T, QueueError>;
 /// An element of an answer: a name, or the digits of a number.
 type Word = Option<String>;
-type Number = Option<u64>;
 
 /// The reply to a trip.
 pub(super) struct TripReply {
@@ -27,41 +24,47 @@ pub(super) struct TripReply {
     /// Of the messages that the trip has written: the first due time, and the first time of a death.
     pub(super) news: [Number; 2],
     pub(super) has_memo: bool,
-    pub(super) bundles: Vec<BundleReply>,
+    pub(super) bookmark: Option<String>,
+    pub(super) groups: Vec<GroupReply>,
 }
 
-/// What one bundle of steps gave.
-pub(super) struct BundleReply {
+/// What one group of steps gave.
+pub(super) struct GroupReply {
     /// `None` if the server is still catching up, and the step must be asked again.
     answer: Option<Vec<Word>>,
     messages: Vec<Row>,
 }
 
 impl TripReply {
-    /// For a trip that has only opened it.
-    pub(super) fn finds_the_queue(&self) -> bool {
-        self.bundles.iter().flat_map(|open| &open.answer).any(|words| numbers(words) == [Some(1)])
-    }
-}
-
-pub(super) fn trip_reply(rows: Vec<Row>, count: usize) -> Read<TripReply> {
-    let (mut bundles, mut messages) = (Vec::new(), Vec::new());
-    for row in rows {
-        if number(&row, "id")?.is_some() {
-            messages.push(row);
-        } else {
-            let answer = column(&row, "answer")?;
-            bundles.push(BundleReply { answer, messages: mem::take(&mut messages) });
+    /// Takes the rows of a trip that had `count` groups.
+    pub(super) fn read(rows: &mut impl Iterator<Item = Row>, count: usize) -> Read<Self> {
+        let (mut groups, mut messages) = (Vec::new(), Vec::new());
+        let last = loop {
+            let row = rows.next().ok_or_else(unreadable)?;
+            if number(&row, Column::Id)?.is_some() {
+                messages.push(row);
+            } else if groups.len() < count {
+                let answer = column(&row, Column::Answer)?;
+                groups.push(GroupReply { answer, messages: mem::take(&mut messages) });
+            } else {
+                break row;
+            }
+        };
+        match numbers(&column::<Vec<Word>>(&last, Column::Answer)?)[..] {
+            [Some(clock), due, death, memo] => Ok(Self {
+                now: Now::new(Duration::from_micros(clock)),
+                news: [due, death],
+                has_memo: memo == Some(1),
+                bookmark: column(&last, Column::Bookmark)?,
+                groups,
+            }),
+            _ => Err(unreadable()),
         }
     }
-    match numbers(&bundles.pop().and_then(|last| last.answer).unwrap_or_default())[..] {
-        [Some(clock), due, death, memo] if bundles.len() == count => Ok(TripReply {
-            now: Now::new(Duration::from_micros(clock)),
-            news: [due, death],
-            has_memo: memo == Some(1),
-            bundles,
-        }),
-        _ => Err(unreadable()),
+
+    /// For a trip that has only opened a queue: its channel, if the queue exists.
+    pub(super) fn channel(self) -> Option<String> {
+        self.groups.into_iter().next()?.answer?.pop()?
     }
 }
 
@@ -70,12 +73,13 @@ pub(super) fn add_news(news: &mut News, [due, death]: [Option<Millis>; 2]) {
     news.may_die_at(death.unwrap_or(NEVER));
 }
 
-/// The waiting messages that `stats` has counted so far. A large queue takes several steps.
+/// The ready messages that `stats` has counted so far. A large queue takes several steps.
 #[derive(Clone, Copy, Default)]
 pub(super) struct PartialCount {
     /// The due time and the id of the last that was counted.
     pub(super) place: (u64, u64),
-    delayed: u64,
+    /// The ready and the delayed ones together, when the count began.
+    waiting: Option<u64>,
     ready: u64,
     first_due: Option<Millis>,
 }
@@ -94,72 +98,97 @@ pub(super) struct Reader {
 }
 
 impl Reader {
-    /// An answer for each step of a bundle.
-    pub(super) fn read(&mut self, bundle: Bundle<'_>, reply: BundleReply) -> Vec<Answered> {
-        let Some(words) = reply.answer else { return vec![Ok(Answer::Behind)] };
+    /// An answer for each step of a group.
+    pub(super) fn read(&mut self, group: &Group<'_>, reply: GroupReply) -> Vec<Answered> {
+        let Some(words) = reply.answer else {
+            let steps = if let Group::Alike(steps) = group { steps.len() } else { 1 };
+            return (0..steps).map(|_| Ok(Answer::Behind)).collect();
+        };
         let mut triples = words.chunks(3).chain(iter::repeat(&[][..]));
-        match bundle {
-            Bundle::Inserts(steps) => {
+        match group {
+            Group::Inserts(steps) => {
                 let results = |step: &Step| {
                     let own = triples.by_ref().take(step.drafts().len());
                     Ok(Answer::Inserted(own.map(inserted).collect()))
                 };
                 steps.iter().map(results).collect()
             }
-            Bundle::Acks(steps) => triples.take(steps.len()).map(acted).collect(),
-            Bundle::Step(step) => vec![self.answer(step, &words, &reply.messages)],
-            Bundle::Open(_) => Vec::new(),
+            Group::Alike(steps) => match steps[0].1 {
+                Step::Act(_) if words.is_empty() => {
+                    let held = Acted { standing: Some(Standing::Held), successor: None };
+                    steps.iter().map(|_| Ok(Answer::Acted(held))).collect()
+                }
+                Step::Act(_) => triples.take(steps.len()).map(acted).collect(),
+                Step::Resend(_) => triples.take(steps.len()).map(resent).collect(),
+                _ => unless_locked(&words)
+                    .and_then(|_| self.got(steps, &reply.messages))
+                    .unwrap_or_else(|error| steps.iter().map(|_| Err(error.clone())).collect()),
+            },
+            Group::Step(step) => vec![self.answer(step, &words, &reply.messages)],
+            Group::Open(_) => Vec::new(),
         }
+    }
+
+    /// Deals out the messages that several `Get`s have read.
+    fn got(&self, steps: &[(u64, &Step)], rows: &[Row]) -> Read<Vec<Answered>> {
+        let found = rows.iter().map(|row| record(row, Pile::Waiting, 0));
+        let found = found.map(|record| record.map(|record| (record.id.serial, record)));
+        let (mut found, more) = (found.collect::<Read<HashMap<_, _>>>()?, has_more(rows)?);
+        let answer = |(id, _): &(u64, &Step)| match Vec::from_iter(found.remove(id)) {
+            found if found.is_empty() && more => Ok(Answer::Behind),
+            found => Ok(Answer::Found(Look::new(found, self.now.millis(), Next::NEVER))),
+        };
+        Ok(steps.iter().map(answer).collect())
     }
 
     fn answer(&mut self, step: &Step, words: &[Word], rows: &[Row]) -> Answered {
         let numbers = &numbers(unless_locked(words)?)[..];
         Ok(match (step, numbers) {
-            (Step::Claim { .. }, &[Some(at), Some(leased), ref ids @ ..]) => {
-                let unplanned = ids.iter().flatten().skip(leased as usize);
-                Answer::Found(Look {
-                    unplanned: unplanned.copied().map(MessageId::stored).collect(),
-                    ..self.look(rows, Pile::Waiting, self.receipt, self.next(at))?
-                })
-            }
+            (Step::Claim { .. }, &[Some(at), _, ref unplanned @ ..]) => Answer::Found(Look {
+                unplanned: unplanned.iter().flatten().copied().map(MessageId::stored).collect(),
+                ..self.look(rows, Pile::Waiting, self.receipt, self.next(at))?
+            }),
             (Step::Act(_), _) => acted(words)?,
             (Step::Get(_), _) => Answer::Found(self.look(rows, Pile::Waiting, 0, Next::NEVER)?),
             (&Step::List { pile, .. }, &[Some(at), caught_up]) => {
-                let more = rows.first().map_or(Ok(false), |row| column(row, "more"))?;
+                let more = has_more(rows)?;
                 // Deaths that are yet to be written go at the end, so only a last page needs them.
                 if !more && caught_up != Some(1) {
                     return Ok(Answer::Behind);
                 }
                 Answer::Found(Look { more, ..self.look(rows, pile, 0, self.next(at))? })
             }
-            (Step::Resend(_), [_, None, _]) => Answer::Resent(None),
-            (Step::Resend(_), _) => Answer::Resent(Some(inserted(words)?.id)),
+            (Step::Resend(_), _) => resent(words)?,
             (Step::RemoveDead(_), &[removed]) => Answer::Removed(removed == Some(1)),
             (Step::Purge { .. }, &[Some(count)]) => Answer::Purged { count, rest: None },
             (Step::Purge { .. }, &[Some(count), Some(newest), Some(rank), Some(id)]) => {
                 Answer::Purged { count, rest: Some(Mark { newest, place: (rank, id) }) }
             }
             (Step::Pause(_), _) => Answer::Done,
+            #[cfg(feature = "test-util")]
+            (Step::Advance { .. }, _) => Answer::Done,
             (Step::Stats, _) => self.stats(numbers)?,
             _ => return Err(unreadable()),
         })
     }
 
     fn stats(&mut self, numbers: &[Number]) -> Read<Answer<Vec<u8>>> {
-        let &[Some(delayed), Some(ready), first_due, due, id, Some(leased), dead, dropped, paused] =
+        let &[Some(ready), first_due, due, id, Some(live), Some(leased), dead, dropped, paused] =
             numbers
         else {
             return Err(unreadable());
         };
-        let (delayed, ready) = (self.counted.delayed + delayed, self.counted.ready + ready);
+        let waiting = self.counted.waiting.unwrap_or(live.saturating_sub(leased));
+        let ready = self.counted.ready + ready;
         let first_due = self.counted.first_due.or(first_due);
         if let Some(place) = due.zip(id) {
-            self.unfinished = Some(PartialCount { place, delayed, ready, first_due });
+            self.unfinished =
+                Some(PartialCount { place, waiting: Some(waiting), ready, first_due });
             return Ok(Answer::Behind);
         }
         let waited = first_due.and_then(|due| self.now.millis().checked_sub(due));
         Ok(Answer::Stats(QueueStats {
-            delayed,
+            delayed: waiting.saturating_sub(ready),
             ready,
             leased,
             dead: dead.unwrap_or(0),
@@ -210,62 +239,17 @@ fn acted(words: &[Word]) -> Answered {
     Ok(Answer::Acted(Acted { standing, successor: id_in(successor) }))
 }
 
+fn resent(words: &[Word]) -> Answered {
+    match unless_locked(words)? {
+        [_, None, _] => Ok(Answer::Resent(None)),
+        _ => Ok(Answer::Resent(Some(inserted(words)?.id))),
+    }
+}
+
 fn inserted(words: &[Word]) -> Read<Replaced> {
     match unless_locked(words)? {
         [None, new, _] => Ok(Replaced { id: id_in(new).ok_or_else(unreadable)?, previous: None }),
         [Some(verdict), new, other] => rules::verdict_on(verdict, id_in(new), id_in(other)),
         _ => Err(unreadable()),
     }
-}
-
-fn record(row: &Row, pile: Pile, receipt: Receipt) -> Read<Record<Vec<u8>>> {
-    let count = |name| number(row, name).map(Option::unwrap_or_default);
-    let bytes = |name| column::<Option<&[u8]>>(row, name);
-    let text = |name| bytes(name).map(|bytes| Some(String::from_utf8_lossy(bytes?).into()));
-    let (due, lease_end) = (count("due")?, number(row, "lease_end")?);
-    let (rank, status) = match (pile, lease_end) {
-        (Pile::Dead, _) => {
-            let reason = DeadReason::from_name(column(row, "reason")?);
-            (count("rank")?, Status::Dead { reason, died: count("died")? })
-        }
-        (Pile::Leased, Some(until)) => (until, Status::Leased { until, receipt }),
-        (_, Some(until)) => (due, Status::Leased { until, receipt }),
-        (_, None) => (due, Status::Waiting),
-    };
-    let series = |schedule| {
-        let (left, ended) = (number(row, "remaining")?, number(row, "ended")?);
-        Ok::<_, QueueError>(Series { schedule, left, ended, start: number(row, "start")? })
-    };
-    let notes = Notes {
-        key: text("key")?,
-        last_error: text("error")?,
-        extras: bytes("extras")?.map_or(Extras::NONE, Extras::decode),
-        time_to_live: number(row, "time_to_live")?,
-        slot: number(row, "slot")?,
-        series: text("schedule")?.map(series).transpose()?,
-    };
-    Ok(Record {
-        id: MessageId::stored(count("id")?),
-        rank: if pile == Pile::Series { 0 } else { rank },
-        status,
-        due,
-        attempts: count("attempts")?.try_into().unwrap_or(u32::MAX),
-        notes: notes.unless_empty(),
-        payload: column(row, "payload")?,
-    })
-}
-
-/// A negative number, which only an edit by hand can store, reads as 0. An error would fail the
-/// other messages of the reply too.
-fn number(row: &Row, name: &str) -> Read<Number> {
-    Ok(column::<Option<i64>>(row, name)?.map(|number| number.try_into().unwrap_or(0)))
-}
-
-fn column<'a, V: FromSql<'a>>(row: &'a Row, name: &str) -> Read<V> {
-    row.try_get(name).map_err(|_| unreadable())
-}
-
-fn unreadable() -> QueueError {
-    let problem = "the schema `tickwheel` gave an answer that cannot be read";
-    QueueError::store(StoreErrorKind::NotAQueue, problem)
 }

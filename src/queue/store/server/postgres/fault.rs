@@ -13,6 +13,15 @@ use crate::queue::types::{QueueError, StoreErrorKind};
 pub(super) enum Fault {
     Driver(tokio_postgres::Error),
     Timeout,
+    Closed,
+    /// All the store's connections have been in use for too long.
+    Busy,
+    /// The server is short of connections.
+    Crowded,
+    /// The server has committed, and has stopped waiting for its synchronous standby.
+    Unconfirmed,
+    /// This process cannot start a thread, or open a file.
+    Local(io::Error),
     /// A host's name has no address.
     Unresolved(io::Error),
     /// The server at this place in the URL is a standby where a primary is wanted, or the reverse.
@@ -118,6 +127,11 @@ impl Fault {
         matches!(self.code(), Some("55P03" | "40P01"))
     }
 
+    /// Whether the server, the database or the role may have no more connections.
+    pub(super) fn is_crowded(&self) -> bool {
+        matches!(self, Self::Crowded) || self.code() == Some("53300")
+    }
+
     pub(super) fn while_migrating(self) -> Self {
         match self {
             Self::Driver(error) if error.code() == Some(&SqlState::INSUFFICIENT_PRIVILEGE) => {
@@ -138,6 +152,8 @@ impl Fault {
         let error = match self {
             Self::Driver(error) => error,
             Self::Timeout | Self::Unresolved(_) | Self::WrongRole(..) => return Unreachable,
+            Self::Closed | Self::Busy | Self::Crowded | Self::Unconfirmed => return Unreachable,
+            Self::Local(_) => return Other,
             Self::Newer(_) => return NewerFormat,
             Self::Outdated => return OlderFormat,
             Self::MayNotMigrate(_) => return PermissionDenied,
@@ -173,6 +189,11 @@ impl Fault {
     pub(super) fn explain(&self, address: &Address) -> QueueError {
         let problem = match self {
             Self::Timeout => "did not answer in time".to_owned(),
+            Self::Closed => "has closed the connection".to_owned(),
+            Self::Busy => "has yet to answer this process's earlier calls".to_owned(),
+            Self::Crowded => "has no room for another connection".to_owned(),
+            Self::Unconfirmed => "has stopped waiting for its synchronous standby".to_owned(),
+            Self::Local(error) => format!("cannot be called: {error}"),
             Self::Unresolved(error) => format!("cannot be reached: {error}"),
             Self::WrongRole(_, error) => {
                 let cause = error.source().unwrap_or(error);

@@ -1,18 +1,23 @@
 //! The PostgreSQL store. All state is on the server, in the tables of `migrations/postgres`. A trip is
-//! one call of `run` in `sql/`, and one commit.
+//! one call of `run` in `sql/`, and one commit, which the trips of several queues may share.
 
 mod address;
 mod answer;
 #[cfg(feature = "postgres-tls")]
 mod certificate;
+mod client;
 mod fault;
+mod group;
 mod link;
 mod listener;
 mod password;
+mod pool;
 mod request;
 mod rota;
+mod row;
 mod runtime;
 mod schema;
+mod session;
 mod tls;
 #[cfg(feature = "postgres-tls")]
 mod trust;
@@ -21,169 +26,130 @@ mod url;
 use std::time::{Duration, Instant};
 
 pub(crate) use self::address::Address;
-use self::answer::{PartialCount, Reader, TripReply};
+use self::client::{Client, Outing};
 use self::fault::Fault;
 use self::link::Link;
-use self::listener::{Hearing, Listener};
-use self::request::{Preamble, Serials};
-use self::runtime::OnThread;
+use self::request::Manner;
 pub use self::schema::POSTGRES_SCHEMA;
 use self::schema::Schema;
 use super::trips::{self, Bundle};
-use crate::queue::rules::Settings;
-use crate::queue::store::dispatch::Answered;
-use crate::queue::store::server::apart::Backend;
-use crate::queue::store::server::rules;
-use crate::queue::store::{Audience as Lobbies, News, Step};
+use crate::queue::store::Step;
+use crate::queue::store::dispatch::{Backend, Opening, Part};
 use crate::queue::types::{QueueError, StoreErrorKind};
 
-/// The longest that anyone sleeps while notifications are not known to arrive.
-const DEAF_RECHECK: Duration = Duration::from_secs(1);
-
-/// `stats` counts a large queue in several steps. If the next takes this long to come, its caller has
-/// gone, and the next caller starts afresh.
-const PARTIAL_COUNT_LIFE: Duration = Duration::from_secs(5);
+/// The most time that a round of several queues gets. After that, each goes alone.
+const SHARED_LIMIT: Duration = Duration::from_secs(1);
 
 pub(crate) struct Postgres {
-    link: OnThread<Link>,
-    address: Address,
-    name: String,
-    preamble: Preamble,
-    client: u128,
-    /// The number of the latest trip, and of the latest that is known to have left a memo.
-    serial: u64,
-    last_memo: u64,
-    counted: Option<(PartialCount, Instant)>,
+    link: Link,
     timeout: Duration,
-    lobbies: Lobbies,
-    /// Started when someone may first have to wait, so a producer has none.
-    listener: Option<Listener>,
-}
-
-fn start_link(address: &Address) -> Result<OnThread<Link>, QueueError> {
-    OnThread::start("tickwheel-postgres", Link::new(address.clone()), Link::close)
-}
-
-/// A client's id as a `bigint`. It takes the upper half, because receipts come from the lower.
-fn short_id(client: u128) -> i64 {
-    (client >> 64) as i64
 }
 
 impl Postgres {
-    pub(crate) fn connect(
-        address: Address,
-        name: &str,
-        settings: &Settings,
-        timeout: Duration,
-        lobbies: Lobbies,
-    ) -> Result<Self, QueueError> {
-        let (client, creates) = (rules::client_id(), !settings.guest);
-        let mut postgres = Self {
-            link: start_link(&address)?,
-            address,
-            name: name.to_owned(),
-            preamble: Preamble::new(short_id(client), name, settings, timeout),
-            client,
-            serial: 0,
-            last_memo: 0,
-            counted: None,
-            timeout,
-            lobbies,
-            listener: None,
+    /// It connects when it is first used.
+    pub(crate) fn new(address: Address, timeout: Duration) -> Self {
+        Self { link: Link::new(address), timeout }
+    }
+
+    fn prepare<'a>(&self, client: &mut Client, steps: &'a [Step]) -> Outing<'a> {
+        client.prepare(group::groups(&trips::bundles(steps)), self.link.pool.breaks())
+    }
+
+    fn apply_alone(&self, part: &mut Part<'_, Client>, deadline: Instant) {
+        let Part { queue: client, steps, news, answers, .. } = part;
+        let send = |steps: &[Step], deadline| {
+            let outing = self.prepare(client, steps);
+            let rows = self.link.run(&outing.trip, deadline).inspect_err(|_| client.move_on())?;
+            client.answers(&outing, &mut rows.into_iter(), news)
         };
-        let is_there =
-            match postgres.link.with(async move |link| link.open(creates, timeout).await)? {
-                Schema::Missing => false,
-                Schema::Outdated => return Err(Fault::Outdated.explain(&postgres.address)),
-                Schema::Ready => {
-                    let (open, deadline) = ([Bundle::Open(creates)], Instant::now() + timeout);
-                    postgres.invoke(&open, PartialCount::default(), deadline)?.finds_the_queue()
-                }
-            };
-        let missing =
-            || QueueError::store(StoreErrorKind::NotFound, format!("there is no queue {name:?}"));
-        is_there.then_some(postgres).ok_or_else(missing)
+        *answers = Some(trips::each(steps, deadline, self.timeout, trips::work, send));
     }
 
-    pub(crate) fn migrate(address: &Address, timeout: Duration) -> Result<(), QueueError> {
-        start_link(address)?.with(async move |link| link.open(true, timeout).await.map(drop))
-    }
-
-    pub(crate) fn names(address: &Address, timeout: Duration) -> Result<Vec<String>, QueueError> {
-        start_link(address)?.with(async move |link| match link.open(false, timeout).await? {
-            Schema::Missing => Ok(Vec::new()),
-            Schema::Outdated | Schema::Ready => link.queue_names(timeout).await,
-        })
-    }
-
-    fn hearing(&self) -> Hearing {
-        self.listener.as_ref().map_or(Hearing::Deaf, Listener::hearing)
-    }
-
-    fn invoke(
-        &mut self,
-        bundles: &[Bundle<'_>],
-        counted: PartialCount,
-        deadline: Instant,
-    ) -> Result<TripReply, QueueError> {
-        self.serial += 1;
-        let (serial, probe) = (self.serial, self.hearing() == Hearing::WantsProbe);
-        let receipt = rules::receipt(self.client, serial);
-        let serials = Serials { serial, last_memo: self.last_memo, receipt, probe };
-        let run = self.preamble.run(serials, bundles, counted.place);
-        let rows = self.link.with(async move |link| link.run(&run, deadline).await)?;
-        let reply = answer::trip_reply(rows, bundles.len())?;
-        if reply.has_memo {
-            self.last_memo = serial;
+    fn apply_together(&self, parts: &mut [Part<'_, Client>], deadline: Instant) {
+        let is_one_trip =
+            |steps: &[Step]| trips::next_trip(steps, trips::work).len() == steps.len();
+        let mut parts = Vec::from_iter(parts.iter_mut().filter(|part| is_one_trip(part.steps)));
+        // All processes then lock queues in the same order.
+        parts.sort_by(|a, b| a.queue.channel.cmp(&b.queue.channel));
+        let outings = Vec::from_iter(parts.iter_mut().map(|it| self.prepare(it.queue, it.steps)));
+        let trips = Vec::from_iter(outings.iter().map(|outing| &outing.trip));
+        let limit = deadline.saturating_duration_since(Instant::now()).min(SHARED_LIMIT);
+        if trips.is_empty() {
+            return;
         }
-        if let (Some(listener), true) = (&self.listener, probe) {
-            listener.probe_was_sent();
+        let Ok(rows) = self.link.try_once(&trips, Manner::Shared, limit) else { return };
+        let mut rows = rows.into_iter();
+        for (part, outing) in parts.into_iter().zip(&outings) {
+            let answers = part.queue.answers(outing, &mut rows, &mut part.news);
+            let failed =
+                |error: QueueError| part.steps.iter().map(|_| Err(error.clone())).collect();
+            part.answers = Some(answers.unwrap_or_else(failed));
         }
-        Ok(reply)
     }
 
-    fn run(
-        &mut self,
-        steps: &[Step],
-        news: &mut News,
-        deadline: Instant,
-    ) -> Result<Vec<Answered>, QueueError> {
-        let asks = |wanted: fn(&Step) -> bool| steps.iter().any(wanted);
-        let counted = match self.counted.take_if(|_| asks(|step| matches!(step, Step::Stats))) {
-            Some((counted, since)) if since.elapsed() < PARTIAL_COUNT_LIFE => counted,
-            _ => PartialCount::default(),
-        };
-
-        let bundles = trips::bundles(steps);
-        let reply = self.invoke(&bundles, counted, deadline)?;
-        // The listener ignores this client's own notifications, so its news comes with the reply.
-        let resumes = asks(|step| matches!(step, Step::Pause(false)));
-        answer::add_news(news, if resumes { [Some(0); 2] } else { reply.news });
-        let mut reader = Reader {
-            now: reply.now,
-            receipt: rules::receipt(self.client, self.serial),
-            recheck: if self.hearing() == Hearing::Proven { Duration::MAX } else { DEAF_RECHECK },
-            counted,
-            unfinished: None,
-        };
-        let replies = bundles.into_iter().zip(reply.bundles);
-        let answers = replies.flat_map(|(bundle, reply)| reader.read(bundle, reply)).collect();
-        self.counted = reader.unfinished.map(|counted| (counted, Instant::now())).or(self.counted);
-        Ok(answers)
+    /// If no thread can be started, receivers look each second, and each look tries again.
+    fn subscribe_if_needed(
+        &self,
+        Part { queue: client, steps, answers, .. }: &mut Part<'_, Client>,
+    ) {
+        if client.subscription.is_none()
+            && steps.iter().zip(answers.iter().flatten()).any(trips::may_wait)
+        {
+            let (id, listener) = (client.id(), self.link.listener());
+            client.subscription =
+                listener.map(|it| it.subscribe(&client.channel, id, &client.audience));
+        }
     }
 }
 
 impl Backend for Postgres {
-    fn apply(&mut self, steps: &[Step], news: &mut News, deadline: Instant) -> Vec<Answered> {
-        let answers = trips::each(steps, deadline, self.timeout, trips::work, |run, deadline| {
-            self.run(run, news, deadline)
-        });
-        if self.listener.is_none() && steps.iter().zip(&answers).any(trips::may_wait) {
-            // If no thread can be started, receivers look each second, and each look tries again.
-            let (address, name) = (self.address.clone(), self.name.clone());
-            let lobbies = self.lobbies.clone();
-            self.listener = Listener::start(address, name, short_id(self.client), lobbies).ok();
+    type Queue = Client;
+
+    const LANES: usize = pool::SIZE;
+    const HAS_OWN_CLOCK: bool = true;
+
+    fn reach(&self) -> Result<(), QueueError> {
+        self.link.set_up(false, self.timeout).map(drop)
+    }
+
+    fn migrate(&self) -> Result<(), QueueError> {
+        self.link.set_up(true, self.timeout).map(drop)
+    }
+
+    fn names(&self) -> Result<Vec<String>, QueueError> {
+        match self.link.set_up(false, self.timeout)? {
+            Schema::Missing => Ok(Vec::new()),
+            Schema::Outdated | Schema::Ready => self.link.queue_names(self.timeout),
         }
-        answers
+    }
+
+    fn open(
+        &self,
+        Opening { name, settings, audience, .. }: Opening<'_>,
+    ) -> Result<Client, QueueError> {
+        let (link, creates) = (&self.link, !settings.guest);
+        let mut client = Client::new(name, settings, audience.clone(), self.timeout);
+        let channel = match link.set_up(creates, self.timeout)? {
+            Schema::Missing => None,
+            Schema::Outdated => return Err(link.explain(&Fault::Outdated)),
+            Schema::Ready => {
+                let outing = client.prepare(group::groups(&[Bundle::Open(creates)]), 0);
+                let rows = link.run(&outing.trip, Instant::now() + self.timeout)?;
+                client.read(&outing, &mut rows.into_iter())?.channel()
+            }
+        };
+        let missing =
+            || QueueError::store(StoreErrorKind::NotFound, format!("there is no queue {name:?}"));
+        client.channel = channel.ok_or_else(missing)?;
+        Ok(client)
+    }
+
+    fn apply(&self, parts: &mut [Part<'_, Client>], deadline: Instant) {
+        parts.iter_mut().filter(|part| !part.is_repeat).for_each(|part| part.queue.move_on());
+        match parts {
+            [part] => self.apply_alone(part, deadline),
+            _ => self.apply_together(parts, deadline),
+        }
+        parts.iter_mut().for_each(|part| self.subscribe_if_needed(part));
     }
 }

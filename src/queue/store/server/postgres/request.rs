@@ -1,25 +1,30 @@
 //! Turning steps into a call of `run`. The names of the fields are those of `types.sql`.
 
-use std::fmt::Write;
+use std::fmt::{Display, Write};
 use std::slice;
 use std::time::Duration;
 
 use serde_json::{Map, Value, json};
+use tokio_postgres::types::Type;
 
-use super::schema::VERSION;
+use super::group::Group;
+use super::schema::{RUN, VERSION};
+use super::session::Argument;
 use crate::queue::rules::Settings;
 use crate::queue::rules::admit::{Draft, Intent};
-use crate::queue::rules::life::{Event, LEASE_LAPSED, TIME_TO_PLAN};
+use crate::queue::rules::life::{Effect, Event, LEASE_LAPSED, TIME_TO_PLAN};
 use crate::queue::store::server::rules::{self, FlatRule, Ladder, When};
-use crate::queue::store::server::trips::{self, Bundle};
-use crate::queue::store::{Pile, SLICE, SLICE_PER_INSERT, Step, Target};
+use crate::queue::store::server::trips;
+use crate::queue::store::{Act, Pile, SLICE, SLICE_PER_INSERT, Step, Target};
 use crate::queue::types::{MAX_BATCH, MAX_STEP_BYTES, Notes, Receipt};
 
 /// The least time for which the server remembers a client's latest trip.
 const MEMO_LIFE: Duration = Duration::from_secs(3600);
 
-/// The most waiting messages that one step counts.
+/// The most ready messages that one step counts.
 const COUNT_SLICE: usize = 100_000;
+
+const ARGUMENTS: usize = 9;
 
 /// What a user has written goes in as hexadecimal digits, because it may hold NUL.
 fn bytea(text: &str) -> String {
@@ -30,8 +35,16 @@ fn bytea(text: &str) -> String {
 }
 
 /// An array as PostgreSQL writes one, which it reads faster than JSON's numbers.
-fn array(numbers: &[u64]) -> String {
-    format!("{{{}}}", Vec::from_iter(numbers.iter().map(u64::to_string)).join(","))
+fn array(numbers: impl Iterator<Item = Option<impl Display>>) -> String {
+    let mut text = String::from("{");
+    for (n, number) in numbers.enumerate() {
+        let comma = if n == 0 { "" } else { "," };
+        let _ = match number {
+            Some(number) => write!(text, "{comma}{number}"),
+            None => write!(text, "{comma}NULL"),
+        };
+    }
+    text + "}"
 }
 
 /// One object with the fields of several, but for those that are null.
@@ -87,7 +100,8 @@ fn bound(count: u64) -> i64 {
 
 /// The fields of `private.client` that are the same in every trip.
 pub(super) struct Preamble {
-    fields: Value,
+    /// JSON without its last brace.
+    fields: String,
     has_max_len: bool,
 }
 
@@ -115,31 +129,33 @@ impl Preamble {
             "time_to_plan": micros(rules::millis(TIME_TO_PLAN)),
             "lease_lapsed": LEASE_LAPSED,
         });
+        let mut fields = merged([fields]).to_string();
+        fields.pop();
         Self { fields, has_max_len: settings.max_len.is_some() }
     }
 
     /// `counted` is the place of the last message that an unfinished `stats` has counted.
-    pub(super) fn run(
+    pub(super) fn trip<'a>(
         &self,
-        serials: Serials,
-        bundles: &[Bundle<'_>],
+        Serials { serial, last_memo, receipt, probe }: Serials,
+        groups: &[Group<'a>],
         counted: (u64, u64),
-    ) -> Trip {
+        bookmark: Option<String>,
+    ) -> Trip<'a> {
         let mut drafts = Drafts::default();
         let steps =
-            Value::from_iter(bundles.iter().map(|bundle| step_of(*bundle, &mut drafts, counted)));
-        let adds = |bundle: &Bundle<'_>| {
-            matches!(bundle, Bundle::Inserts(_) | Bundle::Step(Step::Resend(_)))
+            Value::from_iter(groups.iter().map(|group| step_of(group, &mut drafts, counted)));
+        let adds = |group: &Group<'_>| match group {
+            Group::Alike(steps) => steps[0].1.newcomers() > 0,
+            Group::Step(step) => step.newcomers() > 0,
+            Group::Inserts(_) => true,
+            Group::Open(_) => false,
         };
-        let Serials { serial, last_memo, receipt, probe } = serials;
-        let own = json!({
-            "serial": serial,
-            "last_memo": last_memo,
-            "receipt": receipt,
-            "probe": probe,
-            "alone": self.has_max_len && bundles.iter().any(adds),
-        });
-        Trip { client: merged([self.fields.clone(), own]), steps: steps.to_string(), drafts }
+        let (fields, bounded) = (&self.fields, self.has_max_len && groups.iter().any(adds));
+        let client = format!(
+            r#"{fields},"serial":{serial},"last_memo":{last_memo},"receipt":{receipt},"probe":{probe},"bounded":{bounded}"#
+        );
+        Trip { client, steps: steps.to_string(), bookmark, drafts }
     }
 }
 
@@ -152,96 +168,150 @@ pub(super) struct Serials {
     pub(super) probe: bool,
 }
 
-/// One try at a trip. `run.sql` says what a careful one does.
-#[derive(Clone, Copy)]
-pub(super) struct Try {
-    pub(super) careful: bool,
-    pub(super) limit: Duration,
+/// How a trip is tried. `locks.sql` says what each way does.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Manner {
+    Plain,
+    Careful,
+    Shared,
 }
 
-/// The arguments of `private.run`, but for the bookmark.
-pub(super) struct Trip {
-    client: Value,
-    pub(super) steps: String,
-    pub(super) drafts: Drafts,
+/// The arguments of `private.run`.
+pub(super) struct Trip<'a> {
+    /// JSON that lacks the fields of a try, and its last brace.
+    client: String,
+    steps: String,
+    bookmark: Option<String>,
+    drafts: Drafts<'a>,
 }
 
-impl Trip {
-    pub(super) fn client(&self, Try { careful, limit }: Try) -> String {
-        let patience = limit.as_millis().min(i32::MAX as u128) as u32;
-        merged([self.client.clone(), json!({ "careful": careful, "patience": patience })])
-            .to_string()
+impl Trip<'_> {
+    /// The first argument, for a try that is given `limit`.
+    pub(super) fn client(&self, manner: Manner, limit: Duration) -> String {
+        let patience = limit.as_millis().min(i32::MAX as u128);
+        let (careful, shares) = (manner == Manner::Careful, manner == Manner::Shared);
+        format!(r#"{},"careful":{careful},"shares":{shares},"patience":{patience}}}"#, self.client)
     }
+
+    pub(super) fn arguments<'a>(&'a self, client: &'a String) -> [Argument<'a>; ARGUMENTS] {
+        [
+            (client, Type::TEXT),
+            (&self.steps, Type::TEXT),
+            (&self.bookmark, Type::TEXT),
+            (&self.drafts.times, Type::INT8_ARRAY),
+            (&self.drafts.delays, Type::INT8_ARRAY),
+            (&self.drafts.times_to_live, Type::INT8_ARRAY),
+            (&self.drafts.keys, Type::BYTEA_ARRAY),
+            (&self.drafts.extras, Type::BYTEA_ARRAY),
+            (&self.drafts.payloads, Type::BYTEA_ARRAY),
+        ]
+    }
+}
+
+/// One statement that runs so many trips in turn.
+pub(super) fn statement(trips: usize) -> String {
+    let mut text = String::new();
+    for n in 0..trips * ARGUMENTS {
+        let _ = match n % ARGUMENTS {
+            0 if n == 0 => write!(text, "SELECT * FROM {RUN}($1"),
+            0 => write!(text, ") UNION ALL SELECT * FROM {RUN}(${}", n + 1),
+            _ => write!(text, ",${}", n + 1),
+        };
+    }
+    text + ")"
 }
 
 /// The messages of all a trip's inserts, by column.
 #[derive(Default)]
-pub(super) struct Drafts {
-    pub(super) times: Vec<Option<i64>>,
-    pub(super) delays: Vec<Option<i64>>,
-    pub(super) times_to_live: Vec<Option<i64>>,
-    pub(super) keys: Vec<Option<Vec<u8>>>,
-    pub(super) extras: Vec<Option<Vec<u8>>>,
-    pub(super) payloads: Vec<Vec<u8>>,
+struct Drafts<'a> {
+    times: Vec<Option<i64>>,
+    delays: Vec<Option<i64>>,
+    times_to_live: Vec<Option<i64>>,
+    keys: Vec<Option<&'a [u8]>>,
+    extras: Vec<Option<Vec<u8>>>,
+    payloads: Vec<&'a [u8]>,
 }
 
-impl Drafts {
-    fn push(&mut self, Draft { payload, notes, terms }: &Draft) {
+impl<'a> Drafts<'a> {
+    fn push(&mut self, Draft { payload, notes, terms }: &'a Draft) {
         let Notes { key, extras, .. } = Notes::or_none(notes);
         let (time, delay) = time_or_delay(terms.due.into());
         self.times.push(time);
         self.delays.push(delay);
         self.times_to_live.push(terms.time_to_live.map(bound));
-        self.keys.push(key.as_ref().map(|key| key.as_bytes().to_vec()));
+        self.keys.push(key.as_ref().map(|key| key.as_bytes()));
         self.extras.push(extras.encode().map(String::into_bytes));
-        self.payloads.push(payload.clone());
+        self.payloads.push(payload);
     }
 }
 
-/// The `private.step` for a bundle. Its messages, if it inserts any, are added to `drafts`.
-fn step_of(bundle: Bundle<'_>, drafts: &mut Drafts, counted: (u64, u64)) -> Value {
-    match bundle {
-        Bundle::Inserts(steps) => {
+fn alike(steps: &[(u64, &Step)]) -> Value {
+    let ids = json!({ "ids": array(steps.iter().map(|&(id, _)| Some(id))) });
+    let range = |kind| json!({ "kind": kind, "first": 1, "last": steps.len() });
+    let acts = steps.iter().filter_map(|(_, step)| match step {
+        Step::Act(act) => Some(act),
+        _ => None,
+    });
+    match steps[0].1 {
+        Step::Act(first) => {
+            let receipts = array(acts.clone().map(|act| act.receipt));
+            let own = json!({ "receipts": receipts, "error": first.error.as_deref().map(bytea) });
+            merged([range("act_on_all"), ids, own, rule(first.event), times(first, acts)])
+        }
+        Step::Resend(_) => merged([range("resend_all"), ids, intent(&Intent::Send)]),
+        _ => merged([json!({ "kind": "get_all" }), ids]),
+    }
+}
+
+/// The time that each act names, if their kind has one.
+fn times<'a>(first: &Act, acts: impl Iterator<Item = &'a Act>) -> Value {
+    if matches!(first.event.rule().effect, Effect::End(_) | Effect::Remove) {
+        return Value::Null;
+    }
+    let time = |act: &Act| FlatRule::from(act.event.rule()).when.map(time_or_delay);
+    let (ats, delays): (Vec<_>, Vec<_>) = acts.map(|act| time(act).unwrap_or_default()).unzip();
+    json!({ "ats": array(ats.into_iter()), "delays": array(delays.into_iter()) })
+}
+
+/// The `private.step` for a group. Its messages, if it inserts any, are added to `drafts`.
+fn step_of<'a>(group: &Group<'a>, drafts: &mut Drafts<'a>, counted: (u64, u64)) -> Value {
+    match *group {
+        Group::Inserts(steps) => {
             let first = drafts.payloads.len() + 1;
             steps.iter().flat_map(Step::drafts).for_each(|draft| drafts.push(draft));
             let range = json!({ "kind": "insert", "first": first, "last": drafts.payloads.len() });
             merged([range, intent(trips::intent(&steps[0]).unwrap_or(&Intent::Send))])
         }
-        Bundle::Acks(steps) => {
-            let (ids, receipts): (Vec<_>, Vec<_>) = steps.iter().filter_map(trips::ack).unzip();
-            let range = json!({ "kind": "ack", "first": 1, "last": ids.len() });
-            let held = json!({ "ids": array(&ids), "receipts": array(&receipts) });
-            merged([range, held, rule(Event::Ack)])
+        Group::Alike(ref steps) => alike(steps),
+        Group::Open(creates) => json!({ "kind": "open", "creates": creates }),
+        Group::Step(step @ Step::Insert(_)) => {
+            step_of(&Group::Inserts(slice::from_ref(step)), drafts, counted)
         }
-        Bundle::Open(creates) => json!({ "kind": "open", "creates": creates }),
-        Bundle::Step(step @ Step::Insert(_)) => {
-            step_of(Bundle::Inserts(slice::from_ref(step)), drafts, counted)
-        }
-        Bundle::Step(Step::Claim { max }) => json!({ "kind": "claim", "most": max }),
-        Bundle::Step(Step::Act(act)) => {
+        Group::Step(Step::Claim { max }) => json!({ "kind": "claim", "most": max }),
+        Group::Step(Step::Act(act)) => {
             let error = act.error.as_deref().map(bytea);
             let word = json!({ "kind": "act", "receipt": act.receipt, "error": error });
             merged([word, target(&act.target), rule(act.event)])
         }
-        Bundle::Step(Step::Get(which)) => merged([json!({ "kind": "get" }), target(which)]),
-        Bundle::Step(&Step::List { pile: which, after, limit }) => {
+        Group::Step(Step::Get(which)) => merged([json!({ "kind": "get" }), target(which)]),
+        Group::Step(&Step::List { pile: which, after, limit }) => {
             let place = after.map_or((0, 0), |cursor| (cursor.rank, cursor.id.serial));
             merged([pile("list", which, place), json!({ "most": limit })])
         }
-        Bundle::Step(Step::Resend(id)) => {
+        Group::Step(Step::Resend(id)) => {
             merged([json!({ "kind": "resend", "id": id.serial }), intent(&Intent::Send)])
         }
-        Bundle::Step(Step::RemoveDead(id)) => json!({ "kind": "remove_dead", "id": id.serial }),
-        Bundle::Step(&Step::Purge { pile: which, mark }) => {
+        Group::Step(Step::RemoveDead(id)) => json!({ "kind": "remove_dead", "id": id.serial }),
+        Group::Step(&Step::Purge { pile: which, mark }) => {
             let newest = json!({ "newest": mark.map(|mark| mark.newest) });
             merged([pile("purge", which, mark.map_or((0, 0), |mark| mark.place)), newest])
         }
-        Bundle::Step(Step::Pause(paused)) => json!({ "kind": "pause", "paused": paused }),
+        Group::Step(Step::Pause(paused)) => json!({ "kind": "pause", "paused": paused }),
         #[cfg(feature = "test-util")]
-        Bundle::Step(Step::Advance { by, leases }) => {
-            json!({ "kind": "advance", "by": by, "leases": leases })
+        Group::Step(&Step::Advance { by, leases }) => {
+            json!({ "kind": "advance", "by": bound(by), "leases": leases })
         }
-        Bundle::Step(Step::Stats) => {
+        Group::Step(Step::Stats) => {
             merged([pile("count", Pile::Waiting, counted), json!({ "most": COUNT_SLICE })])
         }
     }

@@ -1,66 +1,42 @@
-//! The driver needs a tokio runtime, and a caller may be inside one of its own, where another can
-//! neither be run nor dropped. So each connection has a thread.
+//! The driver needs a tokio runtime. Each connection has a small one, which runs on the thread that
+//! uses the connection, so a call costs no switch of threads.
 
-use std::pin::Pin;
-use std::thread;
+use std::time::Duration;
+use std::{io, panic, thread};
 
-use crossbeam_channel::bounded;
-use tokio::sync::mpsc;
+use tokio::runtime::{self, Handle};
 
-use crate::queue::types::{QueueError, StoreErrorKind};
+/// Unlike tokio's own, it may be used and dropped inside another runtime.
+pub(super) struct Runtime(Option<runtime::Runtime>);
 
-/// Runs the future that `main` makes, on a new thread.
-pub(super) fn spawn(
-    name: &str,
-    main: impl AsyncFnOnce() + Send + 'static,
-) -> Result<(), QueueError> {
-    let (report, failure) = bounded(1);
-    let run = move || match tokio::runtime::Builder::new_current_thread().enable_all().build() {
-        Ok(runtime) => {
-            drop(report);
-            runtime.block_on(main());
-        }
-        Err(error) => drop(report.send(error)),
-    };
-    thread::Builder::new().name(name.into()).spawn(run).map_err(QueueError::no_thread)?;
-    failure.recv().map_or(Ok(()), |error| Err(QueueError::no_thread(error)))
-}
-
-type Job<S> = Box<dyn for<'a> FnOnce(&'a mut S) -> Pin<Box<dyn Future<Output = ()> + 'a>> + Send>;
-
-/// A value that lives on such a thread, which ends after this is dropped.
-pub(super) struct OnThread<S> {
-    jobs: mpsc::UnboundedSender<Job<S>>,
-}
-
-impl<S: Send + 'static> OnThread<S> {
-    pub(super) fn start(
-        name: &str,
-        mut value: S,
-        close: impl AsyncFnOnce(S) + Send + 'static,
-    ) -> Result<Self, QueueError> {
-        let (jobs, mut inbox) = mpsc::unbounded_channel::<Job<S>>();
-        spawn(name, async move || {
-            while let Some(job) = inbox.recv().await {
-                job(&mut value).await;
-            }
-            close(value).await;
-        })?;
-        Ok(Self { jobs })
+impl Runtime {
+    pub(super) fn new() -> io::Result<Self> {
+        let mut builder = runtime::Builder::new_current_thread();
+        // Its only threads are those that look up a host's name.
+        let runtime = builder.enable_all().thread_keep_alive(Duration::ZERO).build()?;
+        Ok(Self(Some(runtime)))
     }
 
-    /// Blocks while `work` runs there.
-    pub(super) fn with<R: Send + 'static>(
-        &self,
-        work: impl AsyncFnOnce(&mut S) -> Result<R, QueueError> + Send + 'static,
-    ) -> Result<R, QueueError> {
-        let (reply, result) = bounded(1);
-        // If the thread is gone, the job is dropped and the reply with it.
-        let _ = self
-            .jobs
-            .send(Box::new(|value| Box::pin(async move { drop(reply.send(work(value).await)) })));
-        result.recv().unwrap_or_else(|_| {
-            Err(QueueError::store(StoreErrorKind::Other, "the connection's thread has ended"))
+    /// Blocks until `work` is done.
+    pub(super) fn run<R: Send>(&self, work: impl AsyncFnOnce() -> R + Send) -> io::Result<R> {
+        let runtime = self.0.as_ref().expect("it is taken only in `drop`");
+        let run = || runtime.block_on(work());
+        if Handle::try_current().is_err_and(|error| error.is_missing_context()) {
+            return Ok(run());
+        }
+        // Tokio refuses to run one runtime inside another.
+        thread::scope(|scope| {
+            let builder = thread::Builder::new().name("tickwheel-postgres".into());
+            let result = builder.spawn_scoped(scope, run)?.join();
+            Ok(result.unwrap_or_else(|panic| panic::resume_unwind(panic)))
         })
+    }
+}
+
+impl Drop for Runtime {
+    fn drop(&mut self) {
+        if let Some(runtime) = self.0.take() {
+            runtime.shutdown_background();
+        }
     }
 }

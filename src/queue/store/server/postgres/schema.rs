@@ -3,10 +3,11 @@
 use std::time::Duration;
 
 use tokio::time::sleep;
+use tokio_postgres::Client;
 use tokio_postgres::types::Type;
-use tokio_postgres::{Client, IsolationLevel};
 
 use super::fault::Fault;
+use super::session::in_transaction;
 
 /// Names this release's functions. It rises with each change to `sql/`, which a test makes sure of.
 macro_rules! revision {
@@ -17,7 +18,7 @@ macro_rules! revision {
 
 /// The SQL that creates the schema `tickwheel`, or brings it up to date. Needs the feature `postgres`.
 ///
-/// [`connect_postgres`](crate::queue::QueueBuilder::connect_postgres) runs it when it must. Where the
+/// [Opening a queue](crate::queue::QueueBuilder::open) runs it when it must. Where the
 /// application's role may not, run it as a migration with each release of this crate. It is one
 /// statement, which does only what is missing, and is safe beside running processes.
 pub const POSTGRES_SCHEMA: &str = concat!(
@@ -27,6 +28,9 @@ pub const POSTGRES_SCHEMA: &str = concat!(
     include_str!("../../../../../migrations/postgres/2.sql"),
     "$sql$];\n  functions CONSTANT text := $sql$\n",
     include_str!("sql/types.sql"),
+    include_str!("sql/locks.sql"),
+    include_str!("sql/era.sql"),
+    include_str!("sql/length.sql"),
     include_str!("sql/news.sql"),
     include_str!("sql/dead.sql"),
     include_str!("sql/doors.sql"),
@@ -34,6 +38,8 @@ pub const POSTGRES_SCHEMA: &str = concat!(
     include_str!("sql/claim.sql"),
     include_str!("sql/insert.sql"),
     include_str!("sql/inspect.sql"),
+    include_str!("sql/many.sql"),
+    include_str!("sql/steps.sql"),
     include_str!("sql/run.sql"),
     include_str!("sql/checks.sql"),
     "$sql$;\n  for_callers CONSTANT text := $sql$\n",
@@ -49,8 +55,7 @@ pub const POSTGRES_SCHEMA: &str = concat!(
 pub(super) const VERSION: i32 = 2;
 
 /// The library's one entry.
-pub(super) const RUN: &str =
-    concat!("SELECT * FROM tickwheel.r", revision!(), "_run($1, $2, $3, $4, $5, $6, $7, $8, $9)");
+pub(super) const RUN: &str = concat!("tickwheel.r", revision!(), "_run");
 
 /// After a migration has given way to a transaction that holds a table.
 const PAUSE: Duration = Duration::from_millis(400);
@@ -85,15 +90,17 @@ pub(super) async fn look(client: &Client) -> Result<Schema, Fault> {
 }
 
 /// Processes that do this at once take turns, and only the first finds anything to do.
-pub(super) async fn migrate(client: &mut Client) -> Result<(), Fault> {
+pub(super) async fn migrate(client: &Client) -> Result<(), Fault> {
     loop {
-        let builder = client.build_transaction().isolation_level(IsolationLevel::ReadCommitted);
-        let transaction = builder.start().await?;
-        match transaction.batch_execute(POSTGRES_SCHEMA).await.map_err(Fault::from) {
-            Ok(()) => return Ok(transaction.commit().await?),
-            Err(fault) if fault.is_contention() => transaction.rollback().await?,
-            Err(fault) => return Err(fault.while_migrating()),
+        let install = async { Ok(client.batch_execute(POSTGRES_SCHEMA).await?) };
+        match in_transaction(client, install).await {
+            Err(fault) if fault.is_contention() => sleep(PAUSE).await,
+            result => return result.map_err(Fault::while_migrating),
         }
-        sleep(PAUSE).await;
     }
+}
+
+pub(super) async fn queue_names(client: &Client) -> Result<Vec<String>, Fault> {
+    let rows = client.query_typed("SELECT tickwheel.queue_names()", &[]).await?;
+    rows.iter().map(|row| Ok(String::from_utf8_lossy(row.try_get(0)?).into_owned())).collect()
 }

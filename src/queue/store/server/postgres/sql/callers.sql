@@ -24,6 +24,9 @@ BEGIN
   END IF;
   new.due := private.after(clock, private.micros(delay));
   new.time_to_live := private.after(0, private.micros(time_to_live));
+  IF private.is_new_era() THEN
+    PERFORM private.begin_era();
+  END IF;
   new_id := nextval('tickwheel.ids');
   LOOP
     IF new.key IS NULL OR reads_committed THEN
@@ -39,12 +42,15 @@ BEGIN
       END;
     END IF;
     -- The key is taken. A holder whose life is over gives it up, and the insert is tried again.
-    UPDATE tickwheel.messages m SET holds_key = false
-    WHERE queue = its_queue AND key = new.key AND holds_key AND private.is_over(m, clock / 1000);
-    -- A client may have buried the holder just now, which frees the key as well.
-    EXIT WHEN NOT FOUND AND (NOT reads_committed
-      OR EXISTS (SELECT FROM tickwheel.messages
-                 WHERE queue = its_queue AND key = new.key AND holds_key));
+    IF reads_committed THEN
+      UPDATE tickwheel.messages m SET holds_key = false
+      WHERE queue = its_queue AND key = new.key AND holds_key AND private.is_over(m, clock / 1000);
+      -- A client may have buried the holder just now, which frees the key as well.
+      EXIT WHEN NOT FOUND
+        AND EXISTS (SELECT FROM tickwheel.messages WHERE queue = its_queue AND key = new.key AND holds_key);
+    ELSE
+      EXIT WHEN NOT private.free_key(its_queue, new.key, new_id, clock / 1000);
+    END IF;
   END LOOP;
   RETURN NULL;
 END $$;

@@ -22,3 +22,24 @@ RETURNS boolean LANGUAGE sql IMMUTABLE AS $$
     CASE WHEN m.lease_end IS NULL THEN m.expires <= now
          ELSE m.lease_end <= now AND (m.lapse IS NULL OR m.expires <= now) END, false)
 $$;
+
+-- Takes a key from a holder whose life is over, and returns whether the key is now free. It finds the holder
+-- by a conflict, because under SERIALIZABLE a search would clash with the sends of all neighbouring keys.
+CREATE FUNCTION private.free_key(its_queue bytea, its_key bytea, spare_id bigint, now bigint)
+RETURNS boolean LANGUAGE plpgsql AS $$
+DECLARE
+  had_no_holder boolean;
+BEGIN
+  INSERT INTO tickwheel.messages AS m (id, due, queue, key, payload) VALUES (spare_id, 0, its_queue, its_key, '')
+  ON CONFLICT (queue, key) WHERE key IS NOT NULL AND holds_key
+  DO UPDATE SET holds_key = false WHERE private.is_over(m, now)
+  RETURNING holds_key INTO had_no_holder;
+  IF NOT had_no_holder THEN
+    RETURN true;
+  END IF;
+  -- Undo the row that was added, or the lock on a holder that lives on.
+  RAISE no_data_found;
+EXCEPTION WHEN no_data_found OR serialization_failure THEN
+  -- The second is for a holder that is newer than the snapshot.
+  RETURN had_no_holder IS TRUE;
+END $$;

@@ -2,7 +2,7 @@
 
 -- Lowers the floors to all that has been written since they were last lowered.
 CREATE FUNCTION private.lower_floors(c private.client, INOUT b private.bookmark)
-LANGUAGE plpgsql AS $$
+LANGUAGE plpgsql STABLE AS $$
 DECLARE
   -- After so many writes it is quicker to start from the head.
   most CONSTANT integer := 10000;
@@ -30,11 +30,13 @@ BEGIN
     b.waiting := '{0,0}';
     b.leased := '{0,0}';
     b.expiring := '{0,0}';
+    b.oldest := 0;
   ELSE
     -- Where nothing was seen, the array holds a NULL. That sorts last, so the floor stays.
     b.waiting := least(b.waiting, ARRAY[seen.due, seen.id]);
     b.leased := least(b.leased, ARRAY[seen.lease_end, seen.id]);
     b.expiring := least(b.expiring, ARRAY[seen.expires, seen.id]);
+    b.oldest := least(b.oldest, seen.id);
   END IF;
   b.next_xid := seen.next_xid;
   -- This transaction may write more, so it is pending too. Its own snapshot does not list it.
@@ -134,7 +136,7 @@ BEGIN
       bytes := bytes + m.size;
       IF m.ended IS NOT NULL THEN
         PERFORM private.apply(
-          c, m.id, 'return', c.now, private.after(c.clock, c.time_to_plan), NULL, NULL);
+          c, ARRAY[m.id], 'return', c.now, ARRAY[private.after(c.clock, c.time_to_plan)], NULL, NULL);
         unplanned := unplanned || m.id;
         passed_over := passed_over + 1;
       ELSIF m.expires <= c.now THEN
@@ -147,7 +149,12 @@ BEGIN
       EXIT WHEN bytes >= c.max_bytes OR passed_over = c.slice;
     END LOOP;
   END IF;
-  IF ids <> '{}' THEN
+  -- Nobody waits for a claim this slow, and its bookmark should make the next one quick. If that is slow
+  -- too, it leases all the same, for the one after it to adopt.
+  IF ids <> '{}' AND NOT c.unheard AND private.has_taken(c.patience) THEN
+    passed_over := cardinality(ids);
+    ids := '{}';
+  ELSIF ids <> '{}' THEN
     UPDATE tickwheel.messages
     SET attempts = attempts + 1, lease_end = until, receipt = c.receipt, written = DEFAULT,
         lapse = CASE WHEN attempts + 1 < c.attempts
@@ -174,4 +181,25 @@ BEGIN
       ORDER BY due LIMIT 1));
   END IF;
   answer := ARRAY[next, cardinality(ids)] || ids || unplanned;
+END $$;
+
+-- Deals with the leases of runs whose answers the client has missed, which have this run's receipt. Keeps up
+-- to `most` that have half their time left, and gives the others back with no attempt spent.
+CREATE FUNCTION private.adopt(c private.client, INOUT b private.bookmark, most integer, OUT kept bigint[])
+LANGUAGE plpgsql AS $$
+DECLARE
+  orphans bigint[];
+BEGIN
+  b := private.lower_floors(c, b);
+  IF (SELECT paused FROM tickwheel.queues WHERE queue = c.queue) THEN
+    most := 0;
+  END IF;
+  SELECT array_agg(id), (array_agg(id ORDER BY due, id) FILTER (WHERE lease_end > c.now + c.lease / 2000))[1:most]
+  INTO orphans, kept FROM (
+    SELECT id, due, lease_end FROM tickwheel.messages
+    WHERE queue = c.queue AND lease_end >= b.leased[1] AND receipt = c.receipt FOR UPDATE SKIP LOCKED) m;
+  orphans := ARRAY(SELECT id FROM unnest(orphans) id WHERE id <> ALL (coalesce(kept, '{}')));
+  IF orphans <> '{}' THEN
+    PERFORM private.apply(c, orphans, 'refund', c.now, NULL, NULL, NULL);
+  END IF;
 END $$;

@@ -8,27 +8,29 @@ AS 'SELECT * FROM tickwheel.graveyards WHERE queue = its_queue ORDER BY revision
 CREATE FUNCTION private.lock_graveyard(c private.client, OUT yard tickwheel.graveyards)
 LANGUAGE plpgsql AS $$
 BEGIN
-  -- A careful run is alone. It would refuse a message if the run before it were slow to unlock this.
-  IF NOT c.careful THEN
-    PERFORM pg_advisory_xact_lock(hashtextextended(tickwheel.channel(c.queue), 1));
+  -- A run that is alone would refuse a message if the run before it were slow to unlock this.
+  IF NOT c.alone THEN
+    PERFORM pg_advisory_xact_lock(private.lock_key(c.queue, 'graveyard'));
   END IF;
   SELECT * INTO yard FROM private.graveyard(c.queue);
 END $$;
 
--- Counts letters that come and letters that are removed. Returns the last rank.
+-- Counts letters that come and letters that are removed. Returns the last rank. Ranks keep up with the
+-- clock, so that none is given twice if a failover loses the last ones.
 CREATE FUNCTION private.count_dead(c private.client, added bigint, removed bigint)
 RETURNS bigint LANGUAGE plpgsql AS $$
 DECLARE
   yard tickwheel.graveyards := private.lock_graveyard(c);
+  new_rank bigint := greatest(yard.last_rank, c.clock) + added;
 BEGIN
   IF yard.queue IS NULL THEN
-    INSERT INTO tickwheel.graveyards (queue, last_rank, letters) VALUES (c.queue, added, added);
-    RETURN added;
+    INSERT INTO tickwheel.graveyards (queue, last_rank, letters) VALUES (c.queue, new_rank, added);
+    RETURN new_rank;
   END IF;
   UPDATE tickwheel.graveyards
-  SET last_rank = last_rank + added, letters = letters + added - removed, revision = revision + 1
+  SET last_rank = new_rank, letters = letters + added - removed, revision = revision + 1
   WHERE queue = c.queue AND revision = yard.revision;
-  RETURN yard.last_rank + added;
+  RETURN new_rank;
 END $$;
 
 -- Drops up to a slice of the letters that are over the bound. Returns whether that was all.
@@ -59,13 +61,14 @@ BEGIN
   RETURN yard.letters - bound <= c.slice;
 END $$;
 
-CREATE FUNCTION private.remove_dead(c private.client, letter bigint)
+-- Returns whether any of the letters was there.
+CREATE FUNCTION private.remove_dead(c private.client, letters bigint[])
 RETURNS boolean LANGUAGE plpgsql AS $$
+DECLARE
+  removed bigint;
 BEGIN
-  DELETE FROM tickwheel.dead_letters WHERE id = letter AND queue = c.queue;
-  IF NOT FOUND THEN
-    RETURN false;
-  END IF;
-  PERFORM private.count_dead(c, 0, 1);
-  RETURN true;
+  DELETE FROM tickwheel.dead_letters WHERE id = ANY (letters) AND queue = c.queue;
+  GET DIAGNOSTICS removed = ROW_COUNT;
+  PERFORM private.count_dead(c, 0, removed) WHERE removed > 0;
+  RETURN removed > 0;
 END $$;

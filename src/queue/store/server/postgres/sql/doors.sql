@@ -36,6 +36,9 @@ CREATE FUNCTION private.leave(
 DECLARE
   m tickwheel.messages;
   new_rank bigint;
+  successors bigint[];
+  drafts private.draft[];
+  bytes bigint := 0;
 BEGIN
   FOR m IN
     DELETE FROM tickwheel.messages
@@ -55,10 +58,18 @@ BEGIN
     END IF;
     IF ended_at IS NOT NULL AND private.has_successor(m.schedule, m.remaining) THEN
       successor := nextval('tickwheel.ids');
-      PERFORM private.enter(m.queue, ARRAY[successor], ARRAY[
-        (ended_at, m.time_to_live, m.slot, m.remaining - 1, ended_at, m.start,
-         m.key, m.schedule, m.headers, m.payload)::private.draft], false);
+      successors := array_append(successors, successor);
+      drafts := array_append(drafts, (ended_at, m.time_to_live, m.slot, m.remaining - 1, ended_at, m.start,
+                                      m.key, m.schedule, m.headers, m.payload)::private.draft);
+      bytes := bytes + octet_length(m.payload);
+      IF bytes >= c.max_bytes THEN
+        PERFORM private.enter(c.queue, successors, drafts, false);
+        SELECT NULL, NULL, 0 INTO successors, drafts, bytes;
+      END IF;
     END IF;
     RETURN NEXT;
   END LOOP;
+  IF successors IS NOT NULL THEN
+    PERFORM private.enter(c.queue, successors, drafts, false);
+  END IF;
 END $$;

@@ -7,17 +7,12 @@ RETURNS boolean
 LANGUAGE sql IMMUTABLE
 AS 'SELECT c.max_len IS NULL OR coalesce(b.live + id - b.counted_at <= c.max_len, false)';
 
--- Counts the live messages, before the one with `next_id` is added.
+-- Takes the queue's length, before the message with `next_id` is added.
 CREATE FUNCTION private.recount(c private.client, INOUT b private.bookmark, next_id bigint)
 LANGUAGE plpgsql AS $$
 BEGIN
-  b := private.raise_floors(c, private.lower_floors(c, b));
-  SELECT count(*), min(id) FILTER (WHERE schedule IS NULL) INTO b.live, b.oldest FROM (
-    SELECT id, schedule FROM tickwheel.messages
-    WHERE queue = c.queue AND lease_end IS NULL AND due >= b.waiting[1]
-    UNION ALL
-    SELECT id, schedule FROM tickwheel.messages WHERE queue = c.queue AND lease_end >= b.leased[1]
-  ) live;
+  PERFORM private.tidy_tally(c);
+  b.live := private.length(c);
   b.counted_at := next_id - 1;
   b.is_full := b.live >= c.max_len;
 END $$;
@@ -66,6 +61,9 @@ BEGIN
       END IF;
       IF b.is_full THEN
         IF c.evicts AND b.overdue < c.max_batch THEN
+          b.oldest := coalesce((
+            SELECT id FROM tickwheel.messages WHERE id >= b.oldest AND queue = c.queue AND schedule IS NULL
+            ORDER BY id LIMIT 1), new_id);
           SELECT id INTO other FROM tickwheel.messages
           WHERE id >= b.oldest AND queue = c.queue AND lease_end IS NULL AND schedule IS NULL
           ORDER BY id LIMIT 1 FOR UPDATE SKIP LOCKED;
@@ -110,8 +108,9 @@ BEGIN
     b := private.recount(c, b, ids[1]);
   END IF;
 
-  -- One statement adds all plain sends that have nothing in their way.
-  IF s.only_refuses AND NOT c.careful AND private.has_room(c, b, ids[count]) THEN
+  -- One statement adds all plain sends that have nothing in their way. It would wait for a holder that is
+  -- locked, where `admit` can refuse the newcomer at once.
+  IF s.only_refuses AND NOT (c.careful AND count = 1) AND private.has_room(c, b, ids[count]) THEN
     added := private.enter(c.queue, ids, drafts, has_keys);
   END IF;
 
@@ -130,32 +129,38 @@ BEGIN
   END LOOP;
 END $$;
 
+-- A dead letter as a new message. An occurrence leaves its key to its series.
+CREATE FUNCTION private.revived(dead tickwheel.dead_letters, now bigint)
+RETURNS private.draft LANGUAGE sql IMMUTABLE AS $$
+  SELECT (now, dead.time_to_live, dead.slot, NULL, NULL, NULL, CASE WHEN dead.slot IS NULL THEN dead.key END,
+          NULL, dead.headers, dead.payload)::private.draft
+$$;
+
 -- Answers as `insert` does, but with no id if there is no such letter.
 CREATE FUNCTION private.resend(
   c private.client, INOUT b private.bookmark, s private.step, OUT answer text[]
 ) LANGUAGE plpgsql AS $$
 DECLARE
-  d private.draft;
+  dead tickwheel.dead_letters;
   new_id bigint;
   admission record;
 BEGIN
   PERFORM private.find(c, s.id, NULL, false);
-  SELECT c.now, time_to_live, slot, NULL, NULL, NULL, CASE WHEN slot IS NULL THEN key END, NULL, headers, payload
-  INTO d FROM tickwheel.dead_letters WHERE id = s.id AND queue = c.queue FOR UPDATE;
+  SELECT * INTO dead FROM tickwheel.dead_letters WHERE id = s.id AND queue = c.queue FOR UPDATE;
   IF NOT FOUND THEN
     answer := '{NULL,NULL,NULL}';
     RETURN;
   END IF;
   new_id := nextval('tickwheel.ids');
   b.is_full := false;
-  admission := private.admit(c, b, s, d, new_id);
+  admission := private.admit(c, b, s, private.revived(dead, c.now), new_id);
   b := admission.b;
   IF admission.verdict <> 'evict' THEN
     answer := ARRAY[admission.verdict, new_id::text, admission.other::text];
     RETURN;
   END IF;
   -- The letter leaves first, or the eviction could drop it as the oldest.
-  PERFORM private.remove_dead(c, s.id);
+  PERFORM private.remove_dead(c, ARRAY[s.id]);
   IF admission.verdict = 'evict' THEN
     PERFORM private.leave(c, ARRAY[admission.other], NULL, c.now, 'over length');
   END IF;

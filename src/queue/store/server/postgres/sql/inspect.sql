@@ -9,6 +9,20 @@ RETURNS SETOF private.reply LANGUAGE sql STABLE AS $$
   WHERE id = ANY (ids) AND (its_receipt IS NULL OR private.is_held(receipt, lease_end, its_receipt, now))
 $$;
 
+-- The live messages among `ids`, or as many of the first as come to `bytes`. Each says whether that left
+-- out `more`.
+CREATE FUNCTION private.get(c private.client, ids bigint[], bytes bigint)
+RETURNS SETOF private.reply LANGUAGE plpgsql STABLE AS $$
+DECLARE
+  fitting bigint[];
+  more boolean;
+BEGIN
+  SELECT array_agg(id) FILTER (WHERE before < bytes), bool_or(before >= bytes) INTO fitting, more FROM (
+    SELECT id, sum(octet_length(payload)) OVER (ORDER BY id) - octet_length(payload) AS before
+    FROM tickwheel.messages WHERE id = ANY (ids) AND queue = c.queue) sizes;
+  RETURN QUERY SELECT * FROM private.read(fitting, NULL, NULL, more);
+END $$;
+
 -- One page of a pile, in no order.
 CREATE FUNCTION private.list(c private.client, b private.bookmark, s private.step, bytes bigint)
 RETURNS SETOF private.reply LANGUAGE plpgsql STABLE AS $$
@@ -56,22 +70,25 @@ BEGIN
   END IF;
 END $$;
 
--- Counts up to `s.most` waiting messages after `s.place`. Answers with how many of those are delayed
--- and ready, the first due time, and the place to go on from if there may be more; then with the leased
--- messages, the dead and the dropped letters, and whether the queue is paused.
+-- Counts up to `s.most` ready messages after `s.place`. Answers with their number, the first due time,
+-- and the place to go on from if there may be more; then with the live and the leased messages, the dead
+-- and the dropped letters, and whether the queue is paused.
 CREATE FUNCTION private.count(c private.client, b private.bookmark, s private.step)
 RETURNS bigint[] LANGUAGE plpgsql STABLE AS $$
 DECLARE
-  after bigint[] := greatest(s.place, ARRAY[b.waiting[1], b.waiting[2] - 1]);
+  after bigint[];
 BEGIN
+  -- A message that has been written since the floors were set must not pass for a delayed one.
+  b := private.lower_floors(c, b);
+  after := greatest(s.place, ARRAY[b.waiting[1], b.waiting[2] - 1]);
   RETURN (
-    SELECT ARRAY[count(*) FILTER (WHERE due > c.now), count(*) FILTER (WHERE due <= c.now), min(due)]
+    SELECT ARRAY[count(*), min(due)]
            || CASE WHEN count(*) = s.most THEN max(ARRAY[due, id]) ELSE '{NULL,NULL}' END
     FROM (SELECT due, id FROM tickwheel.messages
-          WHERE queue = c.queue AND lease_end IS NULL
-            AND (due, id) > (after[1], after[2]) AND due <= tickwheel.never()
+          WHERE queue = c.queue AND lease_end IS NULL AND (due, id) > (after[1], after[2]) AND due <= c.now
           ORDER BY due, id LIMIT s.most) slice
   ) || ARRAY[
+    private.length(c),
     (SELECT count(*) FROM tickwheel.messages WHERE queue = c.queue AND lease_end >= b.leased[1]),
     (SELECT letters FROM private.graveyard(c.queue)),
     (SELECT dropped FROM private.graveyard(c.queue)),

@@ -1,36 +1,36 @@
 -- The effects of `rules/life.rs`, and the lapses and expiries that happen while nobody looks.
 
--- Applies an effect, which happens `at` and may name a time, to a locked message. Returns the next
--- occurrence, if it adds one.
+-- Applies an effect, which happens `at` and may name a time for each, to locked messages. Returns the
+-- next occurrence, if it ends a single message that has one.
 CREATE FUNCTION private.apply(
-  c private.client, message bigint, effect text, at bigint, new_time bigint,
-  why text, last_error bytea
+  c private.client, ids bigint[], effect text, at bigint, times bigint[], why text, last_error bytea
 ) RETURNS bigint LANGUAGE plpgsql AS $$
 BEGIN
   CASE effect
   WHEN 'end' THEN
-    RETURN (SELECT successor FROM private.leave(c, ARRAY[message], NULL, at, why, last_error));
+    RETURN (SELECT successor FROM private.leave(c, ids, NULL, at, why, last_error));
   WHEN 'remove' THEN
-    PERFORM private.leave(c, ARRAY[message]);
+    PERFORM private.leave(c, ids);
   WHEN 'return', 'refund' THEN
     UPDATE tickwheel.messages
-    SET due = coalesce(new_time, due), expires = int8larger(expires, at),
+    SET due = coalesce(times[array_position(ids, id)], due), expires = int8larger(expires, at),
         error = coalesce(last_error, error), attempts = attempts - (effect = 'refund')::integer,
         lease_end = NULL, receipt = NULL, lapse = NULL, written = DEFAULT
-    WHERE id = message;
+    WHERE id = ANY (ids);
   WHEN 'move' THEN
     UPDATE tickwheel.messages
-    SET due = new_time, expires = private.expiry(new_time, time_to_live),
-        slot = CASE WHEN ended IS NULL THEN slot ELSE new_time END,
-        start = CASE WHEN ended IS NOT NULL THEN NULL WHEN start <> slot THEN start
-                     WHEN schedule IS NOT NULL AND greatest(new_time, at) < slot THEN slot END,
-        ended = NULL, written = DEFAULT
-    WHERE id = message;
+    SET ended = NULL, written = DEFAULT, (due, expires, slot, start) = (
+      SELECT new_time, private.expiry(new_time, time_to_live),
+             CASE WHEN ended IS NULL THEN slot ELSE new_time END,
+             CASE WHEN ended IS NOT NULL THEN NULL WHEN start <> slot THEN start
+                  WHEN schedule IS NOT NULL AND greatest(new_time, at) < slot THEN slot END
+      FROM (SELECT times[array_position(ids, id)] OFFSET 0) own(new_time))
+    WHERE id = ANY (ids);
   WHEN 'hold' THEN
     UPDATE tickwheel.messages
-    SET lease_end = greatest(lease_end, new_time), error = coalesce(last_error, error),
-        written = DEFAULT
-    WHERE id = message;
+    SET lease_end = greatest(lease_end, times[array_position(ids, id)]),
+        error = coalesce(last_error, error), written = DEFAULT
+    WHERE id = ANY (ids);
   END CASE;
   RETURN NULL;
 END $$;
@@ -47,7 +47,7 @@ BEGIN
     RETURN;
   ELSIF m.lapse IS NOT NULL THEN
     PERFORM private.apply(
-      c, message, 'return', m.lease_end, private.capped(m.lease_end + m.lapse), NULL, lapsed);
+      c, ARRAY[message], 'return', m.lease_end, ARRAY[private.capped(m.lease_end + m.lapse)], NULL, lapsed);
   ELSIF m.lease_end IS NOT NULL THEN
     PERFORM private.leave(c, ARRAY[message], NULL, m.lease_end, 'out of attempts', lapsed);
     RETURN;
@@ -96,41 +96,11 @@ DECLARE
   standing text;
   successor bigint;
 BEGIN
-  SELECT CASE WHEN private.is_held(receipt, lease_end, s.receipt, c.now) THEN 'held'
-              WHEN receipt IS NOT NULL THEN 'in_flight' WHEN ended IS NULL THEN 'waiting' ELSE 'unplanned' END
+  SELECT private.standing(receipt, lease_end, ended, s.receipt, c.now)
   INTO standing FROM tickwheel.messages WHERE id = message;
   IF standing = ANY (s.applies_to) THEN
-    successor := private.apply(c, message, s.effect, c.now,
-                               coalesce(s.at, private.after(c.clock, s.delay)), s.reason, s.error);
+    successor := private.apply(c, ARRAY[message], s.effect, c.now,
+                               ARRAY[coalesce(s.at, private.after(c.clock, s.delay))], s.reason, s.error);
   END IF;
   RETURN ARRAY[standing, successor::text, NULL];
-END $$;
-
--- Ends many messages at once, if they are held. Any other goes through `act`. Answers as that does, for each.
-CREATE FUNCTION private.ack(c private.client, s private.step) RETURNS text[] LANGUAGE plpgsql AS $$
-DECLARE
-  ids bigint[] := s.ids[s.first:s.last];
-  receipts bigint[] := s.receipts[s.first:s.last];
-  ended bigint[];
-  successors text[];
-  answer text[];
-BEGIN
-  SELECT array_agg(gone), array_agg(successor) INTO ended, successors
-  FROM private.leave(c, ids, receipts, c.now);
-  IF cardinality(ended) = cardinality(ids) AND array_remove(successors, NULL) = '{}' THEN
-    RETURN ARRAY(SELECT unnest('{held,NULL,NULL}'::text[]) FROM generate_series(1, cardinality(ids)));
-  END IF;
-  FOR n IN 1..cardinality(ids) LOOP
-    -- If an id comes twice, only the first can have ended.
-    IF ids[n] = ANY (ended) AND n = array_position(ids, ids[n]) THEN
-      answer[3 * n - 2] := 'held';
-      answer[3 * n - 1] := successors[array_position(ended, ids[n])];
-      answer[3 * n] := NULL;
-    ELSE
-      s.id := ids[n];
-      s.receipt := receipts[n];
-      answer := answer || private.act(c, s);
-    END IF;
-  END LOOP;
-  RETURN answer;
 END $$;

@@ -1,5 +1,5 @@
 -- Notifications. Each holds the first time at which a message falls due, the first at which one may
--- die, and the client that sends it. A dash stands for none.
+-- die, and the client that sends it. A dash stands for none. The channel `tickwheel` is for probes.
 
 -- Nobody sleeps for longer than this without a look.
 CREATE FUNCTION private.recheck() RETURNS bigint LANGUAGE sql IMMUTABLE AS 'SELECT 10000::bigint';
@@ -22,7 +22,10 @@ BEGIN
                     ELSE int8larger(expires, lease_end) END)
     INTO first_due, first_death FROM tickwheel.messages WHERE queue = c.queue AND written = own;
   END IF;
-  IF c.probe OR private.is_soon(least(first_due, first_death), c.now) THEN
+  IF c.probe THEN
+    PERFORM pg_notify('tickwheel', '');
+  END IF;
+  IF private.is_soon(least(first_due, first_death), c.now) THEN
     PERFORM pg_notify(tickwheel.channel(c.queue),
                       array_to_string(ARRAY[first_due, first_death, c.id], ' ', '-'));
   END IF;

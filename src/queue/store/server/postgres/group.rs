@@ -1,0 +1,77 @@
+//! Which steps the server takes together. A statement on many rows costs little more than one on a
+//! single row, so this goes further than the bundles that all servers share.
+
+use std::collections::HashSet;
+use std::mem::discriminant;
+
+use crate::queue::rules::life::{Effect, Event};
+use crate::queue::store::server::trips::Bundle;
+use crate::queue::store::{Act, Step, Target};
+
+pub(super) enum Group<'a> {
+    Inserts(&'a [Step]),
+    /// Neighbouring steps of one kind, each with the id that it names. No id comes twice.
+    Alike(Vec<(u64, &'a Step)>),
+    Step(&'a Step),
+    Open(bool),
+}
+
+pub(super) fn groups<'a>(bundles: &[Bundle<'a>]) -> Vec<Group<'a>> {
+    let (mut groups, mut ids) = (Vec::new(), HashSet::new());
+    let mut add = |groups: &mut Vec<Group<'a>>, step: &'a Step| {
+        let Some(id) = named_id(step) else { return groups.push(Group::Step(step)) };
+        match groups.last_mut() {
+            Some(Group::Alike(steps)) if are_alike(steps[0].1, step) && ids.insert(id) => {
+                steps.push((id, step));
+            }
+            _ => {
+                ids.clear();
+                ids.insert(id);
+                groups.push(Group::Alike(vec![(id, step)]));
+            }
+        }
+    };
+    for bundle in bundles {
+        match *bundle {
+            Bundle::Inserts(steps) => groups.push(Group::Inserts(steps)),
+            Bundle::Acks(steps) => steps.iter().for_each(|step| add(&mut groups, step)),
+            Bundle::Step(step) => add(&mut groups, step),
+            Bundle::Open(creates) => groups.push(Group::Open(creates)),
+        }
+    }
+    for group in &mut groups {
+        match group {
+            Group::Alike(steps) if steps.len() == 1 && !is_ack(steps[0].1) => {
+                *group = Group::Step(steps[0].1);
+            }
+            _ => {}
+        }
+    }
+    groups
+}
+
+fn is_ack(step: &Step) -> bool {
+    matches!(step, Step::Act(Act { event: Event::Ack, .. }))
+}
+
+/// `None` for a step that goes alone. Deaths do, because their order shows.
+fn named_id(step: &Step) -> Option<u64> {
+    match step {
+        Step::Act(act) if matches!(act.event.rule().effect, Effect::End(_)) && !is_ack(step) => {
+            None
+        }
+        Step::Act(Act { target: Target::Id(id), .. })
+        | Step::Get(Target::Id(id))
+        | Step::Resend(id) => Some(id.serial),
+        _ => None,
+    }
+}
+
+/// Whether they differ only in their messages, receipts and times.
+fn are_alike(a: &Step, b: &Step) -> bool {
+    let kind = |act: &Act| (discriminant(&act.event), discriminant(&act.event.rule().effect));
+    match (a, b) {
+        (Step::Act(a), Step::Act(b)) => kind(a) == kind(b) && a.error == b.error,
+        _ => discriminant(a) == discriminant(b),
+    }
+}

@@ -1,0 +1,94 @@
+//! Reading one row of what `private.run` returns.
+
+use tokio_postgres::Row;
+use tokio_postgres::types::FromSql;
+
+use crate::queue::store::Pile;
+use crate::queue::types::{
+    DeadReason, Extras, MessageId, Notes, QueueError, Receipt, Record, Series, Status,
+    StoreErrorKind,
+};
+
+pub(super) type Read<T> = Result<T, QueueError>;
+pub(super) type Number = Option<u64>;
+
+/// Those of `private.reply`, in order.
+#[derive(Clone, Copy)]
+pub(super) enum Column {
+    Answer,
+    Bookmark,
+    Id,
+    Due,
+    Attempts,
+    LeaseEnd,
+    Slot,
+    Remaining,
+    Ended,
+    Start,
+    TimeToLive,
+    Rank,
+    Died,
+    Reason,
+    Key,
+    Schedule,
+    Extras,
+    Error,
+    Payload,
+    More,
+}
+
+pub(super) fn has_more(rows: &[Row]) -> Read<bool> {
+    rows.first().map_or(Ok(false), |row| column(row, Column::More))
+}
+
+pub(super) fn record(row: &Row, pile: Pile, receipt: Receipt) -> Read<Record<Vec<u8>>> {
+    let count = |name| number(row, name).map(Option::unwrap_or_default);
+    let bytes = |name| column::<Option<&[u8]>>(row, name);
+    let text = |name| bytes(name).map(|bytes| Some(String::from_utf8_lossy(bytes?).into()));
+    let (due, lease_end) = (count(Column::Due)?, number(row, Column::LeaseEnd)?);
+    let (rank, status) = match (pile, lease_end) {
+        (Pile::Dead, _) => {
+            let reason = DeadReason::from_name(column(row, Column::Reason)?);
+            (count(Column::Rank)?, Status::Dead { reason, died: count(Column::Died)? })
+        }
+        (Pile::Leased, Some(until)) => (until, Status::Leased { until, receipt }),
+        (_, Some(until)) => (due, Status::Leased { until, receipt }),
+        (_, None) => (due, Status::Waiting),
+    };
+    let series = |schedule| {
+        let (left, ended) = (number(row, Column::Remaining)?, number(row, Column::Ended)?);
+        Ok::<_, QueueError>(Series { schedule, left, ended, start: number(row, Column::Start)? })
+    };
+    let notes = Notes {
+        key: text(Column::Key)?,
+        last_error: text(Column::Error)?,
+        extras: bytes(Column::Extras)?.map_or(Extras::NONE, Extras::decode),
+        time_to_live: number(row, Column::TimeToLive)?,
+        slot: number(row, Column::Slot)?,
+        series: text(Column::Schedule)?.map(series).transpose()?,
+    };
+    Ok(Record {
+        id: MessageId::stored(count(Column::Id)?),
+        rank: if pile == Pile::Series { 0 } else { rank },
+        status,
+        due,
+        attempts: count(Column::Attempts)?.try_into().unwrap_or(u32::MAX),
+        notes: notes.unless_empty(),
+        payload: column(row, Column::Payload)?,
+    })
+}
+
+/// A negative number, which only an edit by hand can store, reads as 0. An error would fail the
+/// other messages of the reply too.
+pub(super) fn number(row: &Row, name: Column) -> Read<Number> {
+    Ok(column::<Option<i64>>(row, name)?.map(|number| number.try_into().unwrap_or(0)))
+}
+
+pub(super) fn column<'a, V: FromSql<'a>>(row: &'a Row, name: Column) -> Read<V> {
+    row.try_get(name as usize).map_err(|_| unreadable())
+}
+
+pub(super) fn unreadable() -> QueueError {
+    let problem = "the schema `tickwheel` gave an answer that cannot be read";
+    QueueError::store(StoreErrorKind::NotAQueue, problem)
+}

@@ -1,0 +1,107 @@
+-- Steps on many messages at once. Each deals with the plain cases in a few statements, and with any
+-- other message as if it had come alone.
+
+CREATE FUNCTION private.bring_all_up_to_date(c private.client, ids bigint[])
+RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+  PERFORM private.find(c, message, NULL, false) FROM unnest(ARRAY(
+    SELECT id FROM tickwheel.messages
+    WHERE id = ANY (ids) AND queue = c.queue AND coalesce(lease_end, expires) <= c.now)) message;
+END $$;
+
+-- Answers as `act` does, for each. An empty answer means that all were held, and none has a successor.
+CREATE FUNCTION private.act_on_all(c private.client, s private.step) RETURNS text[] LANGUAGE plpgsql AS $$
+DECLARE
+  ids bigint[] := s.ids[s.first:s.last];
+  receipts bigint[] := s.receipts[s.first:s.last];
+  ats bigint[] := s.ats[s.first:s.last];
+  delays bigint[] := s.delays[s.first:s.last];
+  done bigint[];
+  standings text[];
+  successors bigint[];
+  times bigint[];
+  answer text[];
+  place integer;
+BEGIN
+  IF s.effect = 'end' THEN
+    -- These are acknowledgements.
+    SELECT array_agg(gone), array_agg(successor) INTO done, successors
+    FROM private.leave(c, ids, receipts, c.now);
+    IF cardinality(done) = cardinality(ids) AND array_remove(successors, NULL) = '{}' AND NOT c.careful THEN
+      RETURN '{}';
+    END IF;
+  ELSE
+    SELECT array_agg(id), array_agg(standing), array_agg(coalesce(ats[n], private.after(c.clock, delays[n])))
+    INTO done, standings, times
+    FROM (SELECT id, receipt, lease_end, ended, array_position(ids, id) AS n FROM tickwheel.messages
+          WHERE id = ANY (ids) AND queue = c.queue AND (coalesce(lease_end, expires) <= c.now) IS NOT TRUE
+          OFFSET 0 FOR UPDATE) m,
+      LATERAL (SELECT private.standing(receipt, lease_end, ended, receipts[n], c.now)) its(standing)
+    WHERE standing = ANY (s.applies_to);
+    PERFORM private.apply(c, done, s.effect, c.now, times, NULL, s.error);
+  END IF;
+  FOR n IN 1..cardinality(ids) LOOP
+    place := array_position(done, ids[n]);
+    IF place IS NOT NULL THEN
+      answer[3 * n - 2] := coalesce(standings[place], 'held');
+      answer[3 * n - 1] := successors[place];
+      answer[3 * n] := NULL;
+    ELSE
+      SELECT ids[n], receipts[n], ats[n], delays[n] INTO s.id, s.receipt, s.at, s.delay;
+      answer := answer || private.act(c, s);
+    END IF;
+  END LOOP;
+  RETURN answer;
+END $$;
+
+-- Answers as `resend` does, for each.
+CREATE FUNCTION private.resend_all(
+  c private.client, INOUT b private.bookmark, s private.step, OUT answer text[]
+) LANGUAGE plpgsql AS $$
+DECLARE
+  ids bigint[] := s.ids[s.first:s.last];
+  d private.draft;
+  bytes bigint := 0;
+  letters bigint[];
+  new_ids bigint[];
+  drafts private.draft[];
+  added bigint[];
+  result record;
+BEGIN
+  PERFORM private.bring_all_up_to_date(c, ids);
+  IF c.max_len IS NOT NULL THEN
+    b := private.recount(c, b, nextval('tickwheel.ids') + 1);
+  END IF;
+  IF c.max_len IS NULL OR b.live + cardinality(ids) <= c.max_len THEN
+    FOR result IN
+      SELECT dead FROM unnest(ids) wanted, LATERAL (
+        SELECT dead FROM tickwheel.dead_letters dead WHERE id = wanted AND queue = c.queue OFFSET 0 FOR UPDATE) one
+    LOOP
+      d := private.revived(result.dead, c.now);
+      letters := array_append(letters, (result.dead).id);
+      new_ids := array_append(new_ids, nextval('tickwheel.ids'));
+      drafts := array_append(drafts, d);
+      bytes := bytes + octet_length(d.payload);
+      EXIT WHEN bytes >= c.max_bytes;
+    END LOOP;
+    added := private.enter(c.queue, new_ids, drafts, true);
+    IF cardinality(added) < cardinality(letters) THEN
+      letters := ARRAY(SELECT letters[array_position(new_ids, id)] FROM unnest(added) id);
+      new_ids := added;
+    END IF;
+    PERFORM private.remove_dead(c, letters);
+    -- `array_position` would rebuild an array that has been appended to, on each call.
+    letters := letters[:];
+  END IF;
+  FOR n IN 1..cardinality(ids) LOOP
+    answer[3 * n - 2] := NULL;
+    answer[3 * n - 1] := new_ids[array_position(letters, ids[n])];
+    answer[3 * n] := NULL;
+    IF answer[3 * n - 1] IS NULL THEN
+      s.id := ids[n];
+      result := private.resend(c, b, s);
+      b := result.b;
+      answer[3 * n - 2:3 * n] := result.answer;
+    END IF;
+  END LOOP;
+END $$;
