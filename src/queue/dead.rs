@@ -9,8 +9,10 @@ use pollster::block_on;
 
 use super::hub::{Caller, Hub};
 use super::store::{Answer, Pile, Step};
-use super::types::{Contents, Record, Status};
-use super::{Cursor, DeadLetter, DeadReason, DelayQueue, MessageId, Page, QueueError};
+use super::types::{Contents, MAX_BATCH, Record, Status};
+use super::{
+    Cursor, DeadLetter, DeadReason, DelayQueue, MessageId, Page, QueueError, StoreErrorKind,
+};
 
 /// How many dead letters a watch reads at a time.
 const READ_AHEAD: usize = 32;
@@ -62,6 +64,38 @@ impl<T> DelayQueue<T> {
         self.resend_letter(id, Caller::Future).await
     }
 
+    /// [Resends](Self::resend_dead) each dead letter, and returns a result for each id, in order. In a
+    /// stored queue up to 1,000 share a commit or a round trip.
+    ///
+    /// ```
+    /// # use tickwheel::{Wheel, queue::{DelayQueue, Message, QueueError}};
+    /// # let queue = DelayQueue::builder(&Wheel::new()).in_memory();
+    /// # queue.send(Message::new("report"))?;
+    /// # queue.recv()?.reject()?;
+    /// let letters = queue.list_dead(None, 1000)?.items;
+    /// for result in queue.resend_batch(letters.iter().map(|letter| letter.id())) {
+    ///     result?;
+    /// }
+    /// assert_eq!(queue.stats()?.dead, 0);
+    /// # Ok::<(), QueueError>(())
+    /// ```
+    #[must_use = "some letters may have been refused"]
+    pub fn resend_batch(
+        &self,
+        ids: impl IntoIterator<Item = MessageId>,
+    ) -> Vec<Result<Option<MessageId>, QueueError>> {
+        block_on(self.resend_letters(Vec::from_iter(ids), Caller::Thread))
+    }
+
+    /// The async form of [`resend_batch`](Self::resend_batch).
+    #[must_use = "some letters may have been refused"]
+    pub async fn resend_batch_async(
+        &self,
+        ids: impl IntoIterator<Item = MessageId>,
+    ) -> Vec<Result<Option<MessageId>, QueueError>> {
+        self.resend_letters(Vec::from_iter(ids), Caller::Future).await
+    }
+
     /// Removes a dead letter. Returns whether it was there.
     pub fn remove_dead(&self, id: MessageId) -> Result<bool, QueueError> {
         block_on(self.remove_letter(id, Caller::Thread))
@@ -87,6 +121,39 @@ impl<T> DelayQueue<T> {
             Answer::Resent(new) => Ok(new),
             other => Err(other.unexpected()),
         }
+    }
+
+    async fn resend_letters(
+        &self,
+        ids: Vec<MessageId>,
+        caller: Caller,
+    ) -> Vec<Result<Option<MessageId>, QueueError>> {
+        let (hub, mut results) = (self.hub(), Vec::with_capacity(ids.len()));
+        for part in ids.chunks(MAX_BATCH) {
+            let go_on = match results.last() {
+                // Each further part would wait out a timeout of its own.
+                Some(Err(QueueError::Store(error)))
+                    if error.kind() == StoreErrorKind::Unreachable =>
+                {
+                    Err(QueueError::Store(error.clone()))
+                }
+                _ => hub.check_open(),
+            };
+            if let Err(error) = go_on {
+                results.resize(ids.len(), Err(error));
+                break;
+            }
+            let replies = Vec::from_iter(part.iter().map(|&id| hub.store.submit(Step::Resend(id))));
+            for (&id, reply) in part.iter().zip(replies) {
+                results.push(match caller.wait(reply).await {
+                    Ok(Answer::Resent(new)) => Ok(new),
+                    Ok(_) => self.resend_letter(id, caller).await,
+                    Err(error) => Err(error),
+                });
+            }
+            caller.take_a_breath().await;
+        }
+        results
     }
 
     async fn remove_letter(&self, id: MessageId, caller: Caller) -> Result<bool, QueueError> {

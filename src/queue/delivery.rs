@@ -4,10 +4,12 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
+use pollster::block_on;
+
 use super::hub::{Caller, Hub};
 use super::rules::life::Event;
 use super::store::{Act, Acted, Reply};
-use super::supervision::{Deadline, Interruption, Supervision, Tenure};
+use super::supervision::{Interruption, Supervision, Tenure, Term};
 use super::types::{Record, error_text, record_getters, time};
 use super::{DeadReason, DelayQueue, MessageId, QueueError};
 
@@ -66,6 +68,14 @@ impl<T> Delivery<T> {
 
     pub(super) fn now(&self) -> Instant {
         self.hub.wheel.now()
+    }
+
+    pub(super) fn is_stopping(&self) -> bool {
+        self.supervision().is_stopped() || self.hub.check_open().is_err()
+    }
+
+    pub(super) fn is_past_grace(&self) -> bool {
+        self.supervision().is_past_grace(self.now())
     }
 
     /// The payload.
@@ -204,18 +214,20 @@ impl<T> Delivery<T> {
 
     /// Makes the lease last at least `lease` from now. It never shortens it.
     pub fn extend(&self, lease: Duration) -> Result<(), QueueError> {
-        self.extended(self.submit(Event::Extend(lease), None).wait()?, lease)
+        let term = Term { asked: self.now(), span: lease };
+        self.extended(self.submit(Event::Extend(lease), None).wait()?, term)
     }
 
     /// The async form of [`extend`](Self::extend).
     pub async fn extend_async(&self, lease: Duration) -> Result<(), QueueError> {
-        self.extended(self.submit(Event::Extend(lease), None).get().await?, lease)
+        let term = Term { asked: self.now(), span: lease };
+        self.extended(self.submit(Event::Extend(lease), None).get().await?, term)
     }
 
-    fn extended(&self, acted: Acted, lease: Duration) -> Result<(), QueueError> {
-        held(acted, Event::Extend(lease))?;
+    fn extended(&self, acted: Acted, term: Term) -> Result<(), QueueError> {
+        held(acted, Event::Extend(term.span))?;
         if let Some(supervision) = &self.supervision {
-            supervision.learn(Tenure::Until(Deadline::after(self.now(), lease)));
+            supervision.learn(Tenure::Until(term.end()));
         }
         Ok(())
     }
@@ -244,7 +256,7 @@ impl<T> Delivery<T> {
     ) -> Result<(), QueueError> {
         let acted = reply.wait()?;
         if let Some(next) = acted.successor {
-            pollster::block_on(self.hub.try_to_plan(next, Caller::Thread));
+            block_on(self.hub.try_to_plan(&[next], Caller::Thread));
         }
         self.confirmed(acted, event)
     }
@@ -284,7 +296,7 @@ impl<T> Settlement<T> {
     async fn get(self) -> Result<(), QueueError> {
         let acted = self.reply.get().await?;
         if let Some(next) = acted.successor {
-            self.delivery.hub.try_to_plan(next, Caller::Future).await;
+            self.delivery.hub.try_to_plan(&[next], Caller::Future).await;
         }
         self.delivery.confirmed(acted, self.event)
     }
@@ -303,7 +315,7 @@ impl<T> DelayQueue<T> {
         &self,
         deliveries: impl IntoIterator<Item = Delivery<T>>,
     ) -> Vec<Result<(), QueueError>> {
-        ack_all(deliveries).into_iter().map(Settlement::wait).collect()
+        block_on(ack_all(deliveries, Caller::Thread))
     }
 
     /// The async form of [`ack_batch`](Self::ack_batch).
@@ -312,18 +324,33 @@ impl<T> DelayQueue<T> {
         &self,
         deliveries: impl IntoIterator<Item = Delivery<T>>,
     ) -> Vec<Result<(), QueueError>> {
-        let settlements = ack_all(deliveries);
-        let mut results = Vec::with_capacity(settlements.len());
-        for settlement in settlements {
-            results.push(settlement.get().await);
-        }
-        results
+        ack_all(deliveries, Caller::Future).await
     }
 }
 
 /// Submits all before any is waited for. So once the future has been polled, dropping it fails no attempt.
-fn ack_all<T>(deliveries: impl IntoIterator<Item = Delivery<T>>) -> Vec<Settlement<T>> {
-    deliveries.into_iter().map(|delivery| delivery.settle(Event::Ack)).collect()
+async fn ack_all<T>(
+    deliveries: impl IntoIterator<Item = Delivery<T>>,
+    caller: Caller,
+) -> Vec<Result<(), QueueError>> {
+    let settlements = Vec::from_iter(deliveries.into_iter().map(|it| it.settle(Event::Ack)));
+    let mut results = Vec::with_capacity(settlements.len());
+    // The deliveries may come from several queues.
+    let mut successors: Vec<(Arc<Hub<T>>, Vec<MessageId>)> = Vec::new();
+    for Settlement { reply, event, delivery } in settlements {
+        let acted = caller.wait(reply).await;
+        if let Ok(Acted { successor: Some(next), .. }) = acted {
+            match successors.iter_mut().find(|(hub, _)| Arc::ptr_eq(hub, &delivery.hub)) {
+                Some((_, ids)) => ids.push(next),
+                None => successors.push((delivery.hub.clone(), vec![next])),
+            }
+        }
+        results.push(acted.and_then(|acted| delivery.confirmed(acted, event)));
+    }
+    for (hub, ids) in successors {
+        hub.try_to_plan(&ids, caller).await;
+    }
+    results
 }
 
 impl<T> Drop for Delivery<T> {

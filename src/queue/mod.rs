@@ -60,7 +60,7 @@ mod telemetry;
 mod wait;
 
 pub use self::builder::QueueBuilder;
-pub use self::consumer::{Consumer, Failure};
+pub use self::consumer::{Consumer, Failure, Remedy};
 pub use self::dead::DeadWatch;
 pub use self::delay_queue::DelayQueue;
 pub use self::delivery::Delivery;

@@ -1,18 +1,20 @@
 //! Taking messages out.
 
+use std::mem;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use pollster::block_on;
 
 use super::hub::{Caller, Hub};
 use super::rules::life::Event;
-use super::store::{Act, Step, Target};
-use super::types::MAX_BATCH;
-use super::types::time::Next;
-use super::{DelayQueue, Delivery, QueueError};
+use super::store::{Act, Step};
+use super::supervision::Term;
+use super::types::time::{Millis, NEVER, Next};
+use super::types::{MAX_BATCH, Status};
+use super::{DelayQueue, Delivery, MessageId, QueueError};
 
-/// However short the lease, an answer that has lain unread for less than this is not stale.
+/// However short the lease, a claim that was made less than this long ago is not stale.
 const SHORTEST_STALL: Duration = Duration::from_secs(1);
 
 impl<T> DelayQueue<T> {
@@ -31,7 +33,7 @@ impl<T> DelayQueue<T> {
     /// The async form of [`recv`](Self::recv). Dropping the future loses no message and costs no
     /// attempt, so it is safe in a `select!` or under a timeout.
     ///
-    /// In a stored queue, the lease starts when the store answers. A future that is then neither
+    /// In a stored queue, the lease starts before the store answers. A future that is then neither
     /// polled nor dropped for a whole lease costs that attempt, and waits for another.
     ///
     /// ```
@@ -118,60 +120,101 @@ impl<T> DelayQueue<T> {
         if max == 0 {
             return hub.check_open().map(|()| Vec::new());
         }
-        let look = || hub.claim(max, caller);
+        let look = || hub.claim_for_receiver(max, caller);
         hub.wait_for(&hub.lobbies.receivers, caller, patience, look).await
     }
 }
 
 impl<T> Hub<T> {
-    /// Leases up to `max` messages that are due, without waiting for any, and says when to look again.
+    /// Leases up to `max` messages that are due, without waiting for any.
     pub(super) async fn claim(
         self: &Arc<Self>,
         max: usize,
         caller: Caller,
-    ) -> Result<(Vec<Delivery<T>>, Next), QueueError> {
+    ) -> Result<Claim<T>, QueueError> {
         let look = self.look(Step::Claim { max: max.min(MAX_BATCH) }, caller).await?;
-        // A future that was left unpolled for a whole lease holds what may be another's by now.
-        let stale_after = self.settings.lease.max(SHORTEST_STALL);
-        let has_aged = || look.asked.is_some_and(|at| self.wheel.now() - at >= stale_after);
-        let is_stale = caller == Caller::Future && has_aged();
-        let (mut deliveries, mut next) = (Unseen(Vec::with_capacity(look.found.len())), look.next);
+        let mut claim = Claim {
+            deliveries: Vec::with_capacity(look.found.len()),
+            next: if look.unplanned.is_empty() { look.next } else { Next::AT_ONCE },
+            unplanned: look.unplanned,
+            asked: look.asked,
+            now: look.now,
+        };
         for record in look.found {
-            let (event, error) = match &record.payload {
-                _ if is_stale => (Event::Release, None),
+            match &record.payload {
                 Ok(payload) => {
                     let payload = payload.clone();
-                    deliveries.0.push(Delivery::new(self.clone(), record.map(|_| payload)));
-                    continue;
+                    claim.deliveries.push(Delivery::new(self.clone(), record.map(|_| payload)));
                 }
-                Err(undecoded) => (
-                    self.settings.failure_to_decode(record.attempts),
-                    Some(undecoded.error.clone()),
-                ),
-            };
-            // A decoder's error can quote the payload, so that stays out of the logs.
-            self.telemetry.settled(&record, event, None);
-            drop(self.store.act(Act::on_lease(&record, event, error)));
-            next = Next::AT_ONCE;
-        }
-        for id in look.unplanned {
-            next = Next::AT_ONCE;
-            let has_failed = self.plan(Target::Id(id), caller).await.is_err();
-            if has_aged() {
-                return Ok((Vec::new(), next));
-            } else if has_failed {
-                break;
+                Err(undecoded) => {
+                    let event = self.settings.failure_to_decode(record.attempts);
+                    // A decoder's error can quote the payload, so that stays out of the logs.
+                    self.telemetry.settled(&record, event, None);
+                    let error = Some(undecoded.error.clone());
+                    drop(self.store.act(Act::on_lease(&record, event, error)));
+                    claim.next = Next::AT_ONCE;
+                }
             }
         }
-        Ok((std::mem::take(&mut deliveries.0), next))
+        Ok(claim)
+    }
+
+    /// Makes a claim, plans the occurrences that it came across, and says when to look again.
+    async fn claim_for_receiver(
+        self: &Arc<Self>,
+        max: usize,
+        caller: Caller,
+    ) -> Result<(Vec<Delivery<T>>, Next), QueueError> {
+        let mut claim = self.claim(max, caller).await?;
+        if !claim.unplanned.is_empty() {
+            self.try_to_plan(&claim.unplanned, caller).await;
+        }
+        // After a late answer, or in a future that was left unpolled, a message may be another's by now.
+        if let Some(asked) = claim.asked {
+            let now = self.wheel.now();
+            for delivery in mem::take(&mut claim.deliveries) {
+                if claim.term(&delivery, asked).at_least(SHORTEST_STALL).end().has_come(now) {
+                    self.telemetry.settled(&delivery.record, Event::Release, None);
+                    drop(delivery.settle(Event::Release));
+                    claim.next = Next::AT_ONCE;
+                } else {
+                    claim.deliveries.push(delivery);
+                }
+            }
+        }
+        Ok((mem::take(&mut claim.deliveries), claim.next))
     }
 }
 
-/// Deliveries that no caller has seen, and that cost no attempt if they are dropped.
-struct Unseen<T>(Vec<Delivery<T>>);
+/// What a claim has found.
+pub(super) struct Claim<T> {
+    /// No caller has seen them, so those that are dropped here cost no attempt.
+    pub(super) deliveries: Vec<Delivery<T>>,
+    /// The occurrences that it is for the claimant to plan.
+    pub(super) unplanned: Vec<MessageId>,
+    pub(super) next: Next,
+    /// When the store was asked, unless it answered at once.
+    pub(super) asked: Option<Instant>,
+    /// The store's time.
+    now: Millis,
+}
 
-impl<T> Drop for Unseen<T> {
+impl<T> Claim<T> {
+    /// What was left of a lease when the store looked. A server may hand over one that began earlier.
+    pub(super) fn term(&self, delivery: &Delivery<T>, asked: Instant) -> Term {
+        let left = match delivery.record.status {
+            Status::Leased { until, .. } if until < NEVER => {
+                Duration::from_millis(until.saturating_sub(self.now))
+            }
+            _ => Duration::MAX,
+        };
+        // The store rounds the end up, and its time down.
+        Term { asked, span: left.min(delivery.hub.settings.lease) }
+    }
+}
+
+impl<T> Drop for Claim<T> {
     fn drop(&mut self) {
-        self.0.drain(..).for_each(|delivery| drop(delivery.settle(Event::Release)));
+        self.deliveries.drain(..).for_each(|delivery| drop(delivery.settle(Event::Release)));
     }
 }

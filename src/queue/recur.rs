@@ -1,5 +1,6 @@
 //! Series: messages that come again and again.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use pollster::block_on;
@@ -9,8 +10,9 @@ use super::manage::outcome;
 use super::rules::admit::Intent;
 use super::rules::life::{Event, Standing};
 use super::rules::slots;
-use super::store::{Act, Reply, Sent, Step, Target};
-use super::types::Timing;
+use super::store::{Act, Answer, Reply, Sent, Step, Target};
+use super::types::time::Millis;
+use super::types::{Notes, Timing};
 use super::{DelayQueue, Message, MessageId, Outcome, QueueError, Recurrence};
 
 impl<T> DelayQueue<T> {
@@ -116,14 +118,48 @@ impl<T> DelayQueue<T> {
 }
 
 impl<T> Hub<T> {
-    /// Gives an unplanned occurrence its slot. If that fails, the occurrence stays as it is, and the
+    /// Gives unplanned occurrences their slots. Where that fails, the occurrence stays as it is, and the
     /// next receiver who comes across it tries again.
-    pub(super) async fn try_to_plan(&self, id: MessageId, caller: Caller) {
-        let _ = self.plan(Target::Id(id), caller).await;
+    pub(super) async fn try_to_plan(&self, ids: &[MessageId], caller: Caller) {
+        let _ = self.plan_all(ids, caller).await;
+    }
+
+    /// Reads all, and then plans all, so that alike steps are neighbours. One failure stops no other.
+    pub(super) async fn plan_all(
+        &self,
+        ids: &[MessageId],
+        caller: Caller,
+    ) -> Result<(), QueueError> {
+        let get = |id: &MessageId| Step::Get(Target::Id(*id));
+        let replies = Vec::from_iter(ids.iter().map(|id| self.store.submit(get(id))));
+        let (mut found, mut now, mut result) = (Vec::new(), 0, Ok(()));
+        for (id, reply) in ids.iter().zip(replies) {
+            let look = match caller.wait(reply).await {
+                Ok(Answer::Found(look)) => Ok(look),
+                Ok(_) => self.look(get(id), caller).await,
+                Err(error) => Err(error),
+            };
+            match look {
+                Ok(look) => {
+                    now = look.now.max(now);
+                    found.extend(look.found.into_iter().filter_map(|it| Some((it.id, it.notes?))));
+                }
+                Err(error) => result = Err(error),
+            }
+        }
+        let mut plans = Plans { now, known: HashMap::new() };
+        let acts =
+            found.iter().filter_map(|(id, it)| Some(Act::new(Target::Id(*id), plans.of(it)?)));
+        // Calendars are slow, and a round could begin between two steps.
+        let acts = Vec::from_iter(acts);
+        for reply in Vec::from_iter(acts.into_iter().map(|act| self.store.act(act))) {
+            result = result.and(caller.wait(reply).await.map(drop));
+        }
+        result
     }
 
     /// Returns `false` if the message is left without a slot, because its schedule cannot be read here.
-    pub(super) async fn plan(&self, target: Target, caller: Caller) -> Result<bool, QueueError> {
+    async fn plan(&self, target: Target, caller: Caller) -> Result<bool, QueueError> {
         let look = self.look(Step::Get(target), caller).await?;
         let Some(record) = look.found.first() else { return Ok(true) };
         let Some(plan) = slots::plan(record.notes(), look.now) else {
@@ -136,7 +172,7 @@ impl<T> Hub<T> {
         loop {
             let acted = caller.wait(self.store.act(Act::new(target.clone(), Event::Skip))).await?;
             if let Some(next) = acted.successor {
-                self.try_to_plan(next, caller).await;
+                self.try_to_plan(&[next], caller).await;
             }
             if acted.standing != Some(Standing::Unplanned) {
                 return Ok(outcome(acted));
@@ -145,5 +181,26 @@ impl<T> Hub<T> {
                 return Err(QueueError::InvalidArgument(problem.to_owned()));
             }
         }
+    }
+}
+
+/// Series that share a schedule and fall due together share their next slot, which is worked out once.
+struct Plans {
+    now: Millis,
+    /// For each schedule, the last plan and all that it was made from.
+    known: HashMap<Arc<str>, (Notes, Option<Event>)>,
+}
+
+impl Plans {
+    fn of(&mut self, notes: &Notes) -> Option<Event> {
+        let (schedule, &Notes { slot, time_to_live, .. }) =
+            (&notes.series.as_ref()?.schedule, notes);
+        let basis = Notes { series: notes.series.clone(), slot, time_to_live, ..Notes::NONE };
+        if let Some((_, plan)) = self.known.get(schedule).filter(|(known, _)| *known == basis) {
+            return *plan;
+        }
+        let plan = slots::plan(&basis, self.now);
+        self.known.insert(schedule.clone(), (basis, plan));
+        plan
     }
 }

@@ -2,8 +2,8 @@
 //! and a stop.
 
 use std::fmt;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Arc, OnceLock};
 use std::task::{Context, Waker};
 use std::time::{Duration, Instant};
 
@@ -86,6 +86,23 @@ impl Deadline {
     }
 }
 
+/// Time that the store has granted. It counts from before the request, because the answer may be late.
+#[derive(Clone, Copy)]
+pub(super) struct Term {
+    pub(super) asked: Instant,
+    pub(super) span: Duration,
+}
+
+impl Term {
+    pub(super) fn end(self) -> Deadline {
+        Deadline::after(self.asked, self.span)
+    }
+
+    pub(super) fn at_least(self, span: Duration) -> Self {
+        Self { span: self.span.max(span), ..self }
+    }
+}
+
 /// Whether the timer has just come due, in which case it is taken. Otherwise it will wake the task.
 pub(super) fn has_rung(timer: &mut Option<Sleep>, cx: &Context<'_>) -> bool {
     timer.take_if(|sleep| sleep.poll_deadline(cx).is_ready()).is_some()
@@ -125,7 +142,8 @@ impl StopSwitch {
 
 /// The part of a delivery that its consumer keeps up to date.
 pub(super) struct Supervision {
-    pub(super) time_up: Deadline,
+    /// Set when the handler starts.
+    time_up: OnceLock<Deadline>,
     switch: Arc<StopSwitch>,
     tenure: Mutex<Tenure>,
     has_ended: AtomicBool,
@@ -134,16 +152,24 @@ pub(super) struct Supervision {
 /// What this process knows of a lease.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Tenure {
-    /// The lease ends by this time. It is counted from the store's answer, so it may end a little sooner.
+    /// The lease holds until this time, and perhaps a little longer.
     Until(Deadline),
     Revoked,
     Lost,
 }
 
 impl Supervision {
-    pub(super) fn new(lease_ends: Deadline, time_up: Deadline, switch: Arc<StopSwitch>) -> Self {
-        let tenure = Mutex::new(Tenure::Until(lease_ends));
-        Self { time_up, switch, tenure, has_ended: AtomicBool::new(false) }
+    pub(super) fn new(lease: Term, switch: Arc<StopSwitch>) -> Self {
+        let tenure = Mutex::new(Tenure::Until(lease.end()));
+        Self { time_up: OnceLock::new(), switch, tenure, has_ended: AtomicBool::new(false) }
+    }
+
+    pub(super) fn start(&self, time_up: Deadline) {
+        _ = self.time_up.set(time_up);
+    }
+
+    pub(super) fn time_up(&self) -> Deadline {
+        self.time_up.get().copied().unwrap_or(Deadline::Never)
     }
 
     /// Call this before the verdict is submitted, so that a renewal which follows that is ignored.
@@ -158,7 +184,7 @@ impl Supervision {
     pub(super) fn wants_renewal(&self, now: Instant) -> bool {
         matches!(self.tenure(), Tenure::Until(_))
             && !self.has_ended()
-            && !self.time_up.has_come(now)
+            && !self.time_up().has_come(now)
     }
 
     pub(super) fn tenure(&self) -> Tenure {
@@ -178,6 +204,10 @@ impl Supervision {
         };
     }
 
+    pub(super) fn is_stopped(&self) -> bool {
+        self.switch.grace_ends().is_some()
+    }
+
     pub(super) fn is_past_grace(&self, now: Instant) -> bool {
         self.switch.grace_ends().is_some_and(|end| end.has_come(now))
     }
@@ -186,7 +216,7 @@ impl Supervision {
         match self.tenure() {
             Tenure::Revoked => Some(Interruption::Revoked),
             _ if !self.may_hold(now) => Some(Interruption::LeaseLost),
-            _ if self.time_up.has_come(now) => Some(Interruption::TimeUp),
+            _ if self.time_up().has_come(now) => Some(Interruption::TimeUp),
             _ if self.is_past_grace(now) => Some(Interruption::GraceOver),
             _ => self.switch.grace_ends().map(|_| Interruption::Stopping),
         }

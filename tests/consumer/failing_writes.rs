@@ -197,3 +197,24 @@ fn consume_ends_on_a_failed_claim_though_a_verdict_is_unconfirmed() {
     });
     assert!(result().unwrap_err().to_string().contains("outage"));
 }
+
+#[test]
+fn a_run_is_not_idle_while_a_claim_or_a_verdict_fails() {
+    let flaky = Flaky::new(HOUR);
+    flaky.queue.send(message("x")).unwrap();
+    flaky.fail();
+    let run = Run::start(flaky.queue.consumer().concurrency(2).until_idle(), Kind::Async);
+    let outlast = || {
+        hears_of_the_outage(&run);
+        flaky.site.clock.advance(SECOND);
+        assert!(run.is_running() && run.errors.try_iter().count() > 0);
+        flaky.recover();
+        flaky.site.clock.advance(2 * SECOND);
+    };
+    outlast();
+    let handler = run.next();
+    flaky.fail();
+    handler.succeeds();
+    outlast();
+    assert_eq!((run.join(), counts(&flaky.queue)), (vec![], [0; 4]));
+}

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use std::{fmt, io, panic};
 
 use futures_lite::future::block_on;
-use tickwheel::queue::{Consumer, Delivery};
+use tickwheel::queue::{Consumer, Delivery, Remedy};
 
 use super::*;
 
@@ -40,6 +40,18 @@ fn any_error_is_a_retry_with_its_text() {
     run.stop();
     for text in texts {
         assert_eq!(queue.get_key(text).unwrap().unwrap().last_error(), Some(text));
+    }
+}
+
+#[test]
+fn a_failure_shows_what_it_asks_for() {
+    for (failure, remedy, text) in [
+        (Report.into(), Remedy::Retry, Some("cannot pay: no money")),
+        (Failure::retry_after(HOUR, "busy"), Remedy::RetryAfter(HOUR), Some("busy")),
+        (Failure::postpone(SECOND), Remedy::Postpone(SECOND), None),
+        (Failure::reject("gone"), Remedy::Reject, Some("gone")),
+    ] {
+        assert_eq!((Failure::remedy(&failure), failure.text()), (remedy, text));
     }
 }
 
@@ -88,6 +100,7 @@ fn bad_settings_are_refused() {
     for consumer in [
         consumer().concurrency(0),
         consumer().concurrency(usize::MAX),
+        consumer().prefetch(usize::MAX),
         consumer().time_limit(Duration::ZERO),
     ] {
         let results =

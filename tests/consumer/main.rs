@@ -2,16 +2,21 @@
 
 #![cfg(feature = "queue")]
 
+mod batches;
 #[cfg(feature = "tracing")]
 mod events;
 #[cfg(feature = "sqlite")]
 mod failing_writes;
 mod handlers;
+mod idle;
+mod late_answers;
 mod leases;
 #[cfg(feature = "metrics")]
 mod meters;
 #[cfg(all(feature = "redis", unix))]
 mod outages;
+mod pool;
+mod prefetch;
 mod puppet;
 mod stopping;
 mod verdicts;

@@ -75,6 +75,10 @@ impl Run {
         self.handlers.recv_timeout(LIMIT).expect("a handler starts")
     }
 
+    pub fn has_no_new_handler(&self) -> bool {
+        self.handlers.try_recv().is_err()
+    }
+
     pub fn is_running(&self) -> bool {
         self.result.try_recv().is_err()
     }

@@ -1,6 +1,7 @@
 //! `dead`, `resend` and `purge --dead`.
 
 use std::collections::BTreeSet;
+use std::mem;
 
 use serde_json::json;
 use tickwheel::queue::{DeadLetter, MessageId, QueueError};
@@ -109,25 +110,26 @@ impl<'a> Choice<'a> {
         !self.letters.ids.is_empty() && !self.letters.has_filter()
     }
 
-    /// Calls `act`, which says whether the letter was there. Returns the named ones that were not.
-    fn each(
+    /// Calls `act` with a page of ids at a time. It returns those whose letters were there, and this
+    /// the named ones that were not.
+    fn each_page(
         &self,
         queue: &Queue,
-        mut act: impl FnMut(MessageId) -> Result<bool>,
+        mut act: impl FnMut(&[MessageId]) -> Result<Vec<MessageId>>,
     ) -> Result<BTreeSet<MessageId>> {
         let mut missing = BTreeSet::from_iter(self.letters.ids.iter().copied());
-        let named = if self.is_by_id() { missing.clone() } else { BTreeSet::new() };
-        let mut act = |id| -> Result<()> {
-            if act(id)? {
-                missing.remove(&id);
-            }
+        let mut page = Vec::from_iter(missing.iter().copied().filter(|_| self.is_by_id()));
+        let mut flush = |page: &mut Vec<MessageId>| -> Result<()> {
+            act(&mem::take(page))?.iter().for_each(|id| _ = missing.remove(id));
             Ok(())
         };
-        named.into_iter().try_for_each(&mut act)?;
         walk(queue, self.depth, "went through", |letter| {
-            let is_chosen = Some(letter.id()) <= self.greatest && self.letters.matches(&letter);
-            if is_chosen { act(letter.id()) } else { Ok(()) }
+            if Some(letter.id()) <= self.greatest && self.letters.matches(&letter) {
+                page.push(letter.id());
+            }
+            if page.len() == PAGE { flush(&mut page) } else { Ok(()) }
         })?;
+        flush(&mut page)?;
         Ok(missing)
     }
 }
@@ -143,17 +145,25 @@ fn check_found(missing: BTreeSet<MessageId>) -> Result<()> {
 
 pub fn resend(queue: &Queue, letters: &Letters, out: &Output) -> Result<()> {
     let (mut resent, mut refused, mut newest) = (0, 0, None);
-    let result = Choice::new(queue, letters)?.each(queue, |id| match queue.resend_dead(id) {
-        Ok(new) => {
-            (resent, newest) = (resent + u64::from(new.is_some()), new.or(newest));
-            Ok(new.is_some())
+    let result = Choice::new(queue, letters)?.each_page(queue, |ids| {
+        // The whole page is counted, for a letter after one that failed may have been resent.
+        let (mut found, mut failure) = (Vec::new(), None);
+        for (&id, result) in ids.iter().zip(queue.resend_batch(ids.iter().copied())) {
+            match result {
+                Ok(None) => continue,
+                Ok(new) => (resent, newest) = (resent + 1, new),
+                Err(error @ QueueError::Duplicate(_)) => {
+                    note(format_args!("dead letter {id} stays: {error}"));
+                    refused += 1;
+                }
+                Err(error) => _ = failure.get_or_insert((id, error)),
+            }
+            found.push(id);
         }
-        Err(error @ QueueError::Duplicate(_)) => {
-            note(format_args!("dead letter {id} stays: {error}"));
-            refused += 1;
-            Ok(true)
+        match failure {
+            Some((id, error)) => Err(Error::from(error).context(format_args!("dead letter {id}"))),
+            None => Ok(found),
         }
-        Err(error) => Err(Error::from(error).context(format_args!("dead letter {id}"))),
     });
     let mut text = format!("resent {}", counted(resent, "dead letter"));
     let mut json = json!({ "resent": resent, "refused": refused });
@@ -184,8 +194,15 @@ pub fn purge(queue: &Queue, purge: &Purge, yes: bool, out: &Output) -> Result<()
     } else {
         let choice = Choice::new(queue, letters)?;
         ask(choice.count)?;
-        choice.each(queue, |id| {
-            Ok(queue.remove_dead(id).inspect(|&gone| purged += u64::from(gone))?)
+        choice.each_page(queue, |ids| {
+            let mut found = Vec::new();
+            for &id in ids {
+                if queue.remove_dead(id)? {
+                    purged += 1;
+                    found.push(id);
+                }
+            }
+            Ok(found)
         })
     };
     out.done(format!("purged {}", counted(purged, "dead letter")), json!({ "purged": purged }))?;

@@ -5,16 +5,20 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::task::{Context, Poll};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use crate::queue::QueueError;
 use crate::queue::hub::{Caller, Hub};
-use crate::queue::{Delivery, QueueError};
+use crate::queue::receive::Claim;
 
-type Claimed<T> = Result<Vec<Delivery<T>>, QueueError>;
+/// A claim that found something, and a time before it was made. `None` if nothing is ready.
+type Claimed<T> = Result<Option<(Claim<T>, Instant)>, QueueError>;
 
 pub(super) struct Claimer<'a, T> {
     hub: Arc<Hub<T>>,
     wait: Option<Pin<Box<dyn Future<Output = Claimed<T>> + Send + 'a>>>,
+    /// How long `wait` goes on while nothing is ready.
+    patience: Duration,
     demand: Arc<Demand>,
 }
 
@@ -29,17 +33,27 @@ struct Demand {
 
 impl<'a, T: Send + Sync + 'a> Claimer<'a, T> {
     pub(super) fn new(hub: &Arc<Hub<T>>) -> Self {
-        Self { hub: hub.clone(), wait: None, demand: Arc::default() }
+        Self { hub: hub.clone(), wait: None, patience: Duration::MAX, demand: Arc::default() }
     }
 
     /// Waits for up to `wanted` messages. With zero, it only finishes a claim that is under way.
-    pub(super) fn poll(&mut self, wanted: usize, cx: &mut Context<'_>) -> Poll<Claimed<T>> {
+    /// Another `patience` begins another wait, once that claim is answered.
+    pub(super) fn poll(
+        &mut self,
+        wanted: usize,
+        patience: Duration,
+        cx: &mut Context<'_>,
+    ) -> Poll<Claimed<T>> {
         self.demand.wanted.store(wanted, Relaxed);
-        if wanted == 0 && !self.is_claiming() {
-            self.wait = None;
-            return Poll::Pending;
+        if !self.is_claiming() {
+            if wanted == 0 || patience != self.patience {
+                (self.wait, self.patience) = (None, patience);
+            }
+            if wanted == 0 {
+                return Poll::Pending;
+            }
         }
-        let begin = || Box::pin(wait(self.hub.clone(), self.demand.clone())) as _;
+        let begin = || Box::pin(wait(self.hub.clone(), self.demand.clone(), patience)) as _;
         let claimed = self.wait.get_or_insert_with(begin).as_mut().poll(cx);
         // A wait that wants no message must leave the lobby, or it would take other receivers' wake-ups.
         if claimed.is_ready() || (wanted == 0 && !self.is_claiming()) {
@@ -59,16 +73,20 @@ impl<'a, T: Send + Sync + 'a> Claimer<'a, T> {
     }
 }
 
-async fn wait<T>(hub: Arc<Hub<T>>, demand: Arc<Demand>) -> Claimed<T> {
+async fn wait<T>(hub: Arc<Hub<T>>, demand: Arc<Demand>, patience: Duration) -> Claimed<T> {
     let wanted = || demand.wanted.load(Relaxed);
     let claim = || async {
         // After an empty claim the wait may look again at once, when no message is wanted any more.
         poll_fn(|_| if wanted() == 0 { Poll::Pending } else { Poll::Ready(()) }).await;
         demand.is_claiming.store(true, Relaxed);
+        let before = hub.wheel.now();
         let claimed = hub.claim(wanted(), Caller::Future).await;
         demand.is_claiming.store(false, Relaxed);
         demand.was_answered.store(claimed.is_ok(), Relaxed);
-        claimed
+        let claim = claimed?;
+        let (next, asked) = (claim.next, claim.asked.unwrap_or(before));
+        let is_empty = claim.deliveries.is_empty() && claim.unplanned.is_empty();
+        Ok((if is_empty { Vec::new() } else { vec![(claim, asked)] }, next))
     };
-    hub.wait_for(&hub.lobbies.receivers, Caller::Future, Duration::MAX, claim).await
+    Ok(hub.wait_for(&hub.lobbies.receivers, Caller::Future, patience, claim).await?.pop())
 }

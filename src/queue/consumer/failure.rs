@@ -36,12 +36,25 @@ pub struct Failure {
     pub(super) why: Option<Arc<str>>,
 }
 
-#[derive(Clone, Copy, Debug)]
-pub(super) enum Remedy {
-    /// After this wait, or the queue's.
-    Retry(Option<Duration>),
-    Reject,
+/// What a [`Failure`] asks to become of its message, so that a test can check a handler.
+///
+/// ```
+/// use tickwheel::queue::{Failure, Remedy};
+///
+/// let failure = Failure::reject("the shop is gone");
+/// assert_eq!((failure.remedy(), failure.text()), (Remedy::Reject, Some("the shop is gone")));
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Remedy {
+    /// Another attempt, after the queue's next wait.
+    Retry,
+    /// Another attempt, after this wait.
+    RetryAfter(Duration),
+    /// The same attempt again, after this delay.
     Postpone(Duration),
+    /// A dead letter.
+    Reject,
 }
 
 impl Failure {
@@ -52,12 +65,24 @@ impl Failure {
 
     /// Retries the message after a wait of your own. It uses up an attempt all the same.
     pub fn retry_after(wait: Duration, why: impl Display) -> Self {
-        Self::new(Remedy::Retry(Some(wait)), why)
+        Self::new(Remedy::RetryAfter(wait), why)
     }
 
     /// Makes the message due after `delay`, and does not count this attempt.
     pub fn postpone(delay: Duration) -> Self {
         Self { remedy: Remedy::Postpone(delay), why: None }
+    }
+
+    /// What it asks for.
+    #[must_use]
+    pub fn remedy(&self) -> Remedy {
+        self.remedy
+    }
+
+    /// The text that becomes the message's last error. A postponement has none.
+    #[must_use]
+    pub fn text(&self) -> Option<&str> {
+        self.why.as_deref()
     }
 
     pub(super) fn from_panic(panic: Box<dyn Any + Send>) -> Self {
@@ -77,6 +102,6 @@ impl Failure {
 
 impl<E: Display> From<E> for Failure {
     fn from(error: E) -> Self {
-        Self::new(Remedy::Retry(None), error)
+        Self::new(Remedy::Retry, error)
     }
 }

@@ -1,33 +1,35 @@
 //! The crew for an async handler: one future, which polls those of the handlers that were woken.
 
+use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::panic::{self, AssertUnwindSafe};
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
+use std::time::Duration;
 
 use fastrand::Rng;
 use slab::Slab;
 
-use super::attempt::Attempt;
+use super::attempt::{Assignment, Attempt};
 use super::failure::Failure;
 use super::inbox::Inbox;
 use super::options::Options;
 use super::parker::Parker;
-use super::steward::{Crew, Steward};
+use super::pool::Pool;
+use super::steward::{Crew, Outlook, Steward};
 use super::wakeups::Wakeups;
 use crate::queue::hub::Hub;
 use crate::queue::supervision::has_rung;
 use crate::queue::{Delivery, Interruption, QueueError};
 use crate::sync::channel::{self, Receiver, Sender};
-use crate::sync::thread;
 use crate::wheel::contain;
 use crate::{Sleep, Wheel};
 
 /// The most woken handlers that one poll of the crew attends to.
 const POLLS_PER_TURN: usize = 64;
 
-/// The steward gets a thread of its own.
+/// The steward takes its turns in the [`Pool`].
 pub(super) async fn run<T: Send + Sync + 'static, F: Future<Output = Result<(), Failure>>>(
     hub: &Arc<Hub<T>>,
     options: &Options,
@@ -36,24 +38,41 @@ pub(super) async fn run<T: Send + Sync + 'static, F: Future<Output = Result<(), 
     let (parker, wakeups) = (Arc::<Parker>::default(), Arc::<Wakeups>::default());
     let (inbox, (sender, commands)) = (Inbox::new(parker.clone().into()), channel::unbounded());
     let remote = Arc::new(RemoteCrew { commands: sender, wakeups: wakeups.clone() });
-    let steward = Steward::new(hub, options, &inbox, remote.clone());
-    let registration = parker.register(&hub.wheel);
-    let drive = move || {
+    let mut steward = Some(Steward::new(hub, options, &inbox, remote.clone()));
+    let turn = move |cx: &mut Context<'_>| {
+        let outlook = panic::catch_unwind(AssertUnwindSafe(|| Some(steward.as_mut()?.turn(cx))));
+        let ending = match outlook {
+            Ok(Some(Outlook::Waits(wait))) => return Some(wait),
+            Ok(Some(Outlook::Done(result))) => Ok(result),
+            Ok(None) => return None,
+            Err(panic) => Err(panic),
+        };
         // The steward is dropped before the run returns. Its hook may hold the queue open, and the
         // caller may want to open it again.
-        let ending = panic::catch_unwind(AssertUnwindSafe(|| parker.run(steward)));
-        remote.send(Command::Return(ending));
-        drop(registration);
+        let dropped = panic::catch_unwind(AssertUnwindSafe(|| steward = None));
+        remote.send(Command::Return(dropped.and(ending)));
+        None
     };
-    let (wheel, handlers, random) = (hub.wheel.clone(), Slab::new(), Rng::with_seed(0));
-    let mut crew = Futures { handlers, line: Vec::new(), random, commands, wakeups, inbox, wheel };
-    let thread = thread::Builder::new().name("tickwheel-consumer".into());
-    thread.spawn(drive).map_err(QueueError::no_thread)?;
+    let mut crew = Futures {
+        handlers: Slab::new(),
+        backlog: VecDeque::new(),
+        line: Vec::new(),
+        random: Rng::with_seed(0),
+        commands,
+        wakeups,
+        inbox,
+        wheel: hub.wheel.clone(),
+        concurrency: options.concurrency,
+        time_limit: options.time_limit,
+    };
+    let pool = Pool::shared(&hub.wheel);
+    parker.run_in(&pool, &hub.wheel, turn).map_err(QueueError::no_thread)?;
     poll_fn(move |cx| crew.poll(&mut handler, cx)).await
 }
 
 enum Command<T> {
-    Start(Vec<Attempt<T>>),
+    Start(Vec<Assignment<T>>),
+    Recall,
     CutOff,
     Return(std::thread::Result<Result<(), QueueError>>),
 }
@@ -73,8 +92,12 @@ impl<T> RemoteCrew<T> {
 }
 
 impl<T: Send + Sync> Crew<T> for RemoteCrew<T> {
-    fn start(&self, attempts: Vec<Attempt<T>>) {
-        self.send(Command::Start(attempts));
+    fn start(&self, assignments: Vec<Assignment<T>>) {
+        self.send(Command::Start(assignments));
+    }
+
+    fn recall(&self) {
+        self.send(Command::Recall);
     }
 
     fn cut_off(&self) {
@@ -84,6 +107,8 @@ impl<T: Send + Sync> Crew<T> for RemoteCrew<T> {
 
 struct Futures<T, F> {
     handlers: Slab<Running<T, F>>,
+    /// What waits for a free handler.
+    backlog: VecDeque<Assignment<T>>,
     /// The keys of woken handlers that have yet to be polled.
     line: Vec<usize>,
     random: Rng,
@@ -91,6 +116,8 @@ struct Futures<T, F> {
     wakeups: Arc<Wakeups>,
     inbox: Arc<Inbox>,
     wheel: Wheel,
+    concurrency: usize,
+    time_limit: Duration,
 }
 
 struct Running<T, F> {
@@ -110,9 +137,8 @@ impl<T, F: Future<Output = Result<(), Failure>>> Futures<T, F> {
         self.poll_woken(cx);
         for _ in 0..self.commands.len() {
             match self.commands.try_recv() {
-                Ok(Command::Start(attempts)) => {
-                    attempts.into_iter().for_each(|attempt| self.start(attempt, handler));
-                }
+                Ok(Command::Start(assignments)) => self.backlog.extend(assignments),
+                Ok(Command::Recall) => self.backlog.retain(|it| !it.is_prefetched),
                 Ok(Command::CutOff) => self.drop_handlers(),
                 Ok(Command::Return(ending)) => {
                     return Poll::Ready(ending.unwrap_or_else(|panic| panic::resume_unwind(panic)));
@@ -120,6 +146,7 @@ impl<T, F: Future<Output = Result<(), Failure>>> Futures<T, F> {
                 Err(_) => break,
             }
         }
+        self.start_some(handler, cx);
         self.inbox.wake_steward_for_verdicts();
         Poll::Pending
     }
@@ -142,13 +169,28 @@ impl<T, F: Future<Output = Result<(), Failure>>> Futures<T, F> {
         }
     }
 
+    fn start_some(&mut self, handler: &mut impl FnMut(Arc<Delivery<T>>) -> F, cx: &Context<'_>) {
+        for _ in 0..self.concurrency.max(POLLS_PER_TURN) {
+            if self.handlers.len() == self.concurrency {
+                return;
+            }
+            let Some(assignment) = self.backlog.pop_front() else { return };
+            if let Some(attempt) = assignment.begin(self.time_limit) {
+                self.start(attempt, handler);
+            }
+        }
+        if !self.backlog.is_empty() {
+            cx.waker().wake_by_ref();
+        }
+    }
+
     fn start(&mut self, attempt: Attempt<T>, handler: &mut impl FnMut(Arc<Delivery<T>>) -> F) {
         let delivery = attempt.delivery();
         match attempt.guard(|| Box::pin(handler(delivery.clone()))) {
             Ok(future) => {
                 let key = self.handlers.vacant_key();
                 let waker = self.wakeups.waker_of(key);
-                let time_limit = delivery.supervision().time_up.sleep(&self.wheel);
+                let time_limit = delivery.supervision().time_up().sleep(&self.wheel);
                 self.handlers.insert(Running { future, waker, time_limit, attempt });
                 self.poll_handler(key);
             }
@@ -176,6 +218,7 @@ impl<T, F> Futures<T, F> {
     /// Releases their messages.
     fn drop_handlers(&mut self) {
         self.handlers.drain().for_each(|running| drop(running.drop_handler()));
+        self.backlog.clear();
     }
 }
 

@@ -2,7 +2,6 @@
 
 use std::collections::VecDeque;
 use std::mem;
-use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Instant;
@@ -12,29 +11,29 @@ use slab::Slab;
 use super::inbox::{ActReply, Submitted, Verdict};
 use super::options::sweep_period;
 use super::trouble::Trouble;
-use crate::queue::hub::{Caller, Hub};
+use crate::queue::hub::Hub;
 use crate::queue::rules::life::{Effect, Event};
 use crate::queue::store::{Acted, Reply};
-use crate::queue::supervision::{Deadline, Tenure};
-use crate::queue::{Delivery, QueueError};
+use crate::queue::supervision::{Deadline, Tenure, Term};
+use crate::queue::{Delivery, MessageId, QueueError};
 use crate::wheel::contain;
 
-pub(super) struct Ledger<'a, T> {
+pub(super) struct Ledger<T> {
     hub: Arc<Hub<T>>,
-    /// The leases of the attempts that have not ended.
+    /// The leases that the crew has, whether or not their handlers have started.
     running: Slab<Holding<T>>,
     /// The errands under way, oldest first.
     errands: VecDeque<(Errand<T>, ActReply)>,
     /// The errands that failed, and are to be tried again.
     failed: Vec<Errand<T>>,
-    /// Occurrences of series that are being given their slots.
-    plans: Vec<Pin<Box<dyn Future<Output = ()> + Send + 'a>>>,
+    /// The unplanned occurrences that verdicts have left.
+    pub(super) successors: Vec<MessageId>,
 }
 
 struct Holding<T> {
     delivery: Arc<Delivery<T>>,
     /// `None` while a renewal is under way.
-    renewed: Option<Instant>,
+    renew_at: Option<Deadline>,
 }
 
 /// What the store is to do with a lease. It is kept until the store has answered.
@@ -46,15 +45,18 @@ struct Errand<T> {
 }
 
 enum Purpose {
-    /// For the attempt with this key.
-    Renewal(usize),
+    /// For the assignment with this key. It was last submitted no sooner than `asked`.
+    Renewal {
+        key: usize,
+        asked: Instant,
+    },
     Verdict(Verdict),
 }
 
-impl<'a, T: Send + Sync + 'a> Ledger<'a, T> {
+impl<T> Ledger<T> {
     pub(super) fn new(hub: &Arc<Hub<T>>) -> Self {
-        let (running, errands, failed, plans) = Default::default();
-        Self { hub: hub.clone(), running, errands, failed, plans }
+        let (running, errands, failed, successors) = Default::default();
+        Self { hub: hub.clone(), running, errands, failed, successors }
     }
 
     pub(super) fn running(&self) -> usize {
@@ -68,7 +70,11 @@ impl<'a, T: Send + Sync + 'a> Ledger<'a, T> {
     }
 
     pub(super) fn awaits_store(&self) -> bool {
-        !self.errands.is_empty() || !self.plans.is_empty()
+        !self.errands.is_empty()
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.running.is_empty() && self.errands.is_empty() && self.failed.is_empty()
     }
 
     pub(super) fn unconfirmed_verdicts(&self) -> usize {
@@ -76,9 +82,16 @@ impl<'a, T: Send + Sync + 'a> Ledger<'a, T> {
         errands.chain(&self.failed).filter(|errand| errand.is_verdict()).count()
     }
 
-    /// Returns the attempt's key.
-    pub(super) fn begin(&mut self, delivery: Arc<Delivery<T>>, now: Instant) -> usize {
-        self.running.insert(Holding { delivery, renewed: Some(now) })
+    /// Returns the assignment's key.
+    pub(super) fn begin(&mut self, delivery: Arc<Delivery<T>>, lease: Term) -> usize {
+        self.running.insert(Holding { delivery, renew_at: Some(self.renewal_time(lease)) })
+    }
+
+    /// When a lease has aged by a sweep's period.
+    pub(super) fn renewal_time(&self, lease: Term) -> Deadline {
+        let whole = self.hub.settings.lease;
+        let aged = whole.saturating_sub(lease.span);
+        Deadline::after(lease.asked, sweep_period(whole).saturating_sub(aged))
     }
 
     pub(super) fn end(&mut self, Submitted { key, verdict, reply }: Submitted) {
@@ -88,12 +101,11 @@ impl<'a, T: Send + Sync + 'a> Ledger<'a, T> {
 
     /// Renews the leases that are old enough.
     pub(super) fn sweep(&mut self, now: Instant) {
-        let age = sweep_period(self.hub.settings.lease);
-        for (key, Holding { delivery, renewed }) in &mut self.running {
+        for (key, Holding { delivery, renew_at }) in &mut self.running {
             if delivery.supervision().wants_renewal(now)
-                && renewed.take_if(|at| now - *at >= age).is_some()
+                && renew_at.take_if(|time| time.has_come(now)).is_some()
             {
-                let purpose = Purpose::Renewal(key);
+                let purpose = Purpose::Renewal { key, asked: now };
                 let errand = Errand { delivery: delivery.clone(), purpose, is_repeat: false };
                 self.errands.push_back(errand.submit());
             }
@@ -102,7 +114,10 @@ impl<'a, T: Send + Sync + 'a> Ledger<'a, T> {
 
     /// Repeats the errands that failed, except for those that can no longer have an effect.
     pub(super) fn try_again(&mut self, now: Instant, trouble: &Trouble<T>) {
-        for errand in mem::take(&mut self.failed) {
+        for mut errand in mem::take(&mut self.failed) {
+            if let Purpose::Renewal { asked, .. } = &mut errand.purpose {
+                *asked = now;
+            }
             let supervision = errand.delivery.supervision();
             let is_of_use = if errand.is_verdict() {
                 supervision.may_hold(now)
@@ -146,7 +161,6 @@ impl<'a, T: Send + Sync + 'a> Ledger<'a, T> {
                 }
             }
         }
-        self.plans.retain_mut(|plan| plan.as_mut().poll(cx).is_pending());
     }
 
     fn answered(&mut self, errand: &Errand<T>, acted: Acted, now: Instant, trouble: &Trouble<T>) {
@@ -156,12 +170,13 @@ impl<'a, T: Send + Sync + 'a> Ledger<'a, T> {
         let loss = if is_revoked { Tenure::Revoked } else { Tenure::Lost };
         match errand.purpose {
             // The verdict may have reached the store first, and the key may be another attempt's by now.
-            Purpose::Renewal(_) if supervision.has_ended() => {}
-            Purpose::Renewal(key) if acted.applied(event) => {
-                supervision.learn(Tenure::Until(Deadline::after(now, self.hub.settings.lease)));
-                self.running[key].renewed = Some(now);
+            Purpose::Renewal { .. } if supervision.has_ended() => {}
+            Purpose::Renewal { key, asked } if acted.applied(event) => {
+                let lease = Term { asked, span: self.hub.settings.lease };
+                supervision.learn(Tenure::Until(lease.end()));
+                self.running[key].renew_at = Some(self.renewal_time(lease));
             }
-            Purpose::Renewal(_) => errand.lose(loss, trouble),
+            Purpose::Renewal { .. } => errand.lose(loss, trouble),
             Purpose::Verdict(Verdict { ref why, .. }) => {
                 // If an earlier try took effect unanswered, the store refuses the repeat. That shows as
                 // a message that is gone or, after a verdict that keeps it, as any refusal.
@@ -174,11 +189,7 @@ impl<'a, T: Send + Sync + 'a> Ledger<'a, T> {
                 }
             }
         }
-        if let Some(successor) = acted.successor {
-            let hub = self.hub.clone();
-            let plan = async move { hub.try_to_plan(successor, Caller::Future).await };
-            self.plans.push(Box::pin(plan));
-        }
+        self.successors.extend(acted.successor);
     }
 }
 
@@ -189,14 +200,14 @@ impl<T> Errand<T> {
 
     fn event(&self) -> Event {
         match &self.purpose {
-            Purpose::Renewal(_) => Event::Extend(self.delivery.hub.settings.lease),
+            Purpose::Renewal { .. } => Event::Extend(self.delivery.hub.settings.lease),
             Purpose::Verdict(verdict) => verdict.event,
         }
     }
 
     fn submit(self) -> (Self, ActReply) {
         let why = match &self.purpose {
-            Purpose::Renewal(_) => None,
+            Purpose::Renewal { .. } => None,
             Purpose::Verdict(verdict) => verdict.why.clone(),
         };
         let reply = self.delivery.submit(self.event(), why);

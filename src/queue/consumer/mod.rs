@@ -1,8 +1,9 @@
 //! Running a handler for each message.
 //!
 //! Each run has a *steward*, which does all the dealing with the store, and a *crew* that runs
-//! the handlers: [`threads`] or [`futures`]. The steward leases as many messages as handlers are free,
-//! and gives the crew an [`Attempt`](attempt::Attempt) at each. An attempt ends in a *verdict*.
+//! the handlers: [`threads`] or [`futures`]. The steward leases messages as its [`appetite`] says, and
+//! gives each to the crew as an [`Assignment`](attempt::Assignment). That becomes an
+//! [`Attempt`](attempt::Attempt) when its handler starts, and ends in a *verdict*.
 //!
 //! The steward runs no handler and never blocks on the store. That is why leases are renewed, and a
 //! stop is on time, whatever the handlers, the executor or the server do.
@@ -11,20 +12,23 @@
 //!
 //! | Part | Used by |
 //! |---|---|
-//! | [`claimer`], [`ledger`], [`trouble`] | The steward alone |
+//! | [`claimer`], [`ledger`], [`planner`], [`trouble`] | The steward alone |
 //! | [`inbox`] | The crew adds verdicts, and the steward takes them |
-//! | [`parker`] | The thread that gives the steward its turns sleeps there, and any thread wakes it |
-//! | A delivery's [`Supervision`](super::supervision::Supervision) | The steward notes renewals and losses, the crew the end, and the handler reads it |
+//! | [`parker`] | The steward sleeps there, and any thread wakes it |
+//! | [`pool`] | Its threads give all async runs' stewards their turns |
+//! | A delivery's [`Supervision`](super::supervision::Supervision) | The steward notes renewals and losses, the crew the start and the end, and the handler reads it |
 //!
 //! # Why the races are safe
 //!
 //! - The crew submits a verdict to the store before it puts the reply in the inbox. The claim for the
-//!   handler that is now free thus comes later, and the leases never exceed the concurrency. A store
+//!   handler that is now free thus comes later, and the leases never exceed their bound. A store
 //!   starts work when a reply is first polled, so the two can share a round trip.
 //! - The steward may renew a lease whose verdict it has yet to see. The attempt is marked as ended
 //!   before its verdict is submitted, so the refusal of that renewal is not taken for a lost lease.
-//! - An attempt that is dropped on any path releases its message, so the steward gets a verdict for each.
+//! - An assignment that is dropped on any path releases its message, so the steward gets a verdict for each.
+//! - A run is idle only if a claim finds nothing that was made after the last verdict and plan were confirmed.
 
+mod appetite;
 mod attempt;
 mod claimer;
 mod failure;
@@ -37,6 +41,8 @@ mod ledger;
 mod models;
 mod options;
 mod parker;
+mod planner;
+mod pool;
 mod steward;
 mod threads;
 mod trouble;
@@ -46,7 +52,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use self::failure::Failure;
+pub use self::failure::{Failure, Remedy};
 use self::options::Options;
 use super::hub::Hub;
 use super::supervision::Deadline;
@@ -90,14 +96,41 @@ impl<T> DelayQueue<T> {
 }
 
 impl<T> Consumer<T> {
-    /// The most handlers that each run has going at once. A message is leased only when one is free
-    /// for it. The default is 1, and the most is 4,096 for `run` and 1,000,000 for `run_async`.
+    /// The most handlers that each run has going at once. The default is 1, and the most is 4,096 for
+    /// `run` and 1,000,000 for `run_async`.
     pub fn concurrency(mut self, concurrency: usize) -> Self {
         self.options.concurrency = concurrency;
         self
     }
 
-    /// How long an attempt may take. By default there is no limit.
+    /// Lets each run lease up to this many messages ahead of its free handlers, so that quick handlers
+    /// need not wait for the store. The default is none, and the most is 1,000,000.
+    ///
+    /// Their leases are renewed, and a stop releases them with the attempt unspent. But no other
+    /// consumer can take them meanwhile, and a crash costs each an attempt.
+    pub fn prefetch(mut self, messages: usize) -> Self {
+        self.options.prefetch = messages;
+        self
+    }
+
+    /// Makes each run return once no message is ready, its handlers have finished and the store has
+    /// their results. It does not wait for what is delayed or leased by others, nor for a paused queue.
+    /// Unlike a [`stop`](Self::stop), this is not final: the consumer can be run again.
+    ///
+    /// ```
+    /// # use tickwheel::{Wheel, queue::{DelayQueue, Message, QueueError}};
+    /// # let queue = DelayQueue::builder(&Wheel::new()).in_memory();
+    /// queue.send(Message::new("report"))?;
+    /// queue.consumer().until_idle().run(|_| Ok(()))?;
+    /// assert_eq!(queue.stats()?.ready, 0);
+    /// # Ok::<(), QueueError>(())
+    /// ```
+    pub fn until_idle(mut self) -> Self {
+        self.options.ends_when_idle = true;
+        self
+    }
+
+    /// How long an attempt may take, from its handler's start. By default there is no limit.
     ///
     /// At the limit an async handler is dropped, and the attempt has failed. A blocking handler sees
     /// [`TimeUp`](super::Interruption::TimeUp), and its lease is no longer renewed: its result counts
@@ -150,7 +183,7 @@ impl<T: Send + Sync> Consumer<T> {
     ///
     /// # Errors
     ///
-    /// [`QueueError::InvalidArgument`] for the concurrency or the time limit, and
+    /// [`QueueError::InvalidArgument`] for the concurrency, the prefetch or the time limit, and
     /// [`QueueError::Store`] if a thread cannot be started. No failure of the store ends a run.
     pub fn run(
         &self,

@@ -11,6 +11,7 @@ use std::time::Duration;
 
 use super::inbox::Inbox;
 use super::parker::Parker;
+use super::pool::{After, CHECK_PERIOD, Job, Pool};
 use super::steward::Steward;
 use super::threads::{Dismissal, Threads};
 use super::{Consumer, Failure};
@@ -43,7 +44,7 @@ fn run(
     let (reported, parker) = (errors.clone(), Arc::<Parker>::default());
     let consumer = consumer.clone().on_error(move |it| reported.lock().unwrap().push(it.clone()));
     let inbox = Inbox::new(parker.clone().into());
-    let (crew, handler) = (Threads::new(inbox.clone()), Arc::new(handler));
+    let (crew, handler) = (Threads::new(inbox.clone(), &consumer.options), Arc::new(handler));
     let threads = Vec::from_iter((0..consumer.options.concurrency).map(|_| {
         let (crew, handler, handled) = (crew.clone(), handler.clone(), handled.clone());
         thread::spawn(move || {
@@ -145,6 +146,86 @@ fn a_renewal_against_a_verdict() {
             Err(Failure::postpone(FOR_EVER))
         });
         assert_eq!((handled.len(), untouched(&queue)), (1, 1));
+    });
+}
+
+#[test]
+fn a_stop_against_the_start_of_a_prefetched_handler() {
+    model(2, |_, wheel| {
+        let queue = in_memory(wheel, FOR_EVER, 2);
+        let consumer = queue.consumer().prefetch(2);
+        let stopper = consumer.clone();
+        let stopper = thread::spawn(move || stopper.stop(FOR_EVER));
+        assert_eq!(run(&consumer, |_| Ok(())).len() + untouched(&queue), 2);
+        stopper.join().unwrap();
+    });
+}
+
+/// The second handler is free, so an empty claim may be under way when the verdict comes.
+#[test]
+fn the_look_that_ends_an_idle_run_against_a_verdict() {
+    model(2, |_, wheel| {
+        let table = Table::with(1);
+        let consumer = table.queue(wheel, FOR_EVER).consumer().concurrency(2).until_idle();
+        block_on(consumer.run_async(|_| ready(Ok(())))).unwrap();
+        assert_eq!(table.fates(), [Fate::Acked]);
+        unexplored(|| drop(consumer));
+    });
+}
+
+/// A job that sleeps once, and tells when it is done.
+struct Napper {
+    bed: Option<channel::Sender<Box<dyn Job>>>,
+    done: channel::Sender<()>,
+}
+
+impl Job for Napper {
+    fn take_turn(mut self: Box<Self>) -> After {
+        match self.bed.take() {
+            Some(bed) => bed.send(self).map(|()| After::Asleep),
+            None => self.done.send(()).map(|()| After::Done),
+        }
+        .unwrap()
+    }
+}
+
+/// A thread that stays behind shows as a deadlock, as does a job that gets none.
+#[test]
+fn a_new_job_against_the_end_of_the_pools_last_thread() {
+    model(2, |_, wheel| {
+        let pool = Pool::shared(wheel);
+        let ((bed, asleep), (done, is_done)) = (channel::unbounded(), channel::unbounded());
+        for bed in [None, Some(bed)] {
+            let naps = bed.is_some();
+            pool.admit(Box::new(Napper { bed, done: done.clone() })).unwrap();
+            if naps {
+                pool.resume(asleep.recv().unwrap());
+            }
+            is_done.recv().unwrap();
+        }
+    });
+}
+
+struct Once(Box<dyn FnOnce() + Send>);
+
+impl Job for Once {
+    fn take_turn(self: Box<Self>) -> After {
+        self.0();
+        After::Done
+    }
+}
+
+/// The first job ends only after the second, which needs the watchdog.
+#[test]
+fn a_stuck_turn_against_a_job_that_lines_up() {
+    model(1, |clock, wheel| {
+        let pool = Pool::shared(wheel);
+        let ((free, freed), (stick, is_stuck)) = (channel::unbounded(), channel::unbounded());
+        let first = move || stick.send(()).and_then(|()| freed.recv()).unwrap();
+        pool.admit(Box::new(Once(Box::new(first)))).unwrap();
+        pool.admit(Box::new(Once(Box::new(move || free.send(()).unwrap())))).unwrap();
+        is_stuck.recv().unwrap();
+        clock.advance(2 * CHECK_PERIOD);
     });
 }
 

@@ -2,20 +2,24 @@
 //!
 //! A steward has no thread of its own. Its work is done in [turns](Steward::turn), on any thread.
 
+use std::mem;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
-use super::attempt::Attempt;
+use super::appetite::Appetite;
+use super::attempt::Assignment;
 use super::claimer::Claimer;
 use super::inbox::Inbox;
 use super::ledger::Ledger;
 use super::options::{Options, sweep_period};
+use super::planner::Planner;
 use super::trouble::Trouble;
 use crate::Sleep;
 use crate::queue::hub::{Hub, Shift};
+use crate::queue::receive::Claim;
 use crate::queue::store::lobby::real_time;
-use crate::queue::supervision::{Deadline, Supervision, has_rung};
+use crate::queue::supervision::{Deadline, Supervision, Term, has_rung};
 use crate::queue::{Delivery, QueueError, StoreErrorKind};
 
 /// How long the store has to confirm the verdicts that come with the end of the grace, or after it. It
@@ -24,8 +28,11 @@ const TIME_TO_CONFIRM: Duration = Duration::from_millis(250);
 
 /// Those who run the handlers.
 pub(super) trait Crew<T>: Send + Sync {
-    /// Starts a handler for each attempt. The steward never gives more than are free.
-    fn start(&self, attempts: Vec<Attempt<T>>);
+    /// Starts a handler for each assignment, in order, as handlers come free.
+    fn start(&self, assignments: Vec<Assignment<T>>);
+
+    /// Drops the prefetched assignments that have not begun, because the run is stopping.
+    fn recall(&self);
 
     /// Drops the handlers that can be dropped, because the grace is over.
     fn cut_off(&self);
@@ -36,8 +43,10 @@ pub(super) struct Steward<'a, T> {
     hub: Arc<Hub<T>>,
     inbox: Arc<Inbox>,
     crew: Arc<dyn Crew<T> + 'a>,
+    appetite: Appetite,
     claimer: Claimer<'a, T>,
-    ledger: Ledger<'a, T>,
+    ledger: Ledger<T>,
+    planner: Planner<'a, T>,
     trouble: Trouble<T>,
     #[cfg(feature = "metrics")]
     gauges: std::pin::Pin<Box<dyn Future<Output = ()> + Send + 'a>>,
@@ -55,10 +64,16 @@ pub(super) struct Steward<'a, T> {
 
 /// Where a steward stands after a turn. Until it is done, it is woken when it needs another.
 pub(super) enum Outlook {
-    AwaitsStore,
-    Idle,
-    /// The consumer is stopped or the queue closed, and each attempt has ended.
+    Waits(Wait),
+    /// The consumer is stopped or out of work, or the queue closed, and each attempt has ended.
     Done(Result<(), QueueError>),
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Wait {
+    ForStore,
+    /// For a message, a verdict, a timer or a stop.
+    Idle,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -80,8 +95,10 @@ impl<'a, T: Send + Sync + 'a> Steward<'a, T> {
             hub: hub.clone(),
             inbox: inbox.clone(),
             crew,
+            appetite: Appetite::new(options),
             claimer: Claimer::new(hub),
             ledger: Ledger::new(hub),
+            planner: Planner::new(hub),
             trouble: Trouble::new(hub, options.on_error.clone()),
             #[cfg(feature = "metrics")]
             gauges: Box::pin(super::gauges::refresh(hub.clone())),
@@ -112,22 +129,28 @@ impl<'a, T: Send + Sync + 'a> Steward<'a, T> {
         // All steps are submitted before any reply is polled, so that they share a round trip.
         let is_pausing = self.trouble.is_pausing(cx);
         if !is_pausing && self.tries_again() {
-            self.ledger.try_again(self.hub.wheel.now(), &self.trouble);
+            self.try_again();
         }
         self.keep_leases(cx);
         self.take_messages(is_pausing, cx);
         self.ledger.poll(&mut self.trouble, cx);
+        self.planner.add(self.ledger.successors.drain(..));
+        self.planner.poll(&mut self.trouble, cx);
 
         // The timer of a pause that began in this turn needs a poll, and may be due already.
         if self.trouble.has_pause() && !self.trouble.is_pausing(cx) {
             cx.waker().wake_by_ref();
         }
+        // The look that may end the run is still to be made.
+        if self.may_be_idle() && !self.claimer.is_claiming() && !self.trouble.has_pause() {
+            cx.waker().wake_by_ref();
+        }
         if self.is_done(cx) {
             Outlook::Done(self.result.clone())
         } else if self.awaits_store() {
-            Outlook::AwaitsStore
+            Outlook::Waits(Wait::ForStore)
         } else {
-            Outlook::Idle
+            Outlook::Waits(Wait::Idle)
         }
     }
 
@@ -141,6 +164,9 @@ impl<'a, T: Send + Sync + 'a> Steward<'a, T> {
         };
         if self.stage == Stage::PastGrace {
             return;
+        }
+        if self.stage == Stage::Working && self.options.prefetch > 0 {
+            self.crew.recall();
         }
         if self.stage != Stage::Draining(grace_ends) {
             self.stage = Stage::Draining(grace_ends);
@@ -157,6 +183,15 @@ impl<'a, T: Send + Sync + 'a> Steward<'a, T> {
     /// Whether an errand that failed is tried again.
     fn tries_again(&self) -> bool {
         self.options.perseveres || self.stage == Stage::Working
+    }
+
+    fn try_again(&mut self) {
+        self.ledger.try_again(self.hub.wheel.now(), &self.trouble);
+        // A later claim comes across these again, but perhaps not before the queue seems idle.
+        let unplanned = self.planner.take_failed();
+        if self.options.ends_when_idle && self.stage == Stage::Working {
+            self.planner.add(unplanned);
+        }
     }
 
     fn keep_leases(&mut self, cx: &Context<'_>) {
@@ -177,54 +212,84 @@ impl<'a, T: Send + Sync + 'a> Steward<'a, T> {
         }
     }
 
-    /// The leases that count towards the concurrency. `consume` leaves out those of failed verdicts,
+    /// The leases that a claim must leave room for. `consume` leaves out those of failed verdicts,
     /// because it must make another claim to learn of the outage.
     fn held(&self) -> usize {
         if self.options.perseveres { self.ledger.held() } else { self.ledger.running() }
     }
 
+    /// Whether the run ends if a claim that is made now finds nothing.
+    fn may_be_idle(&self) -> bool {
+        self.options.ends_when_idle
+            && self.stage == Stage::Working
+            && self.ledger.is_empty()
+            && !self.planner.awaits_store()
+    }
+
     fn take_messages(&mut self, is_pausing: bool, cx: &mut Context<'_>) {
-        let takes_more = self.stage == Stage::Working && !is_pausing;
-        let free = self.options.concurrency.saturating_sub(self.held());
-        let claimed = self.claimer.poll(if takes_more { free } else { 0 }, cx);
+        let (held, takes_more) = (self.held(), self.stage == Stage::Working && !is_pausing);
+        let wanted = if takes_more { self.appetite.wanted(held) } else { 0 };
+        let patience = if self.may_be_idle() { Duration::ZERO } else { Duration::MAX };
+        if !self.claimer.is_claiming() {
+            self.appetite.may_claim(held);
+        }
+        let claimed = self.claimer.poll(wanted, patience, cx);
         if self.claimer.was_answered() {
             self.trouble.store_answered();
         }
         let Poll::Ready(claimed) = claimed else { return };
         match claimed {
-            Ok(deliveries) => self.hand_out(deliveries, cx),
+            Ok(Some((claim, asked))) => self.hand_out(claim, asked, cx),
+            Ok(None) => self.wind_up(Ok(())),
             // `heed_stop` notices this in the next turn.
             Err(QueueError::Closed) => {}
             Err(error) if self.options.perseveres => self.trouble.store_failed(error),
-            Err(error) => {
-                (self.stage, self.result) = (Stage::Draining(Deadline::Never), Err(error))
-            }
+            Err(error) => self.wind_up(Err(error)),
         }
-        if self.held() < self.options.concurrency {
+        if self.appetite.wanted(self.held()) > 0 {
             cx.waker().wake_by_ref();
         }
     }
 
-    fn hand_out(&mut self, deliveries: Vec<Delivery<T>>, cx: &Context<'_>) {
-        let now = self.hub.wheel.now();
-        let attempts = Vec::from_iter(deliveries.into_iter().map(|it| self.begin(it, now)));
-        self.plan_sweep(now, cx);
-        // A claim can be answered after a stop. Dropping the attempts releases their messages.
-        if self.options.switch.grace_ends().is_none() {
-            self.crew.start(attempts);
+    fn wind_up(&mut self, result: Result<(), QueueError>) {
+        self.result = result;
+        if self.stage == Stage::Working {
+            self.stage = Stage::Draining(Deadline::Never);
         }
     }
 
-    fn begin(&mut self, delivery: Delivery<T>, now: Instant) -> Attempt<T> {
-        let lease_ends = Deadline::after(now, self.hub.settings.lease);
-        let time_up = Deadline::after(now, self.options.time_limit);
-        let supervision = Supervision::new(lease_ends, time_up, self.options.switch.clone());
+    fn hand_out(&mut self, mut claim: Claim<T>, asked: Instant, cx: &Context<'_>) {
+        self.appetite.claimed(claim.deliveries.len());
+        self.planner.add(claim.unplanned.drain(..));
+        let (now, mut has_aged) = (self.hub.wheel.now(), false);
+        let deliveries = mem::take(&mut claim.deliveries);
+        let mut assignments = Vec::from_iter(deliveries.into_iter().map(|delivery| {
+            let lease = claim.term(&delivery, asked);
+            has_aged |= self.ledger.renewal_time(lease).has_come(now);
+            self.assign(delivery, lease)
+        }));
+        // A lease that came late may not last until the next sweep.
+        if has_aged && self.options.perseveres {
+            self.ledger.sweep(now);
+        }
+        self.plan_sweep(now, cx);
+        // A claim can be answered after a stop. Dropping an assignment releases its message.
+        if self.options.switch.grace_ends().is_none() {
+            assignments.retain(|it| self.stage == Stage::Working || !it.is_prefetched);
+            self.crew.start(assignments);
+        }
+    }
+
+    fn assign(&mut self, delivery: Delivery<T>, lease: Term) -> Assignment<T> {
+        let supervision = Supervision::new(lease, self.options.switch.clone());
         let delivery = Arc::new(delivery.supervised(supervision));
-        Attempt::new(delivery.clone(), self.ledger.begin(delivery, now), self.inbox.clone())
+        let is_prefetched = self.ledger.running() >= self.options.concurrency;
+        let key = self.ledger.begin(delivery.clone(), lease);
+        Assignment::new(delivery, key, lease, is_prefetched, self.inbox.clone())
     }
 
     fn awaits_store(&self) -> bool {
-        self.ledger.awaits_store() || self.claimer.is_claiming()
+        self.ledger.awaits_store() || self.planner.awaits_store() || self.claimer.is_claiming()
     }
 
     fn is_done(&mut self, cx: &Context<'_>) -> bool {
