@@ -5,7 +5,8 @@ use std::fmt::Display;
 use super::{DelayQueue, Delivery, QueueError};
 
 impl<T: Send + Sync> DelayQueue<T> {
-    /// Runs `handler` for each message, on `concurrency` threads, until the queue is closed.
+    /// Runs `handler` for each message, on `concurrency` threads, until the queue is closed or its
+    /// store is [stopped](super::Store::stop).
     ///
     /// `Ok` acknowledges the message. `Err` or a panic [retries](Delivery::retry) it, with the text as
     /// its last error. A message is leased only when a thread is free for it; a handler that needs

@@ -108,7 +108,7 @@ pub(super) fn has_rung(timer: &mut Option<Sleep>, cx: &Context<'_>) -> bool {
     timer.take_if(|sleep| sleep.poll_deadline(cx).is_ready()).is_some()
 }
 
-/// Stops a consumer and its clones, for good.
+/// Stops a consumer and its clones, or all consumers of a queue, for good.
 #[derive(Default)]
 pub(super) struct StopSwitch {
     grace_ends: Mutex<Option<Deadline>>,
@@ -131,12 +131,30 @@ impl StopSwitch {
 
     /// Wakes `listener` when the switch is thrown, until the key that this returns is forgotten. It is
     /// woken under a lock, so it must not be an executor's waker.
-    pub(super) fn listen(&self, listener: Waker) -> usize {
+    fn listen(&self, listener: Waker) -> usize {
         self.listeners.lock().insert(listener)
     }
 
-    pub(super) fn forget(&self, key: usize) {
+    fn forget(&self, key: usize) {
         self.listeners.lock().remove(key);
+    }
+}
+
+/// The switches that stop a run: its consumer's and its store's.
+pub(super) struct Switches(pub(super) [Arc<StopSwitch>; 2]);
+
+impl Switches {
+    /// The sooner of the two. `None` until either is thrown.
+    pub(super) fn grace_ends(&self) -> Option<Deadline> {
+        self.0.iter().filter_map(|switch| switch.grace_ends()).min()
+    }
+
+    pub(super) fn listen(&self, listener: &Waker) -> [usize; 2] {
+        self.0.each_ref().map(|switch| switch.listen(listener.clone()))
+    }
+
+    pub(super) fn forget(&self, keys: [usize; 2]) {
+        self.0.iter().zip(keys).for_each(|(switch, key)| switch.forget(key));
     }
 }
 
@@ -144,7 +162,7 @@ impl StopSwitch {
 pub(super) struct Supervision {
     /// Set when the handler starts.
     time_up: OnceLock<Deadline>,
-    switch: Arc<StopSwitch>,
+    switches: Arc<Switches>,
     tenure: Mutex<Tenure>,
     has_ended: AtomicBool,
 }
@@ -159,9 +177,9 @@ pub(super) enum Tenure {
 }
 
 impl Supervision {
-    pub(super) fn new(lease: Term, switch: Arc<StopSwitch>) -> Self {
+    pub(super) fn new(lease: Term, switches: Arc<Switches>) -> Self {
         let tenure = Mutex::new(Tenure::Until(lease.end()));
-        Self { time_up: OnceLock::new(), switch, tenure, has_ended: AtomicBool::new(false) }
+        Self { time_up: OnceLock::new(), switches, tenure, has_ended: AtomicBool::new(false) }
     }
 
     pub(super) fn start(&self, time_up: Deadline) {
@@ -205,11 +223,11 @@ impl Supervision {
     }
 
     pub(super) fn is_stopped(&self) -> bool {
-        self.switch.grace_ends().is_some()
+        self.switches.grace_ends().is_some()
     }
 
     pub(super) fn is_past_grace(&self, now: Instant) -> bool {
-        self.switch.grace_ends().is_some_and(|end| end.has_come(now))
+        self.switches.grace_ends().is_some_and(|end| end.has_come(now))
     }
 
     pub(super) fn interruption(&self, now: Instant) -> Option<Interruption> {
@@ -218,7 +236,7 @@ impl Supervision {
             _ if !self.may_hold(now) => Some(Interruption::LeaseLost),
             _ if self.time_up().has_come(now) => Some(Interruption::TimeUp),
             _ if self.is_past_grace(now) => Some(Interruption::GraceOver),
-            _ => self.switch.grace_ends().map(|_| Interruption::Stopping),
+            _ => self.switches.grace_ends().map(|_| Interruption::Stopping),
         }
     }
 }

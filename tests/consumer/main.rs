@@ -19,6 +19,7 @@ mod pool;
 mod prefetch;
 mod puppet;
 mod stopping;
+mod store_stop;
 mod verdicts;
 
 use std::thread;

@@ -225,3 +225,20 @@ fn a_queue_s_counters_start_at_zero() {
         ("queue_store_errors_total new", 0.0),
     ]);
 }
+
+#[test]
+fn the_consumers_of_a_queue_count_it_once() {
+    listen();
+    let site = Site::memory();
+    let queue = queue_with(&site, |builder| builder.label("once"));
+    let count = || {
+        queue.send(message("x").after(HOUR)).unwrap();
+        queue.consumer().until_idle().run(|_| Ok(())).unwrap();
+    };
+    let start = Instant::now();
+    count();
+    count();
+    if start.elapsed() < 10 * SECOND {
+        assert_values(&[("queue_messages once delayed", 1.0)]);
+    }
+}

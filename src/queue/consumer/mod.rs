@@ -53,6 +53,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use self::failure::{Failure, Remedy};
+#[cfg(feature = "metrics")]
+pub(super) use self::gauges::Census;
 use self::options::Options;
 use super::hub::Hub;
 use super::supervision::Deadline;
@@ -158,6 +160,7 @@ impl<T> Consumer<T> {
     /// second to confirm the last results, unless it is known to be failing.
     ///
     /// A stop is final: a later run returns at once. A second call can shorten the grace.
+    /// [`Store::stop`](super::Store::stop) does the same for all consumers of a store's queues.
     pub fn stop(&self, grace: Duration) {
         self.options.switch.throw(Deadline::after(self.hub().wheel.now(), grace));
     }
@@ -245,9 +248,10 @@ impl<T> Clone for Consumer<T> {
 
 impl<T> fmt::Debug for Consumer<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let switches = [&self.options.switch, &self.hub().runs.stop];
         f.debug_struct("Consumer")
             .field("concurrency", &self.options.concurrency)
-            .field("stopped", &self.options.switch.grace_ends().is_some())
+            .field("stopped", &switches.iter().any(|it| it.grace_ends().is_some()))
             .finish_non_exhaustive()
     }
 }

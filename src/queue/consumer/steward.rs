@@ -18,8 +18,9 @@ use super::trouble::Trouble;
 use crate::Sleep;
 use crate::queue::hub::{Hub, Shift};
 use crate::queue::receive::Claim;
+use crate::queue::runs::Renewer;
 use crate::queue::store::lobby::real_time;
-use crate::queue::supervision::{Deadline, Supervision, Term, has_rung};
+use crate::queue::supervision::{Deadline, Supervision, Switches, Term, has_rung};
 use crate::queue::{Delivery, QueueError, StoreErrorKind};
 
 /// How long the store has to confirm the verdicts that come with the end of the grace, or after it. It
@@ -55,8 +56,10 @@ pub(super) struct Steward<'a, T> {
     next_sweep: Option<Sleep>,
     grace: Option<Sleep>,
     time_to_confirm: Option<Sleep>,
-    /// Its key at the stop switch.
-    listener: usize,
+    switches: Arc<Switches>,
+    /// Its keys at the switches.
+    listener: [usize; 2],
+    _renewer: Option<Renewer>,
     /// Ends after the steps above are dropped, and before the hook, which may hold the last queue.
     _shift: Shift<T>,
     options: Options,
@@ -91,6 +94,7 @@ impl<'a, T: Send + Sync + 'a> Steward<'a, T> {
         inbox: &Arc<Inbox>,
         crew: Arc<dyn Crew<T> + 'a>,
     ) -> Self {
+        let switches = Arc::new(Switches([options.switch.clone(), hub.runs.stop.clone()]));
         Self {
             hub: hub.clone(),
             inbox: inbox.clone(),
@@ -107,7 +111,9 @@ impl<'a, T: Send + Sync + 'a> Steward<'a, T> {
             next_sweep: None,
             grace: None,
             time_to_confirm: None,
-            listener: options.switch.listen(inbox.steward.clone()),
+            listener: switches.listen(&inbox.steward),
+            switches,
+            _renewer: options.perseveres.then(|| Renewer::new(&hub.runs.name)),
             _shift: Shift::begin(hub),
             options: options.clone(),
         }
@@ -156,7 +162,7 @@ impl<'a, T: Send + Sync + 'a> Steward<'a, T> {
 
     fn heed_stop(&mut self, cx: &Context<'_>) {
         let wheel = &self.hub.wheel;
-        let grace_ends = match self.options.switch.grace_ends() {
+        let grace_ends = match self.switches.grace_ends() {
             _ if self.inbox.is_crew_gone() => Deadline::At(wheel.now()),
             Some(end) => end,
             None if self.hub.check_open().is_err() => Deadline::Never,
@@ -274,14 +280,14 @@ impl<'a, T: Send + Sync + 'a> Steward<'a, T> {
         }
         self.plan_sweep(now, cx);
         // A claim can be answered after a stop. Dropping an assignment releases its message.
-        if self.options.switch.grace_ends().is_none() {
+        if self.switches.grace_ends().is_none() {
             assignments.retain(|it| self.stage == Stage::Working || !it.is_prefetched);
             self.crew.start(assignments);
         }
     }
 
     fn assign(&mut self, delivery: Delivery<T>, lease: Term) -> Assignment<T> {
-        let supervision = Supervision::new(lease, self.options.switch.clone());
+        let supervision = Supervision::new(lease, self.switches.clone());
         let delivery = Arc::new(delivery.supervised(supervision));
         let is_prefetched = self.ledger.running() >= self.options.concurrency;
         let key = self.ledger.begin(delivery.clone(), lease);
@@ -320,6 +326,6 @@ impl<'a, T: Send + Sync + 'a> Steward<'a, T> {
 
 impl<T> Drop for Steward<'_, T> {
     fn drop(&mut self) {
-        self.options.switch.forget(self.listener);
+        self.switches.forget(self.listener);
     }
 }
