@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant, SystemTime};
 
 use pollster::block_on;
@@ -46,6 +47,8 @@ pub struct Delivery<T> {
     error: Option<Arc<str>>,
     /// Whether a drop leaves the message alone.
     settled: bool,
+    /// Whether a caller's transaction has acknowledged it, and may or may not commit.
+    is_acked_within: AtomicBool,
     /// Only the delivery of a consumer has one.
     supervision: Option<Box<Supervision>>,
 }
@@ -53,7 +56,14 @@ pub struct Delivery<T> {
 #[allow(clippy::missing_errors_doc)] // They stand once, on the type.
 impl<T> Delivery<T> {
     pub(super) fn new(hub: Arc<Hub<T>>, record: Record<Arc<T>>) -> Self {
-        Self { hub, record, error: None, settled: false, supervision: None }
+        Self {
+            hub,
+            record,
+            error: None,
+            settled: false,
+            is_acked_within: false.into(),
+            supervision: None,
+        }
     }
 
     /// Makes it a consumer's, who sees to its verdict.
@@ -64,6 +74,14 @@ impl<T> Delivery<T> {
 
     pub(super) fn supervision(&self) -> &Supervision {
         self.supervision.as_ref().expect("a consumer's delivery is supervised")
+    }
+
+    pub(super) fn note_ack_within(&self) {
+        self.is_acked_within.store(true, Relaxed);
+    }
+
+    pub(super) fn is_acked_within(&self) -> bool {
+        self.is_acked_within.load(Relaxed)
     }
 
     pub(super) fn now(&self) -> Instant {
@@ -358,7 +376,9 @@ impl<T> Drop for Delivery<T> {
         if !self.settled {
             let error = self.error.take().unwrap_or_else(|| DROPPED.into());
             let event = self.failure(None);
-            self.hub.telemetry.settled(&self.record, event, Some(&error));
+            // The store refuses this failure if the transaction has committed, as most do.
+            let likely = if self.is_acked_within() { Event::Ack } else { event };
+            self.hub.telemetry.settled(&self.record, likely, Some(&error));
             // Nobody waits for the reply. If the step fails, the lease lapses to the same effect.
             drop(self.submit(event, Some(error)));
         }

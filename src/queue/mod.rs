@@ -29,6 +29,7 @@
 //! | [`Message`] | A payload with its due time, key and headers |
 //! | [`Consumer`] | Running a handler for each message, with renewed leases and a clean stop |
 //! | [`Delivery`] | Settling a message by hand |
+//! | [`DelayQueue::within`] | A message that commits with your own data |
 //! | [`DelayQueue::recur`] | A message that comes again and again |
 //! | [`DelayQueue::watch_dead`] | The messages that the queue has given up on |
 
@@ -58,6 +59,7 @@ mod send;
 mod supervision;
 mod telemetry;
 mod wait;
+mod within;
 
 pub use self::builder::QueueBuilder;
 pub use self::consumer::{Consumer, Failure, Remedy};
@@ -66,6 +68,7 @@ pub use self::delay_queue::DelayQueue;
 pub use self::delivery::Delivery;
 pub use self::open::{Store, StoreBuilder};
 pub use self::rules::{Overflow, Undecodable};
+pub use self::store::lodging::Database;
 #[cfg(feature = "postgres")]
 pub use self::store::server::postgres::POSTGRES_SCHEMA;
 #[cfg(feature = "sqlite")]
@@ -78,3 +81,4 @@ pub use self::types::{
     MessageId, MessageInfo, MessageState, Outcome, Page, ParseCursorError, ParseIdError, Payload,
     QueueError, QueueStats, Recurrence, Replaced, SendError, StoreError, StoreErrorKind,
 };
+pub use self::within::{AsyncTransaction, DeliveryWithin, Transaction, Within};

@@ -68,6 +68,37 @@ impl<T> DelayQueue<T> {
         self.insert(message, Intent::Replace).get().await
     }
 
+    /// Like [`replace`](Self::replace), but it also succeeds while a consumer holds the message with that
+    /// key. That one gives up the key and runs on, so the last event is never dropped. If it belongs to a
+    /// series, that ends.
+    ///
+    /// ```
+    /// # use tickwheel::{Wheel, queue::{DelayQueue, Message, QueueError}};
+    /// # let queue = DelayQueue::builder(&Wheel::new()).in_memory();
+    /// queue.debounce(Message::new("Dear").key("draft-7"))?;
+    /// let saving = queue.recv()?;
+    /// queue.debounce(Message::new("Dear Sir").key("draft-7"))?;
+    /// saving.ack()?;
+    /// assert_eq!(*queue.recv()?.payload(), "Dear Sir");
+    /// # Ok::<(), QueueError>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// As for [`send`](Self::send), but never `Duplicate`.
+    pub fn debounce(&self, message: Message<T>) -> Result<Replaced, SendError<T>> {
+        self.insert(message, Intent::Debounce).wait()
+    }
+
+    /// The async form of [`debounce`](Self::debounce).
+    ///
+    /// # Errors
+    ///
+    /// As for `debounce`.
+    pub async fn debounce_async(&self, message: Message<T>) -> Result<Replaced, SendError<T>> {
+        self.insert(message, Intent::Debounce).get().await
+    }
+
     /// [Sends](Self::send) each message, and returns a result for each, in order. One that is refused
     /// does not stop the rest. A stored queue writes up to 1,000, or 16 MiB, at a time, and takes no
     /// more than that from the iterator.
@@ -126,7 +157,7 @@ impl<T> DelayQueue<T> {
     }
 
     #[inline(always)]
-    fn check(&self, message: Message<T>, intent: Intent) -> Checked<T> {
+    pub(super) fn check(&self, message: Message<T>, intent: Intent) -> Checked<T> {
         let hub = self.hub();
         match hub.check_open().and_then(|()| hub.settings.terms(&message, intent)) {
             Ok(terms) => Ok((message, terms)),

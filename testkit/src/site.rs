@@ -108,6 +108,14 @@ impl Site {
         }
     }
 
+    #[cfg(all(feature = "postgres", unix))]
+    pub fn url(&self) -> &str {
+        let Place::Postgres { url, .. } = &*self.place else {
+            panic!("the site is not on PostgreSQL")
+        };
+        url
+    }
+
     pub fn now(&self) -> SystemTime {
         self.clock.system_time()
     }

@@ -4,6 +4,9 @@
 
 #[cfg(feature = "test-util")]
 mod advance;
+#[cfg(feature = "sqlite")]
+mod app_file;
+mod debounce;
 mod examples;
 #[cfg(any(feature = "sqlite", all(any(feature = "redis", feature = "postgres"), unix)))]
 mod fixtures;
@@ -27,6 +30,8 @@ mod sqlite;
 mod store;
 mod surface;
 mod wakers;
+#[cfg(any(feature = "sqlite", all(feature = "postgres", unix)))]
+mod within;
 
 use std::time::Duration;
 

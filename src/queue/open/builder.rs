@@ -28,7 +28,7 @@ pub struct StoreBuilder {
     #[cfg(feature = "redis")]
     pub(super) redis: crate::queue::store::server::redis::Options,
     #[cfg(feature = "sqlite")]
-    pub(super) sqlite: crate::queue::SqliteSync,
+    pub(super) sqlite: crate::queue::store::sqlite::Options,
 }
 
 // A panic in the hook leaves the builder as it was.

@@ -1,13 +1,24 @@
 use std::path::Path;
 
 use super::{Store, StoreBuilder};
-use crate::queue::store::sqlite::Sqlite;
+use crate::queue::store::sqlite::{Home, Sqlite};
 use crate::queue::{DelayQueue, Payload, QueueBuilder, QueueError, SqliteSync};
 
 impl StoreBuilder {
     /// When SQLite waits for the disk. The default is [`SqliteSync::Full`]. Needs the feature `sqlite`.
     pub fn sqlite_sync(mut self, sync: SqliteSync) -> Self {
-        self.sqlite = sync;
+        self.sqlite.sync = sync;
+        self
+    }
+
+    /// Keeps the queues in the application's own SQLite file, so that they can be changed
+    /// [within](DelayQueue::within) its transactions. Needs the feature `sqlite`.
+    ///
+    /// Their tables have names that start with `tickwheel_`. The file is put in WAL mode, which it must keep;
+    /// its other tables and its `user_version` are left alone. A file that already has queues stays as it
+    /// is, and is opened with or without this setting.
+    pub fn sqlite_in_app_file(mut self) -> Self {
+        self.sqlite.home = Home::App;
         self
     }
 

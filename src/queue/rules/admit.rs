@@ -28,6 +28,7 @@ pub(crate) struct Terms {
 pub(crate) enum Intent {
     Send,
     Replace,
+    Debounce,
     /// It is the first occurrence of a series, and its due time is the slot.
     Recur(Arc<NewSeries>),
 }
@@ -69,6 +70,8 @@ pub(crate) enum Clash {
     InFlight,
     /// The holder is removed, and the newcomer added.
     Replace,
+    /// The holder loses its key and its series, and lives on. The newcomer is added, if there is room.
+    Displace,
     /// The holder takes the newcomer's payload, and is otherwise as it was.
     Refresh,
     /// The same, and the newcomer's series starts when the holder ends. So the two never overlap.
@@ -80,9 +83,10 @@ impl Intent {
         match (self, holder.same_schedule, holder.leased) {
             (Self::Send, ..) | (Self::Recur(_), None, _) => Clash::Duplicate,
             (Self::Replace, _, true) => Clash::InFlight,
+            (Self::Debounce, _, true) => Clash::Displace,
             (Self::Recur(_), Some(true), _) => Clash::Refresh,
             (Self::Recur(_), Some(false), true) => Clash::Succeed,
-            (Self::Replace | Self::Recur(_), _, false) => Clash::Replace,
+            (Self::Replace | Self::Debounce | Self::Recur(_), _, false) => Clash::Replace,
         }
     }
 }
@@ -92,7 +96,7 @@ impl Clash {
         match self {
             Self::Duplicate => Some(QueueError::Duplicate(holder)),
             Self::InFlight => Some(QueueError::InFlight(holder)),
-            Self::Replace | Self::Refresh | Self::Succeed => None,
+            Self::Replace | Self::Displace | Self::Refresh | Self::Succeed => None,
         }
     }
 }

@@ -24,6 +24,7 @@
 pub(crate) mod dispatch;
 mod engine;
 pub(crate) mod lobby;
+pub(crate) mod lodging;
 pub(crate) mod memory;
 mod news;
 mod reply;
@@ -63,6 +64,10 @@ pub(crate) trait Storage<T>: Send + Sync {
     /// A shortcut for a [`Step::Claim`] of one message, in a store that can do that without waiting.
     /// After `None`, the caller takes the long way.
     fn claim_at_once(&self) -> Option<Record<Arc<T>>> {
+        None
+    }
+
+    fn lodging(&self) -> Option<&dyn lodging::Lodging> {
         None
     }
 

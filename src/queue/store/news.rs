@@ -71,6 +71,11 @@ impl Audience {
         *all = others.cloned().collect();
     }
 
+    #[cfg(feature = "sqlite")]
+    pub(crate) fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+
     /// As [`Lobbies::announce`].
     pub(crate) fn announce(&self, news: News) {
         let all = self.0.lock().clone();

@@ -1,5 +1,7 @@
 use std::error::Error;
 use std::fmt;
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
 
 use super::{MAX_KEY_LEN, MAX_PAYLOAD_LEN, Message, MessageId};
 use crate::BackoffError;
@@ -38,7 +40,17 @@ pub enum QueueError {
 impl QueueError {
     pub(crate) fn store(kind: StoreErrorKind, message: impl fmt::Display) -> Self {
         let message = message.to_string();
-        Self::Store(StoreError { kind, message })
+        Self::Store(StoreError { kind, message, source: None })
+    }
+
+    /// A failure of the caller's own driver, which the caller may want to look into.
+    pub(crate) fn of_driver(error: Box<dyn Error + Send + Sync>) -> Self {
+        let causes = std::iter::successors(Some(&*error as &dyn Error), |&error| error.source());
+        let mut causes = Vec::from_iter(causes.map(ToString::to_string));
+        causes.dedup_by(|cause, outer| outer.contains(&**cause));
+        let message = format!("the transaction failed: {}", causes.join(": "));
+        let source = Some(Arc::new(AssertUnwindSafe(error)));
+        Self::Store(StoreError { kind: StoreErrorKind::Other, message, source })
     }
 
     pub(crate) fn is_unreachable(&self) -> bool {
@@ -79,14 +91,29 @@ impl fmt::Display for QueueError {
     }
 }
 
-impl Error for QueueError {}
+impl Error for QueueError {
+    fn source(&self) -> Option<&(dyn Error + 'static)> {
+        if let Self::Store(error) = self { error.source() } else { None }
+    }
+}
 
 /// A failure of the file or the server that holds a queue.
-#[derive(Clone, Debug, PartialEq, Eq)]
+///
+/// After a call [within](crate::queue::DelayQueue::within) your transaction, its `source` is your driver's error.
+#[derive(Clone, Debug)]
 pub struct StoreError {
     kind: StoreErrorKind,
     message: String,
+    source: Option<Arc<AssertUnwindSafe<Box<dyn Error + Send + Sync>>>>,
 }
+
+impl PartialEq for StoreError {
+    fn eq(&self, other: &Self) -> bool {
+        (self.kind, &self.message) == (other.kind, &other.message)
+    }
+}
+
+impl Eq for StoreError {}
 
 impl StoreError {
     /// The kind of failure. The error's text has the details.
@@ -102,7 +129,11 @@ impl fmt::Display for StoreError {
     }
 }
 
-impl Error for StoreError {}
+impl Error for StoreError {
+    fn source(&self) -> Option<&(dyn Error + 'static)> {
+        self.source.as_ref().map(|source| &*source.0 as _)
+    }
+}
 
 /// The kinds of [`StoreError`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

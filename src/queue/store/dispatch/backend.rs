@@ -5,6 +5,7 @@ use std::time::Instant;
 use crate::Wheel;
 use crate::queue::rules::Settings;
 use crate::queue::rules::admit::Draft;
+use crate::queue::store::lodging::Lodging;
 use crate::queue::store::{Answer, Audience, News, Step};
 use crate::queue::types::QueueError;
 
@@ -36,6 +37,11 @@ pub(crate) trait Backend: Send + Sync + 'static {
     fn names(&self) -> Result<Vec<String>, QueueError>;
 
     fn open(&self, opening: Opening<'_>) -> Result<Self::Queue, QueueError>;
+
+    /// How that queue takes steps in its callers' transactions, if it can. This must not keep the backend open.
+    fn lodging(&self, _: &Self::Queue) -> Option<Box<dyn Lodging>> {
+        None
+    }
 
     /// Carries out each part's steps in order, and answers them once all are durable. They should share a
     /// commit or a round trip. One step's refusal must not undo another.

@@ -25,7 +25,7 @@ use std::time::Duration;
 pub(crate) use self::backend::{Answered, Backend, Opening, Part};
 use self::dispatcher::Dispatcher;
 use self::round::Seat;
-pub(crate) use self::stored::{Opened, Stored};
+pub(crate) use self::stored::{Opened, Stored, answer_if_hopeless, encode};
 use crate::queue::types::QueueError;
 
 /// A backend of any kind, with its dispatcher.
@@ -67,8 +67,9 @@ impl<B: Backend> Depot for Dispatched<B> {
     fn open(&self, opening: Opening<'_>) -> Result<Opened, QueueError> {
         let (wheel, audience) = (opening.wheel.clone(), opening.audience.clone());
         let queue = self.backend.open(opening)?;
+        let lodging = self.backend.lodging(&queue);
         let desk =
             self.dispatcher.seat(Seat { backend: self.backend.clone(), queue, wheel, audience })?;
-        Ok(Opened { desk, has_plain_ids: B::HAS_PLAIN_IDS })
+        Ok(Opened { desk, lodging, has_plain_ids: B::HAS_PLAIN_IDS })
     }
 }

@@ -10,6 +10,7 @@ use super::batch::no_answer;
 use super::dispatcher::Desk;
 use super::ticket::Ticket;
 use crate::queue::rules::admit::{Draft, Terms};
+use crate::queue::store::lodging::Lodging;
 use crate::queue::store::reply::Pending;
 use crate::queue::store::{Act, Acted, Answer, Checked, Look, Reply, Sent, Step, Storage, Target};
 use crate::queue::types::time::Next;
@@ -21,6 +22,7 @@ use crate::queue::types::{
 /// An open queue that has no payload type yet.
 pub(crate) struct Opened {
     pub(super) desk: Arc<dyn Desk>,
+    pub(super) lodging: Option<Box<dyn Lodging>>,
     pub(super) has_plain_ids: bool,
 }
 
@@ -116,7 +118,7 @@ impl<T: Payload> Stored<T> {
 }
 
 /// The answer to a step that names what no stored message can be.
-fn answer_if_hopeless(step: &Step, has_plain_ids: bool) -> Option<Answer<Vec<u8>>> {
+pub(crate) fn answer_if_hopeless(step: &Step, has_plain_ids: bool) -> Option<Answer<Vec<u8>>> {
     let is_foreign = |id: &MessageId| has_plain_ids && !id.is_stored();
     let hopeless = |target: &Target| match target {
         Target::Id(id) => is_foreign(id),
@@ -133,7 +135,7 @@ fn answer_if_hopeless(step: &Step, has_plain_ids: bool) -> Option<Answer<Vec<u8>
     }
 }
 
-fn encode<T: Payload>(message: &Message<T>, terms: Terms) -> Result<Draft, QueueError> {
+pub(crate) fn encode<T: Payload>(message: &Message<T>, terms: Terms) -> Result<Draft, QueueError> {
     let payload =
         message.payload.encode().map_err(|error| QueueError::Encode(error.to_string()))?;
     if payload.len() > MAX_PAYLOAD_LEN {
@@ -169,6 +171,10 @@ impl<T: Payload> Storage<T> for Stored<T> {
             Answer::Acted(acted) => Ok(acted),
             other => Err(other.unexpected()),
         })
+    }
+
+    fn lodging(&self) -> Option<&dyn Lodging> {
+        self.opened.lodging.as_deref()
     }
 
     fn shut(&self) {

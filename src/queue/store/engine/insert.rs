@@ -14,6 +14,8 @@ pub(crate) enum Way {
     Evict(Box<Head>),
     /// Past the holder of its key.
     Clash(Box<Head>, Clash),
+    /// Beside the holder of its key, and so by a way that has room.
+    Beside(Box<(Head, Way)>),
 }
 
 type OrRefusal<T> = Result<T, QueueError>;
@@ -51,9 +53,16 @@ impl<R: Records> Engine<'_, R> {
         if let Some(key) = key {
             if let Some(head) = self.find(&Target::Key(key.clone()))? {
                 let clash = intent.clash(self.holder(&head, intent)?);
+                if clash == Clash::Displace {
+                    return Ok(self.find_room()?.map(|way| Way::Beside(Box::new((head, way)))));
+                }
                 return Ok(clash.refusal(head.id).map_or(Ok(Way::Clash(head.into(), clash)), Err));
             }
         }
+        self.find_room()
+    }
+
+    fn find_room(&mut self) -> Result<OrRefusal<Way>, R::Error> {
         Ok(match self.room() {
             Room::Enough => Ok(Way::Clear),
             Room::AfterEviction => {
@@ -130,6 +139,12 @@ impl<R: Records> Engine<'_, R> {
             Way::Clear => return Ok(None),
             Way::Evict(head) => (head, Event::Evict),
             Way::Clash(head, _) => (head, Event::Cancel),
+            Way::Beside(both) => {
+                let (head, way) = *both;
+                self.records.take_key(&head)?;
+                self.update(&head, &Life { kind: Kind::Single, ..head.life }, None)?;
+                return self.make_way(way);
+            }
         };
         if let Some(change) = life::decide(&head.life, event, None, self.now) {
             self.write(&head, change, None, self.now.millis())?;

@@ -87,6 +87,8 @@ pub(crate) trait Records {
         head: &Head,
         edit: impl FnOnce(&mut Notes),
     ) -> Result<(), Self::Error>;
+    /// Frees a message's key, and forgets its series.
+    fn take_key(&mut self, head: &Head) -> Result<(), Self::Error>;
     fn remove(&mut self, head: &Head) -> Result<(), Self::Error>;
 
     /// Makes a message a dead letter, which keeps its slot but not its series.

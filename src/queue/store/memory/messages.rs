@@ -277,6 +277,12 @@ impl<T> Messages<T> {
         }
     }
 
+    pub(super) fn take_key(&mut self, id: MessageId) {
+        let notes = self.entry(id).notes_mut();
+        notes.series = None;
+        notes.key.take().inspect(|name| self.keys.remove(name));
+    }
+
     /// Removes a message, whose payload the caller must drop under no lock.
     #[inline(always)]
     pub(super) fn remove(&mut self, head: &Head) -> Entry<T> {

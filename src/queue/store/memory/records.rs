@@ -202,6 +202,11 @@ impl<T> Records for Shelves<T> {
         Ok(())
     }
 
+    fn take_key(&mut self, head: &Head) -> Sure<()> {
+        self.live.take_key(head.id);
+        Ok(())
+    }
+
     #[inline(always)]
     fn remove(&mut self, head: &Head) -> Sure<()> {
         self.trash.add(self.live.remove(head).body);

@@ -15,10 +15,11 @@ const STANDINGS: [(Standing, &str); 4] = [
     (Standing::InFlight, "in_flight"),
 ];
 
-const CLASHES: [(Clash, &str); 5] = [
+const CLASHES: [(Clash, &str); 6] = [
     (Clash::Duplicate, "duplicate"),
     (Clash::InFlight, "in_flight"),
     (Clash::Replace, "replace"),
+    (Clash::Displace, "displace"),
     (Clash::Refresh, "refresh"),
     (Clash::Succeed, "succeed"),
 ];
@@ -62,6 +63,7 @@ pub(super) fn verdict_on(
     match clash.refusal(other) {
         Some(refusal) => Err(refusal),
         None if clash == Clash::Replace => Ok(Replaced { id: new, previous: Some(other) }),
+        None if clash == Clash::Displace => Ok(Replaced { id: new, previous: None }),
         None => Ok(Replaced { id: other, previous: None }),
     }
 }

@@ -76,6 +76,7 @@ pub(super) fn bundles(trip: &[Step]) -> Vec<Bundle<'_>> {
     let alike = |a: &Step, b: &Step| match (intent(a), intent(b)) {
         (Some(Intent::Send), Some(Intent::Send)) => true,
         (Some(Intent::Replace), Some(Intent::Replace)) => true,
+        (Some(Intent::Debounce), Some(Intent::Debounce)) => true,
         _ => ack(a).and(ack(b)).is_some(),
     };
     let bundles = trip.chunk_by(alike).map(|steps| match &steps[0] {

@@ -2,19 +2,25 @@
 
 use std::borrow::Cow;
 use std::slice;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use rusqlite::{Connection, ErrorCode};
+use rusqlite::ErrorCode;
 
 use super::disk::Space;
+use super::file::File;
 use super::format::{Format, Occupant};
+use super::lockout::Lockout;
+use super::lookout::GLANCE;
+use super::row::int;
+use super::session::{Session, Wire};
 use super::tables::{Known, Tables};
-use super::{Database, Handle, failure, file, piles, tally};
+use super::{Database, FEW_QUEUES, Handle, Home, failure, file, piles, tally};
 use crate::queue::store::dispatch::{Answered, Part};
 use crate::queue::store::engine::Engine;
-use crate::queue::store::{Answer, News, Step};
+use crate::queue::store::{Answer, Look, News, Step};
 use crate::queue::types::QueueError;
-use crate::queue::types::time::{self, Now};
+use crate::queue::types::time::{self, Next, Now};
 
 /// The longest that a caller sleeps. The wheel notices neither a guest's change, nor a step of the wall
 /// clock, nor the time that the machine spends asleep.
@@ -36,7 +42,6 @@ impl From<rusqlite::Error> for Undone {
 
 /// What the parts of a transaction hand on to each other.
 struct Progress {
-    format: &'static Format,
     room: Space,
     /// The greatest id that any queue in the file has given.
     last_id: u64,
@@ -46,13 +51,19 @@ struct Progress {
     known: Vec<(i64, Known)>,
 }
 
+/// A part's answers, and whether its `stats` lack the count of the ready messages.
+type Drafted = (Vec<Answered>, bool);
+
+impl Undone {
+    fn code(&self) -> Option<ErrorCode> {
+        if let Self::Sqlite(error) = self { error.sqlite_error_code() } else { None }
+    }
+}
+
 impl Database {
     pub(super) fn apply(&mut self, parts: &mut [Part<'_, Handle>]) {
         let Err(undone) = self.commit(parts) else { return };
-        let code = match &undone {
-            Undone::Sqlite(error) => error.sqlite_error_code(),
-            Undone::Format(_) => None,
-        };
+        let code = undone.code();
         if code == Some(ErrorCode::DiskFull) {
             // If this works, the log starts over in the room that it has, and consumers can go on.
             self.file.checkpoint();
@@ -66,9 +77,17 @@ impl Database {
             ([_, _, ..], Some(code)) if code != ErrorCode::DatabaseBusy => {}
             ([_, _, ..], None) => {}
             (parts, _) => {
+                // An application may keep its file locked for as long as it likes, and its receivers wait on.
+                let waits_on = code == Some(ErrorCode::DatabaseBusy) && self.file.home == Home::App;
                 let error = self.explain(undone);
+                let answer = |step: &Step| match step {
+                    Step::Claim { .. } if waits_on => {
+                        Ok(Answer::Found(Look::new(Vec::new(), 0, Next::NEVER.within(GLANCE))))
+                    }
+                    _ => Err(error.clone()),
+                };
                 for part in parts {
-                    part.answers = Some(part.steps.iter().map(|_| Err(error.clone())).collect());
+                    part.answers = Some(part.steps.iter().map(answer).collect());
                 }
             }
         }
@@ -95,33 +114,57 @@ impl Database {
 
     /// Answers all parts, or none.
     fn commit(&mut self, parts: &mut [Part<'_, Handle>]) -> Result<(), Undone> {
-        let (path, transaction) = (&self.file.path, file::begin(&self.file.connection)?);
+        // A look that finds nothing to write need not wait for the application, nor make it wait.
+        let may_only_read = |step: &Step| is_read(step) || matches!(step, Step::Claim { .. });
+        let hopes = self.file.home == Home::App
+            && parts.iter().all(|part| part.steps.iter().all(may_only_read));
+        match self.transact(parts, !hopes) {
+            Err(undone) if hopes && undone.code() == Some(ErrorCode::DatabaseBusy) => {
+                self.transact(parts, true)
+            }
+            result => result,
+        }
+    }
+
+    fn transact(&mut self, parts: &mut [Part<'_, Handle>], locks: bool) -> Result<(), Undone> {
+        let Some(wheel) = parts.first().map(|part| part.queue.wheel.clone()) else { return Ok(()) };
+        let clock = || time::floor(time::since_epoch(wheel.system_time()));
+        let (File { path, connection, home, .. }, since) = (&self.file, clock());
+        let transaction = match (locks, home) {
+            (false, _) => connection.unchecked_transaction(),
+            (true, Home::Own) => file::begin(connection),
+            (true, Home::App) => {
+                file::begin_telling(connection, || self.lockouts.meet(since, clock()))
+            }
+        }?;
         if !self.format.is_latest() {
             // Whoever has another queue of the file open may have upgraded it.
-            let format = Occupant::of(&transaction)?.check(path).map_err(Undone::Format)?;
-            self.format = format.unwrap_or(Format::OLDEST);
+            let found = Occupant::of(&transaction)?.check(path, *home).map_err(Undone::Format)?;
+            self.format = found.map_or(Format::OLDEST, |(_, format)| format);
         }
-        let mut progress = Progress {
-            format: self.format,
-            room: Space::beside(path, &transaction)?,
-            last_id: tally::last_id(&transaction)?,
-            logged: 0,
-            known: Vec::new(),
-        };
-        let run = |part| self.run(&transaction, part, &mut progress);
-        let answers = parts.iter_mut().map(run).collect::<Result<Vec<_>, _>>()?;
+        let mut session = self.session();
+        let lockout = self.lockouts.present(clock());
+        lockout.map_or(Ok(()), |lockout| self.excuse(&mut session, lockout))?;
+        let (room, last_id) = (Space::beside(path, &transaction)?, tally::last_id(&mut session)?);
+        let mut progress = Progress { room, last_id, logged: 0, known: Vec::new() };
+        let run = |part| self.run(&mut session, part, &mut progress);
+        let drafted = parts.iter_mut().map(run).collect::<Result<Vec<_>, _>>()?;
+        let format = session.format;
+        drop(session);
         transaction.commit()?;
 
-        self.format = progress.format;
+        self.format = format;
+        lockout.inspect(|&lockout| self.lockouts.end(lockout));
         for (row, known) in progress.known {
             let ownership = self.owned.get(&row).and_then(|ownership| ownership.upgrade());
             ownership.inspect(|ownership| *ownership.known.lock() = known);
         }
         // Other calls wait for a checkpoint, so a backlog is worked off with shorter ones.
-        let is_behind = answers.iter().flatten().any(|answer| matches!(answer, Ok(Answer::Behind)));
+        let mut answers = drafted.iter().flat_map(|(answers, _)| answers);
+        let is_behind = answers.any(|answer| matches!(answer, Ok(Answer::Behind)));
         let logged = if is_behind { 4 * progress.logged } else { progress.logged };
-        for (part, answers) in parts.iter_mut().zip(answers) {
-            let complete = |answer: Answered| self.complete(part.queue, answer?);
+        for (part, (answers, lacks_count)) in parts.iter_mut().zip(drafted) {
+            let complete = |answer: Answered| self.complete(part.queue, answer?, lacks_count);
             part.answers = Some(answers.into_iter().map(complete).collect());
         }
         self.file.note_commit(if logged > 0 && progress.room.is_tight() {
@@ -132,25 +175,48 @@ impl Database {
         Ok(())
     }
 
+    pub(super) fn session(&self) -> Session<'_> {
+        Session::new(Wire::Own(&self.file.connection), self.file.home, self.format)
+    }
+
+    fn excuse(
+        &self,
+        session: &mut Session<'_>,
+        Lockout { since, span }: Lockout,
+    ) -> rusqlite::Result<()> {
+        let sql = "UPDATE messages INDEXED BY messages_by_alarm SET leased_until = leased_until + ?3
+                   WHERE queue = ?1 AND coalesce(leased_until, expires) IS NOT NULL
+                     AND coalesce(leased_until, expires) BETWEEN ?2 + 1 AND ?4 AND leased_until IS NOT NULL";
+        for (&row, ownership) in &self.owned {
+            // A lease that ends later has no need of it. The bound also spares a walk over all expiries.
+            let Some(lease) = ownership.upgrade().map(|it| it.longest_lease.load(Relaxed)) else {
+                continue;
+            };
+            let until = time::add(since + span, lease);
+            session.execute(sql, (row, int(since), int(span), int(until)))?;
+        }
+        Ok(())
+    }
+
     fn run(
         &self,
-        transaction: &Connection,
+        session: &mut Session<'_>,
         Part { queue, steps, news, .. }: &mut Part<'_, Handle>,
         progress: &mut Progress,
-    ) -> rusqlite::Result<Vec<Answered>> {
+    ) -> rusqlite::Result<Drafted> {
         let Handle { row, settings, ownership, .. } = &**queue;
         let earlier =
             progress.known.iter().rfind(|(other, _)| other == row).map(|&(_, known)| known);
         // Nothing tells a guest of the owner's changes.
         let known = ownership.as_ref().map(|own| earlier.unwrap_or_else(|| *own.known.lock()));
-        let mut tables = Tables::read(transaction, *row, progress.format, progress.last_id, known)?;
+        let mut tables = Tables::read(session, *row, progress.last_id, known)?;
         let max_dead = settings.max_dead.map(|max| max.min(i64::MAX as u64));
         tables.tally.counts.max_dead = max_dead.or(tables.tally.counts.max_dead);
 
         let asked = queue.wheel.now();
         let (now, mut answers) = (queue.now(), Vec::with_capacity(steps.len()));
         for step in *steps {
-            let only_looks = settings.guest && !tables.format.is_latest() && is_read(step);
+            let only_looks = settings.guest && !tables.session.format.is_latest() && is_read(step);
             let mut engine = Engine::new(&mut tables, settings, now, news);
             answers.push(match step {
                 _ if !progress.room.take(step) => Err(failure::no_room(&self.file.path)),
@@ -165,21 +231,22 @@ impl Database {
             }
         }
         progress.logged += tables.finish()?;
-        (progress.format, progress.last_id) = (tables.format, tables.tally.last_id);
+        progress.last_id = tables.tally.last_id;
         progress.known.extend(ownership.as_ref().map(|_| (*row, tables.known())));
-        Ok(answers)
+        Ok((answers, tables.counts_at_once))
     }
 
     /// What is added to an answer once the file is unlocked.
-    fn complete(&self, queue: &Handle, mut answer: Answer<Vec<u8>>) -> Answered {
-        let is_watched = self.lookout.is_some() && queue.ownership.is_some();
+    fn complete(&self, queue: &Handle, mut answer: Answer<Vec<u8>>, lacks_count: bool) -> Answered {
+        let is_watched =
+            self.owned.len() > FEW_QUEUES && self.lookout.is_some() && queue.ownership.is_some();
         match &mut answer {
             Answer::Found(look) => {
                 look.next = look.next.within(if is_watched { RARE_RECHECK } else { RECHECK });
             }
-            Answer::Stats(stats) if queue.settings.guest => {
+            Answer::Stats(stats) if lacks_count => {
                 let ready =
-                    piles::count_ready(&self.file.connection, queue.row, queue.now().millis());
+                    piles::count_ready(&mut self.session(), queue.row, queue.now().millis());
                 let ready = ready.map_err(|error| failure::explain(&self.file.path, &error))?;
                 stats.ready = ready.min(stats.delayed);
                 stats.delayed -= stats.ready;

@@ -8,8 +8,8 @@ use rusqlite::{
     Connection, ErrorCode, OpenFlags, OptionalExtension, Transaction, TransactionBehavior,
 };
 
-use super::format::{self, Occupant};
-use super::{SqliteSync, failure};
+use super::format::{self, Format, Occupant};
+use super::{Home, Options, SqliteSync, failure};
 use crate::queue::types::{QueueError, StoreErrorKind};
 
 /// Another writer is waited for in short pauses, for at least five seconds. SQLite's own pauses grow to
@@ -23,6 +23,7 @@ pub(super) const LOG_LIMIT: u64 = 4 << 20;
 /// An open database.
 pub(super) struct File {
     pub(super) path: PathBuf,
+    pub(super) home: Home,
     /// About how many bytes the log has.
     logged: u64,
     /// Holds the write lock during a checkpoint.
@@ -32,46 +33,63 @@ pub(super) struct File {
 
 impl File {
     /// Creates the file if it is missing. Its tables come with its first queue.
-    pub(super) fn open(path: &Path, sync: SqliteSync) -> Result<Self, QueueError> {
-        Self::new(path, connect(path, OpenFlags::default())?.0, sync, 0)
+    pub(super) fn open(path: &Path, options: Options) -> Result<Self, QueueError> {
+        let (connection, home) = connect(path, OpenFlags::default(), options.home)?;
+        Self::new(path, connection, Options { home: home.unwrap_or(options.home), ..options }, 0)
     }
 
     /// Opens a file in which a guest's queue exists.
-    pub(super) fn visit(path: &Path, name: &str, sync: SqliteSync) -> Result<Self, QueueError> {
-        let connection = existing(path)?.ok_or_else(|| no_such_queue(path, name))?;
-        find(path, &connection, name)?;
+    pub(super) fn visit(path: &Path, name: &str, options: Options) -> Result<Self, QueueError> {
+        let (connection, home) =
+            existing(path, options.home)?.ok_or_else(|| no_such_queue(path, name))?;
+        find(path, &connection, home, name)?;
         // Guests come and go, so each checkpoints after its first change.
-        Self::new(path, connection, sync, LOG_LIMIT)
+        Self::new(path, connection, Options { home, ..options }, LOG_LIMIT)
     }
 
     fn new(
         path: &Path,
         connection: Connection,
-        sync: SqliteSync,
+        Options { sync, home }: Options,
         logged: u64,
     ) -> Result<Self, QueueError> {
         configure(&connection, sync).map_err(|error| failure::explain(path, &error))?;
-        Ok(Self { logged, path: path.to_owned(), guard: None, connection })
+        Ok(Self { logged, path: path.to_owned(), home, guard: None, connection })
     }
 
     /// The row of a queue that exists.
     pub(super) fn find(&self, name: &str) -> Result<i64, QueueError> {
-        find(&self.path, &self.connection, name)
+        find(&self.path, &self.connection, self.home, name)
     }
 
     /// The row of a queue, which is created if it is missing.
-    pub(super) fn register(&self, name: &str) -> Result<i64, QueueError> {
+    pub(super) fn register(&mut self, name: &str) -> Result<i64, QueueError> {
         let explain = |error| failure::explain(&self.path, &error);
         let transaction = begin(&self.connection).map_err(explain)?;
         // Another process may have got there first.
-        if Occupant::of(&transaction).map_err(explain)?.check(&self.path)?.is_none() {
-            format::lay_out(&transaction).map_err(explain)?;
+        let format =
+            match Occupant::of(&transaction).map_err(explain)?.check(&self.path, self.home)? {
+                Some((home, format)) => {
+                    self.home = home;
+                    format
+                }
+                None => format::lay_out(&transaction, self.home)
+                    .map(|()| Format::OLDEST)
+                    .map_err(explain)?,
+            };
+        // A step in the application's transaction cannot upgrade the file.
+        for later in format.later().filter(|_| self.home == Home::App) {
+            later.install(&transaction, self.home).map_err(explain)?;
         }
-        transaction
-            .execute("INSERT OR IGNORE INTO queues (name) VALUES (?)", [name])
-            .map_err(explain)?;
+        let sql = self.home.sql("INSERT OR IGNORE INTO queues (name) VALUES (?)");
+        transaction.execute(&sql, [name]).map_err(explain)?;
         let queue = self.find(name)?;
         transaction.commit().map_err(explain).map(|()| queue)
+    }
+
+    /// Whether nobody is writing.
+    pub(super) fn is_free(&self) -> bool {
+        Transaction::new_unchecked(&self.connection, TransactionBehavior::Immediate).is_ok()
     }
 
     /// Lets the oldest waiting message be found. Only files that need this index pay for it.
@@ -79,7 +97,7 @@ impl File {
         let sql = "CREATE INDEX IF NOT EXISTS messages_by_age ON messages (queue)
                    WHERE leased_until IS NULL";
         let create = |transaction: Transaction<'_>| {
-            transaction.execute_batch(sql).and_then(|()| transaction.commit())
+            transaction.execute_batch(&self.home.sql(sql)).and_then(|()| transaction.commit())
         };
         begin(&self.connection)
             .and_then(create)
@@ -102,7 +120,7 @@ impl File {
     pub(super) fn checkpoint(&mut self) {
         self.logged = 0;
         if self.guard.is_none() {
-            let guard = connect(&self.path, EXISTING).ok().map(|(guard, _)| guard);
+            let guard = connect(&self.path, EXISTING, self.home).ok().map(|(guard, _)| guard);
             self.guard = guard.filter(|guard| guard.execute_batch(NO_WAITING).is_ok());
         }
         let Some(guard) = &self.guard else { return };
@@ -115,8 +133,12 @@ impl File {
 const EXISTING: OpenFlags =
     OpenFlags::SQLITE_OPEN_READ_WRITE.union(OpenFlags::SQLITE_OPEN_NO_MUTEX);
 
-/// Opens a file without writing to it, and says whether it has tables, which are then ours.
-fn connect(path: &Path, flags: OpenFlags) -> Result<(Connection, bool), QueueError> {
+/// Opens a file without writing to it, and says where its queues are, if it has any.
+fn connect(
+    path: &Path,
+    flags: OpenFlags,
+    wish: Home,
+) -> Result<(Connection, Option<Home>), QueueError> {
     let explain = |error| failure::explain(path, &error);
     // SQLite takes a file of one byte for an empty one, and would overwrite it.
     if fs::metadata(path).is_ok_and(|file| file.is_file() && file.len() == 1) {
@@ -126,27 +148,27 @@ fn connect(path: &Path, flags: OpenFlags) -> Result<(Connection, bool), QueueErr
     if connection.is_readonly(rusqlite::MAIN_DB).map_err(explain)? {
         return Err(failure::read_only(path));
     }
-    let format = Occupant::of(&connection).map_err(explain)?.check(path)?;
-    Ok((connection, format.is_some()))
+    let found = Occupant::of(&connection).map_err(explain)?.check(path, wish)?;
+    Ok((connection, found.map(|(home, _)| home)))
 }
 
-/// Opens a file that exists. An empty one gives no connection.
-fn existing(path: &Path) -> Result<Option<Connection>, QueueError> {
+/// Opens a file that exists. One with no queues gives no connection.
+fn existing(path: &Path, wish: Home) -> Result<Option<(Connection, Home)>, QueueError> {
     if !exists(path)? {
         return Err(failure::error(path, StoreErrorKind::NotFound, "there is no such file"));
     }
-    let (connection, has_tables) = connect(path, EXISTING)?;
-    Ok(has_tables.then_some(connection))
+    let (connection, home) = connect(path, EXISTING, wish)?;
+    Ok(home.map(|home| (connection, home)))
 }
 
 pub(super) fn exists(path: &Path) -> Result<bool, QueueError> {
     path.try_exists().map_err(|error| failure::unreachable_file(path, &error))
 }
 
-pub(super) fn names(path: &Path) -> Result<Vec<String>, QueueError> {
-    let Some(connection) = existing(path)? else { return Ok(Vec::new()) };
+pub(super) fn names(path: &Path, wish: Home) -> Result<Vec<String>, QueueError> {
+    let Some((connection, home)) = existing(path, wish)? else { return Ok(Vec::new()) };
     let read = || -> rusqlite::Result<_> {
-        let mut names = connection.prepare("SELECT name FROM queues ORDER BY name")?;
+        let mut names = connection.prepare(&home.sql("SELECT name FROM queues ORDER BY name"))?;
         names.query_map([], |row| row.get(0))?.collect()
     };
     read().map_err(|error| failure::explain(path, &error))
@@ -169,7 +191,22 @@ const NO_WAITING: &str = "PRAGMA busy_timeout = 0";
 
 /// Takes the write lock.
 pub(super) fn begin(connection: &Connection) -> rusqlite::Result<Transaction<'_>> {
-    patiently(|| Transaction::new_unchecked(connection, TransactionBehavior::Immediate))
+    begin_telling(connection, || {})
+}
+
+/// The same. `on_delay` is called now and then, once the wait is long enough to matter to a lease.
+pub(super) fn begin_telling(
+    connection: &Connection,
+    on_delay: impl Fn(),
+) -> rusqlite::Result<Transaction<'_>> {
+    let mut tries = 0;
+    patiently(|| {
+        tries += 1;
+        if tries % 64 == 0 {
+            on_delay();
+        }
+        Transaction::new_unchecked(connection, TransactionBehavior::Immediate)
+    })
 }
 
 fn patiently<R>(mut attempt: impl FnMut() -> rusqlite::Result<R>) -> rusqlite::Result<R> {
@@ -191,7 +228,7 @@ fn configure(connection: &Connection, sync: SqliteSync) -> rusqlite::Result<()> 
         SqliteSync::Full => "FULL",
         SqliteSync::Normal => "NORMAL",
     };
-    connection.set_prepared_statement_cache_capacity(48);
+    connection.set_prepared_statement_cache_capacity(96);
     connection.pragma_update(None, "synchronous", synchronous)?;
     connection.execute_batch(
         "PRAGMA fullfsync = ON;                -- Without it, macOS leaves data in the drive's cache.
@@ -204,9 +241,10 @@ fn configure(connection: &Connection, sync: SqliteSync) -> rusqlite::Result<()> 
     patiently(|| connection.pragma_update(None, "journal_mode", "WAL"))
 }
 
-fn find(path: &Path, connection: &Connection, name: &str) -> Result<i64, QueueError> {
+fn find(path: &Path, connection: &Connection, home: Home, name: &str) -> Result<i64, QueueError> {
     let row =
-        connection.query_row("SELECT id FROM queues WHERE name = ?", [name], |row| row.get(0));
+        connection
+            .query_row(&home.sql("SELECT id FROM queues WHERE name = ?"), [name], |row| row.get(0));
     row.optional()
         .map_err(|error| failure::explain(path, &error))?
         .ok_or_else(|| no_such_queue(path, name))
@@ -252,7 +290,11 @@ mod tests {
     fn the_log_is_synced_as_asked() {
         let folder = tempfile::tempdir().unwrap();
         for (sync, level) in [(SqliteSync::default(), 2), (SqliteSync::Normal, 1)] {
-            let file = File::open(&folder.path().join("queues.db"), sync).unwrap();
+            let file = File::open(
+                &folder.path().join("queues.db"),
+                Options { sync, ..Options::default() },
+            )
+            .unwrap();
             let sql = "SELECT * FROM pragma_journal_mode, pragma_synchronous";
             let settings = file.connection.query_row(sql, [], |row| row.try_into());
             assert_eq!(settings, Ok(("wal".to_owned(), level)));

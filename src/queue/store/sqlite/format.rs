@@ -8,6 +8,7 @@ use std::path::Path;
 use rusqlite::{Connection, Result};
 
 use super::failure;
+use super::home::Home;
 use crate::queue::types::{QueueError, StoreErrorKind};
 
 /// Marks a database as ours, in `PRAGMA application_id`.
@@ -36,7 +37,7 @@ const FORMATS: &[Format] = &[
         table: "queues",
         lease_columns: "NULL, NULL, NULL",
         note_columns: "NULL, NULL",
-        tally_columns: "0, NULL, 0, 0",
+        tally_columns: "waiting, leased, dead, dead_dropped, last_death, 0, NULL, 0, 0",
         has_series: false,
     },
     Format {
@@ -45,13 +46,18 @@ const FORMATS: &[Format] = &[
         table: "series",
         lease_columns: "receipt, lapse, planned",
         note_columns: "slot, headers",
-        tally_columns: "paused, max_dead, last_receipt, guest_commits",
+        tally_columns: "waiting, leased, dead, dead_dropped, last_death, paused, max_dead, last_receipt, guest_commits",
         has_series: true,
     },
 ];
 
 impl Format {
     pub(super) const OLDEST: &Self = &FORMATS[0];
+    pub(super) const LATEST: &Self = &FORMATS[FORMATS.len() - 1];
+
+    pub(super) fn number(&self) -> u64 {
+        self.number.unsigned_abs().into()
+    }
 
     /// The formats that follow it.
     pub(super) fn later(&self) -> impl DoubleEndedIterator<Item = &'static Self> {
@@ -63,21 +69,29 @@ impl Format {
     }
 
     /// Call this within a transaction, on a file in the format before.
-    pub(super) fn install(&self, connection: &Connection) -> Result<()> {
+    pub(super) fn install(&self, connection: &Connection, home: Home) -> Result<()> {
         // A file that was taken back to an earlier format still has what was added.
         let sql = "SELECT EXISTS (SELECT * FROM sqlite_master WHERE name = ?)";
-        if !connection.query_row(sql, [self.table], |row| row.get(0))? {
-            connection.execute_batch(self.sql)?;
+        if !connection.query_row(sql, [home.sql(self.table)], |row| row.get(0))? {
+            connection.execute_batch(&home.sql(self.sql))?;
         }
-        connection.pragma_update(None, "user_version", self.number)
+        match home {
+            Home::Own => connection.pragma_update(None, "user_version", self.number),
+            Home::App => connection
+                .execute("UPDATE tickwheel_format SET version = ?", [self.number])
+                .map(drop),
+        }
     }
 }
+
+const HAS_OUR_TABLES: &str =
+    "SELECT EXISTS (SELECT * FROM sqlite_master WHERE name = 'tickwheel_format')";
 
 /// What a database holds.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Occupant {
     Nothing,
-    Queues { format: i32 },
+    Queues { home: Home, format: i32 },
     Foreign,
 }
 
@@ -87,31 +101,50 @@ impl Occupant {
                    FROM pragma_application_id, pragma_user_version";
         Ok(match connection.query_row(sql, [], |row| row.try_into())? {
             (0, 0, false) => Self::Nothing,
-            (APPLICATION_ID, format @ 1.., _) => Self::Queues { format },
+            (APPLICATION_ID, format @ 1.., _) => Self::Queues { home: Home::Own, format },
+            _ if connection.query_row(HAS_OUR_TABLES, [], |row| row.get(0))? => {
+                let format =
+                    connection
+                        .query_row("SELECT version FROM tickwheel_format", [], |row| row.get(0))?;
+                Self::Queues { home: Home::App, format }
+            }
             _ => Self::Foreign,
         })
     }
 
-    /// The format, or `None` for an empty database.
-    pub(super) fn check(self, path: &Path) -> Result<Option<&'static Format>, QueueError> {
+    /// Where its queues are and in which format, or `None` if it has none and may get them as `wish` says.
+    pub(super) fn check(
+        self,
+        path: &Path,
+        wish: Home,
+    ) -> Result<Option<(Home, &'static Format)>, QueueError> {
         match self {
             Self::Nothing => Ok(None),
-            Self::Queues { format } => {
-                FORMATS.iter().find(|known| known.number == format).map(Some).ok_or_else(|| {
+            Self::Foreign if wish == Home::App => Ok(None),
+            Self::Queues { home, format } => FORMATS
+                .iter()
+                .find(|known| known.number == format)
+                .map(|known| Some((home, known)))
+                .ok_or_else(|| {
                     let known = Vec::from_iter(FORMATS.iter().map(|it| it.number.to_string()));
                     let known = known.join(" and ");
                     let problem = format!(
                         "it is in format {format}; this release of tickwheel reads {known}"
                     );
                     failure::error(path, StoreErrorKind::NewerFormat, problem)
-                })
-            }
-            Self::Foreign => Err(failure::not_a_queue(path, "another program's database")),
+                }),
+            Self::Foreign => Err(failure::not_a_queue(
+                path,
+                "another program's database; to keep queues in that, use `sqlite_in_app_file`",
+            )),
         }
     }
 }
 
-pub(super) fn lay_out(connection: &Connection) -> Result<()> {
-    connection.pragma_update(None, "application_id", APPLICATION_ID)?;
-    Format::OLDEST.install(connection)
+pub(super) fn lay_out(connection: &Connection, home: Home) -> Result<()> {
+    match home {
+        Home::Own => connection.pragma_update(None, "application_id", APPLICATION_ID)?,
+        Home::App => connection.execute_batch(include_str!("app-file.sql"))?,
+    }
+    Format::OLDEST.install(connection, home)
 }

@@ -5,10 +5,15 @@ mod disk;
 mod failure;
 mod file;
 mod format;
+mod home;
+mod lockout;
+mod lodger;
 mod lookout;
 mod piles;
 mod records;
+mod remote;
 mod row;
+mod session;
 mod sync;
 mod tables;
 mod tally;
@@ -16,6 +21,7 @@ mod tally;
 use std::collections::HashMap;
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 use std::time::Instant;
 
@@ -24,23 +30,35 @@ use rusqlite::Connection;
 
 use self::file::File;
 use self::format::Format;
-use self::lookout::Lookout;
+pub(crate) use self::home::Home;
+use self::lockout::Lockouts;
+use self::lodger::Lodger;
+use self::lookout::{Bell, Lookout};
 pub use self::sync::SqliteSync;
 use self::tables::Known;
 use super::dispatch::{Backend, Opening, Part};
+use super::lodging::Lodging;
 use super::{Audience, News};
 use crate::Wheel;
 use crate::queue::rules::Settings;
-use crate::queue::types::QueueError;
+use crate::queue::types::{QueueError, time};
 
 /// With more queues than this, one lookout is cheaper than a look by each every second.
 const FEW_QUEUES: usize = 4;
 
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Options {
+    pub(crate) sync: SqliteSync,
+    /// For a file that has no queues yet.
+    pub(crate) home: Home,
+}
+
 pub(crate) struct Sqlite {
     path: PathBuf,
-    sync: SqliteSync,
+    options: Options,
     /// `None` until the first queue is opened.
     database: Arc<Mutex<Option<Database>>>,
+    lockouts: Arc<Lockouts>,
 }
 
 struct Database {
@@ -50,6 +68,7 @@ struct Database {
     /// By their row in `queues`.
     owned: HashMap<i64, Weak<Ownership>>,
     lookout: Option<Lookout>,
+    lockouts: Arc<Lockouts>,
 }
 
 /// This store's sole right to a queue, which its handles on that queue share.
@@ -58,6 +77,8 @@ struct Ownership {
     known: Mutex<Known>,
     wheel: Wheel,
     audience: Audience,
+    /// Of any handle, in milliseconds.
+    longest_lease: AtomicU64,
     _lock: Mutex<Connection>,
 }
 
@@ -66,18 +87,26 @@ pub(crate) struct Handle {
     row: i64,
     wheel: Wheel,
     settings: Settings,
+    audience: Audience,
+    home: Home,
+    bell: Option<Bell>,
     /// A guest has none.
     ownership: Option<Arc<Ownership>>,
 }
 
 impl Sqlite {
-    pub(crate) fn new(path: &Path, sync: SqliteSync) -> Result<Self, QueueError> {
-        Ok(Self { path: file::file_path(path)?, sync, database: Arc::default() })
+    pub(crate) fn new(path: &Path, options: Options) -> Result<Self, QueueError> {
+        Ok(Self {
+            path: file::file_path(path)?,
+            options,
+            database: Arc::default(),
+            lockouts: Arc::default(),
+        })
     }
 
     /// The file must exist.
     pub(crate) fn names_in_file(&self) -> Result<Vec<String>, QueueError> {
-        file::names(&self.path)
+        file::names(&self.path, self.options.home)
     }
 }
 
@@ -91,6 +120,7 @@ impl Database {
             known: Mutex::new(Known::NOTHING),
             wheel: opening.wheel.clone(),
             audience: opening.audience.clone(),
+            longest_lease: AtomicU64::new(0),
             _lock: Mutex::new(file::lock(&self.file.path, row, opening.name)?),
         });
         self.owned.insert(row, Arc::downgrade(&ownership));
@@ -122,26 +152,40 @@ impl Backend for Sqlite {
             Some(database) => database,
             none => none.insert(Database {
                 file: match settings.guest {
-                    true => File::visit(&self.path, name, self.sync)?,
-                    false => File::open(&self.path, self.sync)?,
+                    true => File::visit(&self.path, name, self.options)?,
+                    false => File::open(&self.path, self.options)?,
                 },
                 format: Format::OLDEST,
                 owned: HashMap::new(),
                 lookout: None,
+                lockouts: self.lockouts.clone(),
             }),
         };
         let row =
             if settings.guest { database.file.find(name) } else { database.file.register(name) }?;
         let ownership = (!settings.guest).then(|| database.own(row, &opening)).transpose()?;
+        ownership
+            .iter()
+            .for_each(|it| _ = it.longest_lease.fetch_max(time::ceil(settings.lease), Relaxed));
         if settings.evicts() {
             database.file.index_by_age()?;
         }
-        if database.lookout.is_none() && database.owned.len() > FEW_QUEUES {
+        let home = database.file.home;
+        if database.lookout.is_none() && (database.owned.len() > FEW_QUEUES || home == Home::App) {
             // Without one, each queue goes on looking for itself.
             database.lookout = Lookout::start(Arc::downgrade(&self.database)).ok();
         }
-        let mut handle =
-            Handle { row, wheel: wheel.clone(), settings: settings.clone(), ownership };
+        let (bell, audience) =
+            (database.lookout.as_ref().map(|it| it.0.clone()), opening.audience.clone());
+        let mut handle = Handle {
+            row,
+            wheel: wheel.clone(),
+            settings: settings.clone(),
+            audience,
+            home,
+            bell,
+            ownership,
+        };
         if settings.max_dead.is_some() {
             // Each commit stores the bound. If this one fails, so that the disk can still be drained,
             // a later one will.
@@ -155,6 +199,19 @@ impl Backend for Sqlite {
             }]);
         }
         Ok(handle)
+    }
+
+    fn lodging(&self, queue: &Handle) -> Option<Box<dyn Lodging>> {
+        let lodger = || Lodger {
+            path: self.path.clone(),
+            row: queue.row,
+            wheel: queue.wheel.clone(),
+            settings: queue.settings.clone(),
+            audience: queue.audience.clone(),
+            lockouts: self.lockouts.clone(),
+            bell: queue.bell.clone(),
+        };
+        (queue.home == Home::App).then(|| Box::new(lodger()) as _)
     }
 
     fn apply(&self, parts: &mut [Part<'_, Handle>], _: Instant) {

@@ -3,10 +3,10 @@
 //! Going on from a place in an index takes two searches, because one for `(due, id) > (?, ?)` would
 //! walk all that share the due time.
 
-use rusqlite::{Connection, Result, Row};
+use rusqlite::Result;
 
-use super::format::Format;
-use super::row::{self, Columns, Query, Stored, int, number};
+use super::row::{self, Cells, Columns, Query, Stored, int, number};
+use super::session::Session;
 use super::tables::{Budget, Tables};
 use crate::queue::store::engine::{DueCount, Head, Listed, Records};
 use crate::queue::store::{Mark, Pile};
@@ -46,11 +46,11 @@ macro_rules! leased {
 
 pub(super) use {dead, waiting};
 
-fn head_only(row: &Row<'_>) -> Result<(Head, ())> {
+fn head_only(row: &dyn Cells) -> Result<(Head, ())> {
     Ok((row::head(row)?, ()))
 }
 
-impl Tables<'_> {
+impl Tables<'_, '_> {
     pub(super) fn list_pile(
         &mut self,
         pile: Pile,
@@ -78,7 +78,7 @@ impl Tables<'_> {
                 leased!("= ?2 AND id > ?3 ORDER BY id"),
                 leased!("> ?2 ORDER BY coalesce(leased_until, expires), id"),
             )?,
-            Pile::Series if !self.format.has_series => Vec::new(),
+            Pile::Series if !self.session.format.has_series => Vec::new(),
             Pile::Series => {
                 let sql = Query(
                     Columns::Message,
@@ -102,17 +102,19 @@ impl Tables<'_> {
     }
 
     pub(super) fn count_slice(&mut self, now: Millis) -> Result<Option<u64>> {
-        let place = |row: &Row<'_>| Ok((number(row, 0).unwrap_or(0), number(row, 1).unwrap_or(0)));
+        let place =
+            |row: &dyn Cells| Ok((number(row, 0).unwrap_or(0), number(row, 1).unwrap_or(0)));
         let (due, id) = self.due_count.through;
-        let mut same_due =
-            self.query(waiting!(Columns::Only("due, id"), "AND due = ?2 AND id > ?3 ORDER BY id"))?;
-        let mut later = self.query(waiting!(
-            Columns::Only("due, id"),
-            "AND due > ?2 AND due <= ?3 ORDER BY due, id"
-        ))?;
-        let places = same_due.query_map((self.queue, int(due), int(id)), place)?;
-        let places = places.chain(later.query_map((self.queue, int(due), int(now)), place)?);
-        let places = places.take(DueCount::SLICE).collect::<Result<Vec<_>>>()?;
+        let (columns, most) = (Columns::Only("due, id"), DueCount::SLICE);
+        let sql = waiting!(columns, "AND due = ?2 AND id > ?3 ORDER BY id");
+        let mut places = self.session.all(sql, (self.queue, int(due), int(id)), most, place)?;
+        let sql = waiting!(columns, "AND due > ?2 AND due <= ?3 ORDER BY due, id");
+        places.extend(self.session.all(
+            sql,
+            (self.queue, int(due), int(now)),
+            most - places.len(),
+            place,
+        )?);
         Ok(self.due_count.count(now, places.into_iter()))
     }
 
@@ -145,9 +147,7 @@ impl Tables<'_> {
 }
 
 /// Counts in one go. Outside a transaction, that holds up no other connection.
-pub(super) fn count_ready(connection: &Connection, queue: i64, now: Millis) -> Result<u64> {
+pub(super) fn count_ready(session: &mut Session<'_>, queue: i64, now: Millis) -> Result<u64> {
     let sql = waiting!(Columns::Only("count(*)"), "AND due <= ?2");
-    connection.query_row(&sql.sql(Format::OLDEST), (queue, int(now)), |row| {
-        Ok(number(row, 0).unwrap_or(0))
-    })
+    Ok(session.first(sql, (queue, int(now)), |row| Ok(number(row, 0)))?.flatten().unwrap_or(0))
 }

@@ -14,9 +14,9 @@ use crate::queue::store::{Mark, Pile, Target};
 use crate::queue::types::time::{Millis, NEVER};
 use crate::queue::types::{Cursor, DeadReason, Extras, MessageId, Notes, Receipt};
 
-impl<'a> Records for Tables<'a> {
+impl<'s> Records for Tables<'s, '_> {
     type Payload = Vec<u8>;
-    type New = Cow<'a, [u8]>;
+    type New = Cow<'s, [u8]>;
     type Ready = Vec<(Head, Stored)>;
     type Error = Error;
 
@@ -87,16 +87,17 @@ impl<'a> Records for Tables<'a> {
     }
 
     fn oldest(&mut self) -> Result<Option<Head>> {
-        let sql = Query(
-            Columns::Head,
-            "FROM messages INDEXED BY messages_by_age WHERE queue = ? AND leased_until IS NULL
-              ORDER BY id",
-        );
-        let mut statement = self.query(sql)?;
-        let mut heads = statement.query_map([self.queue], row::head)?;
-        heads
-            .find(|head| head.as_ref().map_or(true, |head| head.life.kind == Kind::Single))
-            .transpose()
+        macro_rules! by_age {
+            ($condition:literal) => {
+                concat!("FROM messages INDEXED BY messages_by_age WHERE queue = ? AND leased_until IS NULL ", $condition, " ORDER BY id")
+            };
+        }
+        let sql = if self.session.format.has_series {
+            by_age!("AND planned IS NULL")
+        } else {
+            by_age!("")
+        };
+        self.first(Query(Columns::Head, sql), [self.queue], row::head)
     }
 
     fn add(
@@ -172,6 +173,12 @@ impl<'a> Records for Tables<'a> {
         notes.series.iter().try_for_each(|series| self.write_series(head.id, series))
     }
 
+    fn take_key(&mut self, head: &Head) -> Result<()> {
+        let id = int(head.id.serial);
+        self.execute("UPDATE messages SET key = NULL WHERE id = ?", [id])?;
+        self.execute("DELETE FROM series WHERE queue = ? AND id = ?", [self.queue, id]).map(drop)
+    }
+
     fn remove(&mut self, head: &Head) -> Result<()> {
         let id = int(head.id.serial);
         self.execute("DELETE FROM messages WHERE id = ?", [id])?;
@@ -241,8 +248,9 @@ impl<'a> Records for Tables<'a> {
     }
 
     fn count_ready(&mut self, now: Millis) -> Result<Option<u64>> {
-        // The owner's changes would undo a guest's count, so a guest counts after the transaction.
-        if self.is_guest { Ok(Some(0)) } else { self.count_slice(now) }
+        let count = if self.counts_at_once { Some(0) } else { self.count_slice(now)? };
+        self.is_counting = count.is_none();
+        Ok(count)
     }
 
     fn purge(&mut self, pile: Pile, mark: Option<Mark>) -> Result<(u64, Option<Mark>)> {

@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
+use rusqlite::types::ValueRef;
 use rusqlite::{Error, Result, Row};
 
 use super::format::Format;
@@ -10,6 +11,16 @@ use crate::queue::rules::life::{Kind, Lapse, Lease, Life};
 use crate::queue::store::engine::Head;
 use crate::queue::types::time::{Millis, NEVER};
 use crate::queue::types::{DeadReason, Extras, MessageId, Notes, Record, Series, Status};
+
+pub(super) trait Cells {
+    fn cell(&self, column: usize) -> Result<ValueRef<'_>>;
+}
+
+impl Cells for Row<'_> {
+    fn cell(&self, column: usize) -> Result<ValueRef<'_>> {
+        self.get_ref(column)
+    }
+}
 
 /// A statement, which selects these columns from what its text goes on to say.
 #[derive(Clone, Copy)]
@@ -48,7 +59,7 @@ impl Query {
 
 pub(super) type Stored = Record<Vec<u8>>;
 
-pub(super) fn head(row: &Row<'_>) -> Result<Head> {
+pub(super) fn head(row: &dyn Cells) -> Result<Head> {
     let lapse = |wait: i64| u64::try_from(wait).map_or(Lapse::Dead, Lapse::Retry);
     let lease = |until| Lease {
         until,
@@ -57,7 +68,7 @@ pub(super) fn head(row: &Row<'_>) -> Result<Head> {
     };
     let life = Life {
         due: time(row, 1)?.unwrap_or(NEVER),
-        attempts: row.get(2).unwrap_or(0),
+        attempts: number(row, 2).and_then(|count| count.try_into().ok()).unwrap_or(0),
         lease: time(row, 3)?.map(lease),
         expires: time(row, 4)?.unwrap_or(NEVER),
         time_to_live: time(row, 5)?,
@@ -68,13 +79,13 @@ pub(super) fn head(row: &Row<'_>) -> Result<Head> {
         },
     };
     // Only a negative id is an error. Read as another, it would name a row that no step can remove.
-    let id: i64 = row.get(0)?;
+    let id = integer(row, 0).unwrap_or(-1);
     let id = MessageId::stored(id.try_into().or(Err(Error::IntegralValueOutOfRange(0, id)))?);
     Ok(Head { id, life, size: number(row, 6).unwrap_or(0) as usize })
 }
 
 /// The record lacks its series, which is in another table.
-pub(super) fn message(row: &Row<'_>) -> Result<(Head, Stored)> {
+pub(super) fn message(row: &dyn Cells) -> Result<(Head, Stored)> {
     let head @ Head { id, life: Life { due, attempts, lease, .. }, .. } = head(row)?;
     let notes = Notes {
         key: text(row, 10)?,
@@ -90,7 +101,7 @@ pub(super) fn message(row: &Row<'_>) -> Result<(Head, Stored)> {
     Ok((head, Record { id, rank: due, status, due, attempts, notes, payload }))
 }
 
-pub(super) fn dead_letter(row: &Row<'_>) -> Result<(Head, Stored)> {
+pub(super) fn dead_letter(row: &dyn Cells) -> Result<(Head, Stored)> {
     let reason = DeadReason::from_name(&text(row, 16)?.unwrap_or_default());
     let status = Status::Dead { reason, died: time(row, 17)?.unwrap_or(0) };
     let (head, record) = message(row)?;
@@ -98,7 +109,7 @@ pub(super) fn dead_letter(row: &Row<'_>) -> Result<(Head, Stored)> {
 }
 
 /// Reads `schedule, remaining, ended, start`.
-pub(super) fn series(row: &Row<'_>) -> Result<Series> {
+pub(super) fn series(row: &dyn Cells) -> Result<Series> {
     let schedule = text(row, 0)?.unwrap_or_default();
     Ok(Series { schedule, left: number(row, 1), ended: time(row, 2)?, start: time(row, 3)? })
 }
@@ -125,18 +136,18 @@ pub(super) fn int(number: u64) -> i64 {
     number.try_into().unwrap_or(i64::MAX)
 }
 
-pub(super) fn number(row: &Row<'_>, column: usize) -> Option<u64> {
+pub(super) fn number(row: &dyn Cells, column: usize) -> Option<u64> {
     integer(row, column)?.try_into().ok()
 }
 
-fn integer(row: &Row<'_>, column: usize) -> Option<i64> {
-    row.get_ref(column).ok()?.as_i64().ok()
+fn integer(row: &dyn Cells, column: usize) -> Option<i64> {
+    row.cell(column).ok()?.as_i64().ok()
 }
 
 /// What is no number is never, since the indexes sort it after all numbers.
-fn time(row: &Row<'_>, column: usize) -> Result<Option<Millis>> {
-    use rusqlite::types::ValueRef::{Blob, Integer, Null, Real, Text};
-    Ok(match row.get_ref(column)? {
+fn time(row: &dyn Cells, column: usize) -> Result<Option<Millis>> {
+    use ValueRef::{Blob, Integer, Null, Real, Text};
+    Ok(match row.cell(column)? {
         Null => None,
         Integer(time) => Some(Millis::try_from(time).unwrap_or(0).min(NEVER)),
         Real(time) => Some((time.ceil() as Millis).min(NEVER)),
@@ -144,10 +155,10 @@ fn time(row: &Row<'_>, column: usize) -> Result<Option<Millis>> {
     })
 }
 
-fn bytes<'r>(row: &'r Row<'_>, column: usize) -> Result<Option<&'r [u8]>> {
-    Ok(row.get_ref(column)?.as_bytes().ok())
+fn bytes(row: &dyn Cells, column: usize) -> Result<Option<&[u8]>> {
+    Ok(row.cell(column)?.as_bytes().ok())
 }
 
-fn text(row: &Row<'_>, column: usize) -> Result<Option<Arc<str>>> {
+fn text(row: &dyn Cells, column: usize) -> Result<Option<Arc<str>>> {
     Ok(bytes(row, column)?.map(|bytes| String::from_utf8_lossy(bytes).into()))
 }

@@ -1,11 +1,9 @@
 //! One queue's rows, inside a transaction: running SQL on them, and keeping their counts.
 
-use std::ptr;
+use rusqlite::Result;
 
-use rusqlite::{CachedStatement, Connection, OptionalExtension, Params, Result, Row};
-
-use super::format::Format;
 use super::row::{self, Columns, Query, Stored, int};
+use super::session::{Reader, Session, Values};
 use super::tally::Tally;
 use crate::queue::rules::life::{Kind, Life};
 use crate::queue::store::engine::{DueCount, Head};
@@ -23,30 +21,30 @@ pub(super) struct Known {
     alarm_floor: Millis,
     /// The due count and the floor hold for as long as this stays.
     guest_commits: u64,
+    /// Whether `stats` has left a count unfinished.
+    is_counting: bool,
 }
 
 impl Known {
     pub(super) const NOTHING: Self =
-        Self { due_count: DueCount::NONE, alarm_floor: 0, guest_commits: 0 };
+        Self { due_count: DueCount::NONE, alarm_floor: 0, guest_commits: 0, is_counting: false };
 }
 
-pub(super) struct Tables<'a> {
-    connection: &'a Connection,
+pub(super) struct Tables<'s, 'a> {
+    pub(super) session: &'s mut Session<'a>,
     pub(super) queue: i64,
-    pub(super) format: &'static Format,
     pub(super) tally: Tally,
     stored_tally: Tally,
     /// About how many bytes have gone into the log.
     pub(super) logged: usize,
-    pub(super) is_guest: bool,
+    is_guest: bool,
+    /// Whether `stats` leaves the ready messages to be counted in one go, after the transaction.
+    pub(super) counts_at_once: bool,
+    pub(super) is_counting: bool,
     pub(super) due_count: DueCount,
     /// No message has an earlier alarm.
     pub(super) alarm_floor: Millis,
-    /// The statements that have been run. To find one here is quicker than in the connection's cache.
-    statements: Vec<(Query, CachedStatement<'a>)>,
 }
-
-pub(super) type Reader<R> = fn(&Row<'_>) -> Result<R>;
 
 /// How many more rows a step may take.
 #[derive(Clone, Copy)]
@@ -61,29 +59,33 @@ impl Budget {
     }
 }
 
-impl<'a> Tables<'a> {
+impl<'s, 'a> Tables<'s, 'a> {
     /// A guest has nothing `known`.
     pub(super) fn read(
-        connection: &'a Connection,
+        session: &'s mut Session<'a>,
         queue: i64,
-        format: &'static Format,
         last_id: u64,
         known: Option<Known>,
     ) -> Result<Self> {
-        let (tally, is_guest) = (Tally::read(connection, queue, format, last_id)?, known.is_none());
-        let known = known.filter(|known| known.guest_commits == tally.guest_commits);
-        let Known { due_count, alarm_floor, .. } = known.unwrap_or(Known::NOTHING);
+        let (tally, is_guest) = (Tally::read(session, queue, last_id)?, known.is_none());
+        let still_holds = known.is_some_and(|known| known.guest_commits == tally.guest_commits);
+        // Guests who change the file often would have a count in slices start over for ever.
+        let counts_at_once =
+            is_guest || !still_holds && known.is_some_and(|known| known.is_counting);
+        let Known { due_count, alarm_floor, .. } =
+            known.filter(|_| still_holds).unwrap_or(Known::NOTHING);
+        let (stored_tally, is_counting) = (tally, known.is_some_and(|known| known.is_counting));
         Ok(Self {
-            connection,
+            session,
             queue,
-            format,
             tally,
-            stored_tally: tally,
+            stored_tally,
             logged: 0,
             is_guest,
+            counts_at_once,
+            is_counting,
             due_count,
             alarm_floor,
-            statements: Vec::new(),
         })
     }
 
@@ -92,76 +94,49 @@ impl<'a> Tables<'a> {
         let has_written = self.logged > 0 || self.tally != self.stored_tally;
         self.tally.guest_commits += u64::from(has_written && self.is_guest);
         if self.tally != self.stored_tally {
-            self.upgrade()?;
-            self.tally.write(self.connection, self.queue)?;
+            self.tally.write(self.session, self.queue)?;
         }
         Ok(if has_written { self.logged + COMMIT_LOG_BYTES } else { 0 } as u64)
     }
 
     /// What to keep once the transaction has committed.
     pub(super) fn known(&self) -> Known {
-        let Self { due_count, alarm_floor, tally: Tally { guest_commits, .. }, .. } = *self;
-        Known { due_count, alarm_floor, guest_commits }
+        let Self {
+            due_count, alarm_floor, is_counting, tally: Tally { guest_commits, .. }, ..
+        } = *self;
+        Known { due_count, alarm_floor, guest_commits, is_counting }
     }
 
-    fn upgrade(&mut self) -> Result<()> {
-        for later in self.format.later() {
-            self.statements.clear();
-            later.install(self.connection)?;
-            self.format = later;
-        }
-        Ok(())
-    }
-
-    pub(super) fn execute(&mut self, sql: &'static str, values: impl Params) -> Result<u64> {
-        self.upgrade()?;
+    pub(super) fn execute(&mut self, sql: &'static str, values: impl Values) -> Result<u64> {
         self.logged += ROW_LOG_BYTES;
-        Ok(self.statement(Query(Columns::None, sql))?.execute(values)? as u64)
-    }
-
-    fn statement(&mut self, query: Query) -> Result<&mut CachedStatement<'a>> {
-        let is_same = |other: Query| ptr::eq(other.1, query.1) && other.0 == query.0;
-        let known = self.statements.iter().position(|&(other, _)| is_same(other));
-        let index = known.unwrap_or(self.statements.len());
-        if known.is_none() {
-            self.statements.push((query, self.query(query)?));
-        }
-        Ok(&mut self.statements[index].1)
-    }
-
-    pub(super) fn query(&self, query: Query) -> Result<CachedStatement<'a>> {
-        let prepare = |format| self.connection.prepare_cached(&query.sql(format));
-        // A file that was taken back to an earlier format still has the later columns, and headers in them.
-        let later = self.format.later().rev().find_map(|later| prepare(later).ok());
-        later.map_or_else(|| prepare(self.format), Ok)
+        self.session.execute(sql, values)
     }
 
     pub(super) fn first<R>(
         &mut self,
         sql: Query,
-        values: impl Params,
+        values: impl Values,
         read: Reader<R>,
     ) -> Result<Option<R>> {
-        self.statement(sql)?.query_row(values, read).optional()
+        self.session.first(sql, values, read)
     }
 
-    /// The rows that a budget allows. The limit is not in the SQL, where each new value would make
-    /// SQLite compile it again.
+    /// The rows that a budget allows.
     pub(super) fn some<R>(
-        &self,
+        &mut self,
         sql: Query,
-        values: impl Params,
+        values: impl Values,
         budget: &mut Budget,
         read: Reader<(Head, R)>,
     ) -> Result<Vec<(Head, R)>> {
-        let mut statement = self.query(sql)?;
-        let (mut rows, mut found) = (statement.query(values)?, Vec::new());
-        while !budget.is_spent() {
-            let Some((head, rest)) = rows.next()?.map(read).transpose()? else { break };
+        let (limit, mut found) = (if budget.is_spent() { 0 } else { budget.rows }, Vec::new());
+        self.session.each(sql, values, limit, |row| {
+            let (head, rest) = read(row)?;
             *budget =
                 Budget { rows: budget.rows - 1, bytes: budget.bytes.saturating_sub(head.size) };
             found.push((head, rest));
-        }
+            Ok(!budget.is_spent())
+        })?;
         Ok(found)
     }
 
@@ -169,7 +144,7 @@ impl<'a> Tables<'a> {
     pub(super) fn messages(
         &mut self,
         sql: Query,
-        values: impl Params,
+        values: impl Values,
         budget: &mut Budget,
     ) -> Result<Vec<(Head, Stored)>> {
         let mut found = self.some(sql, values, budget, row::message)?;

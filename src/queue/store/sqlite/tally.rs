@@ -2,10 +2,10 @@
 
 use std::collections::HashMap;
 
-use rusqlite::{Connection, Result};
+use rusqlite::{Error, Result};
 
-use super::format::Format;
-use super::row::{int, number};
+use super::row::{Columns, Query, int, number};
+use super::session::Session;
 use crate::queue::rules::life::Life;
 use crate::queue::store::engine::Counts;
 use crate::queue::types::Receipt;
@@ -20,55 +20,47 @@ pub(super) struct Tally {
     pub(super) guest_commits: u64,
 }
 
-pub(super) fn last_id(connection: &Connection) -> Result<u64> {
-    let mut statement = connection.prepare_cached("SELECT max(last_id) FROM queues")?;
-    statement.query_row([], |row| Ok(number(row, 0).unwrap_or(0)))
+pub(super) fn last_id(session: &mut Session<'_>) -> Result<u64> {
+    let sql = Query(Columns::Only("max(last_id)"), "FROM queues");
+    Ok(session.first(sql, [0; 0], |row| Ok(number(row, 0)))?.flatten().unwrap_or(0))
 }
 
 /// By the queue's row.
-pub(super) fn guest_commits(connection: &Connection) -> Result<HashMap<i64, u64>> {
-    let sql = "SELECT id, guest_commits FROM queues WHERE guest_commits > 0";
-    let mut statement = connection.prepare_cached(sql)?;
-    statement.query_map([], |row| Ok((row.get(0)?, number(row, 1).unwrap_or(0))))?.collect()
+pub(super) fn guest_commits(session: &mut Session<'_>) -> Result<HashMap<u64, u64>> {
+    let sql = Query(Columns::Only("id, guest_commits"), "FROM queues WHERE guest_commits > 0");
+    let counts =
+        session.all(sql, [0; 0], usize::MAX, |row| Ok(number(row, 0).zip(number(row, 1))))?;
+    Ok(counts.into_iter().flatten().collect())
 }
 
 impl Tally {
-    pub(super) fn read(
-        connection: &Connection,
-        queue: i64,
-        format: &Format,
-        last_id: u64,
-    ) -> Result<Self> {
-        let sql = &format!(
-            "SELECT waiting, leased, dead, dead_dropped, last_death, {} FROM queues WHERE id = ?",
-            format.tally_columns
-        );
-        connection.prepare_cached(sql)?.query_row([queue], |row| {
+    pub(super) fn read(session: &mut Session<'_>, queue: i64, last_id: u64) -> Result<Self> {
+        let sql = Query(Columns::Only(session.format.tally_columns), "FROM queues WHERE id = ?");
+        let tally = session.first(sql, [queue], |row| {
             let count = |column| number(row, column).unwrap_or(0);
             let (waiting, leased, dead, dead_dropped) = (count(0), count(1), count(2), count(3));
             let (paused, max_dead) = (count(5) > 0, number(row, 6));
             Ok(Self {
                 counts: Counts { waiting, leased, dead, dead_dropped, paused, max_dead },
-                last_id,
+                last_id: 0,
                 last_death: count(4),
                 last_receipt: count(7),
                 guest_commits: count(8),
             })
-        })
+        })?;
+        Ok(Self { last_id, ..tally.ok_or(Error::QueryReturnedNoRows)? })
     }
 
-    pub(super) fn write(&self, connection: &Connection, queue: i64) -> Result<()> {
+    pub(super) fn write(&self, session: &mut Session<'_>, queue: i64) -> Result<()> {
         let Counts { waiting, leased, dead, dead_dropped, paused, max_dead } = self.counts;
         let sql =
             "UPDATE queues SET waiting = ?, leased = ?, dead = ?, dead_dropped = ?, paused = ?,
                    last_id = ?, last_death = ?, last_receipt = ?, guest_commits = ?, max_dead = ?
                    WHERE id = ?";
         let Self { last_id, last_death, last_receipt, guest_commits, .. } = *self;
-        let counts = [waiting, leased, dead, dead_dropped, paused.into()];
-        let numbers = counts.into_iter().chain([last_id, last_death, last_receipt, guest_commits]);
-        let values = numbers.map(Some).chain([max_dead]).map(|value| value.map(int));
-        let values = rusqlite::params_from_iter(values.chain([Some(queue)]));
-        connection.prepare_cached(sql)?.execute(values).map(drop)
+        let [a, b, c, d] = [waiting, leased, dead, dead_dropped].map(int);
+        let [e, f, g, h] = [last_id, last_death, last_receipt, guest_commits].map(int);
+        session.execute(sql, (a, b, c, d, paused, e, f, g, h, max_dead.map(int), queue)).map(drop)
     }
 
     /// Counts a message in, with 1, or out, with -1.

@@ -16,10 +16,12 @@ pub(super) static SCRIPT: LazyLock<Script> = LazyLock::new(|| Script::new(&CODE)
 
 pub(super) static CODE: LazyLock<String> = LazyLock::new(|| {
     let series = Arc::new(NewSeries { schedule: "".into(), times: None });
-    let clashes = [Intent::Send, Intent::Replace, Intent::Recur(series)].map(|intent| {
-        let fields = rules::clashes(&intent).map(|(holder, clash)| format!("{holder} = '{clash}'"));
-        format!("[{}] = {{ {} }}", intent_number(&intent), fields.join(", "))
-    });
+    let clashes =
+        [Intent::Send, Intent::Replace, Intent::Debounce, Intent::Recur(series)].map(|intent| {
+            let fields =
+                rules::clashes(&intent).map(|(holder, clash)| format!("{holder} = '{clash}'"));
+            format!("[{}] = {{ {} }}", intent_number(&intent), fields.join(", "))
+        });
     let (clashes, send) = (clashes.join(", "), intent_number(&Intent::Send));
     let time_to_plan = TIME_TO_PLAN.as_millis();
     let constants = format!(
@@ -56,6 +58,7 @@ pub(super) fn intent_number(intent: &Intent) -> u8 {
         Intent::Send => 1,
         Intent::Replace => 2,
         Intent::Recur(_) => 3,
+        Intent::Debounce => 4,
     }
 }
 

@@ -1,0 +1,149 @@
+//! Runs statements in a transaction: the store's own, or a caller's.
+
+use std::ptr;
+
+use rusqlite::{CachedStatement, Connection, Result, ToSql};
+
+use super::format::Format;
+use super::home::Home;
+use super::remote;
+use super::row::{Cells, Columns, Query};
+use crate::queue::store::lodging::Transcript;
+
+#[derive(Clone, Copy)]
+pub(super) enum Wire<'a> {
+    Own(&'a Connection),
+    Callers(&'a Transcript),
+}
+
+pub(super) struct Session<'a> {
+    wire: Wire<'a>,
+    home: Home,
+    pub(super) format: &'static Format,
+    /// The statements that have been run. To find one here is quicker than in the connection's cache.
+    statements: Vec<(Query, CachedStatement<'a>)>,
+}
+
+pub(super) type Reader<R> = fn(&dyn Cells) -> Result<R>;
+
+/// A statement's parameters. rusqlite's own trait for them cannot be read.
+pub(super) trait Values {
+    fn list(&self) -> impl AsRef<[&dyn ToSql]>;
+}
+
+impl<V: ToSql, const N: usize> Values for [V; N] {
+    fn list(&self) -> impl AsRef<[&dyn ToSql]> {
+        self.each_ref().map(|value| value as &dyn ToSql)
+    }
+}
+
+macro_rules! tuples {
+    ($last:ident) => {};
+    ($first:ident $($rest:ident)+) => {
+        impl<$first: ToSql, $($rest: ToSql),+> Values for ($first, $($rest),+) {
+            #[allow(non_snake_case)]
+            fn list(&self) -> impl AsRef<[&dyn ToSql]> {
+                let ($first, $($rest),+) = self;
+                [$first as &dyn ToSql, $($rest),+]
+            }
+        }
+        tuples!($($rest)+);
+    };
+}
+tuples!(A B C D E F G H I J K L M N);
+
+impl<'a> Session<'a> {
+    pub(super) fn new(wire: Wire<'a>, home: Home, format: &'static Format) -> Self {
+        Self { wire, home, format, statements: Vec::new() }
+    }
+
+    /// Changes rows, and returns how many. The first change upgrades the file.
+    pub(super) fn execute(&mut self, sql: &'static str, values: impl Values) -> Result<u64> {
+        let values = values.list();
+        let connection = match self.wire {
+            Wire::Own(connection) => connection,
+            Wire::Callers(transcript) => {
+                return remote::execute(transcript, &self.home.sql(sql), values.as_ref());
+            }
+        };
+        for later in self.format.later() {
+            self.statements.clear();
+            later.install(connection, self.home)?;
+            self.format = later;
+        }
+        Ok(self.statement(connection, Query(Columns::None, sql))?.execute(values.as_ref())? as u64)
+    }
+
+    /// Hands `take` up to `limit` rows, for as long as it returns `true`. The limit is not in our own
+    /// SQL, where each new value would make SQLite compile it again.
+    pub(super) fn each(
+        &mut self,
+        query: Query,
+        values: impl Values,
+        limit: usize,
+        mut take: impl FnMut(&dyn Cells) -> Result<bool>,
+    ) -> Result<()> {
+        let values = values.list();
+        match self.wire {
+            Wire::Own(connection) => {
+                let mut rows = self.statement(connection, query)?.query(values.as_ref())?;
+                for _ in 0..limit {
+                    if rows.next()?.map(|row| take(row)).transpose()? != Some(true) {
+                        break;
+                    }
+                }
+            }
+            Wire::Callers(transcript) => {
+                let sql = self.home.sql(query.sql(self.format));
+                for row in remote::select(transcript, &sql, values.as_ref(), limit)? {
+                    if !take(&row)? {
+                        break;
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn all<R>(
+        &mut self,
+        query: Query,
+        values: impl Values,
+        limit: usize,
+        read: Reader<R>,
+    ) -> Result<Vec<R>> {
+        let mut all = Vec::new();
+        self.each(query, values, limit, |row| read(row).map(|item| all.push(item)).map(|()| true))?;
+        Ok(all)
+    }
+
+    pub(super) fn first<R>(
+        &mut self,
+        query: Query,
+        values: impl Values,
+        read: Reader<R>,
+    ) -> Result<Option<R>> {
+        let mut first = None;
+        self.each(query, values, 1, |row| {
+            read(row).map(|item| first = Some(item)).map(|()| false)
+        })?;
+        Ok(first)
+    }
+
+    fn statement(
+        &mut self,
+        connection: &'a Connection,
+        query: Query,
+    ) -> Result<&mut CachedStatement<'a>> {
+        let is_same = |other: Query| ptr::eq(other.1, query.1) && other.0 == query.0;
+        let known = self.statements.iter().position(|&(other, _)| is_same(other));
+        let index = known.unwrap_or(self.statements.len());
+        if known.is_none() {
+            let prepare = |format| connection.prepare_cached(&self.home.sql(query.sql(format)));
+            // A file that was taken back to an earlier format still has the later columns, and headers in them.
+            let later = self.format.later().rev().find_map(|later| prepare(later).ok());
+            self.statements.push((query, later.map_or_else(|| prepare(self.format), Ok)?));
+        }
+        Ok(&mut self.statements[index].1)
+    }
+}
