@@ -6,7 +6,9 @@ use std::time::Duration;
 
 use super::rules::Settings;
 use super::runs::Runs;
-use super::store::Lobbies;
+use super::store::{Lobbies, Step};
+use super::telemetry;
+use super::types::time;
 use super::store::memory::Memory;
 use super::{DelayQueue, Overflow, StoreBuilder, Undecodable};
 use crate::{Backoff, Wheel};
@@ -32,6 +34,8 @@ use crate::{Backoff, Wheel};
 pub struct QueueBuilder<T> {
     pub(super) wheel: Wheel,
     pub(super) settings: Settings,
+    history: Option<Duration>,
+    max_history: Option<u64>,
     pub(super) label: Option<Arc<str>>,
     /// For the calls that make a store of their own, if it was given any setting.
     pub(super) store: Option<StoreBuilder>,
@@ -47,6 +51,8 @@ impl<T> QueueBuilder<T> {
         Self {
             wheel: wheel.clone(),
             settings: Settings::default(),
+            history: None,
+            max_history: None,
             label: None,
             store: None,
             payload: PhantomData,
@@ -104,6 +110,39 @@ impl<T> QueueBuilder<T> {
     pub fn max_dead(mut self, max_dead: u64) -> Self {
         self.settings.max_dead = Some(max_dead);
         self
+    }
+
+    /// Keeps each message that ends, other than as a dead letter, for this long: with its payload, its
+    /// failures and how it ended. By default there is no history.
+    ///
+    /// A store remembers the last span that was set, and all processes follow it. Zero turns it off.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # use tickwheel::{Wheel, queue::{DelayQueue, Ending, Message, QueueError}};
+    /// let week = Duration::from_secs(7 * 86_400);
+    /// let queue = DelayQueue::builder(&Wheel::new()).history(week).in_memory();
+    /// queue.send(Message::new("close it").key("order-42"))?;
+    /// queue.cancel_key("order-42")?;
+    /// assert_eq!(queue.history_of_key("order-42")?[0].ending(), Ending::Cancelled);
+    /// # Ok::<(), QueueError>(())
+    /// ```
+    pub fn history(mut self, span: Duration) -> Self {
+        self.history = Some(span);
+        self
+    }
+
+    /// The most messages in the [`history`](Self::history). Past it, the oldest is dropped. The default is
+    /// a million, and a store remembers the last bound that was set.
+    pub fn max_history(mut self, max_history: u64) -> Self {
+        self.max_history = Some(max_history);
+        self
+    }
+
+    pub(super) fn history_step(&self) -> Option<Step> {
+        // No queue gets so far, and a number in Lua holds no more.
+        let (span, most) = (self.history.map(time::ceil), self.max_history.map(|most| most.min(1 << 52)));
+        span.or(most).map(|_| Step::KeepHistory { span, most })
     }
 
     /// What a receiver does with a stored payload that it cannot decode. By default that becomes a
@@ -165,9 +204,11 @@ impl<T: Send + Sync + 'static> QueueBuilder<T> {
     #[must_use]
     pub fn in_memory(self) -> DelayQueue<T> {
         let lobbies = Lobbies::new(&self.wheel);
-        let store = Memory::new(self.wheel.clone(), self.settings.clone(), lobbies.clone());
+        let store = Memory::new(self.wheel.clone(), self.settings.clone(), lobbies.clone(), telemetry::witness(self.label.as_deref().unwrap_or("memory")));
         let runs = Runs::new(&self.wheel, Arc::default());
-        DelayQueue::new(self, lobbies, Box::new(store), runs)
+        let (history, queue) = (self.history_step(), DelayQueue::new(self, lobbies, Box::new(store), runs));
+        drop(history.map(|step| queue.hub().store.submit(step)));
+        queue
     }
 }
 
@@ -176,6 +217,8 @@ impl<T> Clone for QueueBuilder<T> {
         Self {
             wheel: self.wheel.clone(),
             settings: self.settings.clone(),
+            history: self.history,
+            max_history: self.max_history,
             label: self.label.clone(),
             store: self.store.clone(),
             payload: PhantomData,

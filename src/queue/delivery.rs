@@ -76,6 +76,16 @@ impl<T> Delivery<T> {
         self.supervision.as_ref().expect("a consumer's delivery is supervised")
     }
 
+    /// The time by which its lease has aged, which leaves out what the store has added to that.
+    pub(super) fn lease_time(&self, now: Instant) -> Instant {
+        let added = self.hub.time_locked_out().saturating_sub(self.supervision().locked_out);
+        now.checked_sub(added).unwrap_or(now)
+    }
+
+    pub(super) fn may_hold(&self, now: Instant) -> bool {
+        self.supervision().may_hold(self.lease_time(now))
+    }
+
     pub(super) fn note_ack_within(&self) {
         self.is_acked_within.store(true, Relaxed);
     }
@@ -127,7 +137,7 @@ impl<T> Delivery<T> {
     /// length. Outside a handler it is always `None`.
     #[must_use]
     pub fn interruption(&self) -> Option<Interruption> {
-        let interruption = self.supervision.as_ref()?.interruption(self.now());
+        let interruption = self.supervision.as_ref()?.interruption(self.now(), self.may_hold(self.now()));
         interruption.or_else(|| self.hub.check_open().err().map(|_| Interruption::Stopping))
     }
 

@@ -97,6 +97,10 @@ impl<T> Hub<T> {
         if self.closed.load(SeqCst) { Err(QueueError::Closed) } else { Ok(()) }
     }
 
+    pub(super) fn time_locked_out(&self) -> Duration {
+        self.store.lodging().map_or(Duration::ZERO, |lodging| lodging.time_locked_out())
+    }
+
     pub(super) fn close(&self) {
         self.closed.store(true, SeqCst);
         self.lobbies.receivers.call_everybody();
@@ -133,7 +137,7 @@ impl<T> Hub<T> {
         match self.ask(Step::Stats, caller).await? {
             Answer::Stats(stats) => {
                 self.telemetry.counted(&stats);
-                Ok(stats)
+                Ok(*stats)
             }
             other => Err(other.unexpected()),
         }

@@ -61,7 +61,7 @@ impl<T> DelayQueue<T> {
         after: Option<Cursor>,
         limit: usize,
     ) -> Result<Page<MessageInfo<T>>, QueueError> {
-        self.page(Pile::Waiting, after, limit, info)
+        self.page(Pile::Waiting, after, limit, |record, now| self.info(record, now))
     }
 
     /// Lists the delayed messages, in pages as [`list`](Self::list) does. It starts behind the
@@ -105,7 +105,7 @@ impl<T> DelayQueue<T> {
         after: Option<Cursor>,
         limit: usize,
     ) -> Result<Page<MessageInfo<T>>, QueueError> {
-        self.page(Pile::Leased, after, limit, info)
+        self.page(Pile::Leased, after, limit, |record, now| self.info(record, now))
     }
 
     /// Lists the present occurrence of each [series](Self::recur), in pages as [`list`](Self::list)
@@ -126,7 +126,7 @@ impl<T> DelayQueue<T> {
         after: Option<Cursor>,
         limit: usize,
     ) -> Result<Page<MessageInfo<T>>, QueueError> {
-        self.page(Pile::Series, after, limit, info)
+        self.page(Pile::Series, after, limit, |record, now| self.info(record, now))
     }
 
     /// Counts the messages in each state, as of now. After a mass expiry that takes a while, during
@@ -146,7 +146,7 @@ impl<T> DelayQueue<T> {
         caller: Caller,
     ) -> Result<Option<MessageInfo<T>>, QueueError> {
         let mut look = self.hub().look(Step::Get(target), caller).await?;
-        Ok(look.found.pop().map(|record| info(record, look.now)))
+        Ok(look.found.pop().map(|record| self.info(record, look.now)))
     }
 
     /// A cursor behind all ready messages, if there are any. Only the store knows the present time.
@@ -164,7 +164,7 @@ impl<T> DelayQueue<T> {
         pile: Pile,
         after: Option<Cursor>,
         limit: usize,
-        item: fn(Record<Contents<T>>, Millis) -> I,
+        item: impl Fn(Record<Contents<T>>, Millis) -> I,
     ) -> Result<Page<I>, QueueError> {
         let step = Step::List { pile, after, limit: limit.clamp(1, MAX_BATCH) };
         let look = block_on(self.hub().look(step, Caller::Thread))?;
@@ -174,11 +174,10 @@ impl<T> DelayQueue<T> {
             next,
         })
     }
-}
 
-fn info<T>(mut record: Record<Contents<T>>, now: Millis) -> MessageInfo<T> {
+fn info(&self, mut record: Record<Contents<T>>, now: Millis) -> MessageInfo<T> {
     // An occurrence that is stored without its slot is shown with the one that it will get.
-    if let Some(Event::Plan(Some(slot))) = slots::plan(record.notes(), now) {
+    if let Some(Event::Plan(Some(slot))) = slots::plan(record.notes(), now, self.hub().runs.name.lead()) {
         record.due = slot;
         Notes::edit(&mut record.notes).slot = Some(slot);
     }
@@ -188,4 +187,5 @@ fn info<T>(mut record: Record<Contents<T>>, now: Millis) -> MessageInfo<T> {
         _ => MessageState::Delayed,
     };
     MessageInfo { record, state }
+}
 }

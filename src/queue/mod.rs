@@ -30,6 +30,8 @@
 //! | [`Consumer`] | Running a handler for each message, with renewed leases and a clean stop |
 //! | [`Delivery`] | Settling a message by hand |
 //! | [`DelayQueue::within`] | A message that commits with your own data |
+//! | [`Limit`] | Keeping one slow receiver from delaying the others |
+//! | [`QueueBuilder::history`] | What has happened to a message |
 //! | [`DelayQueue::recur`] | A message that comes again and again |
 //! | [`DelayQueue::watch_dead`] | The messages that the queue has given up on |
 
@@ -48,6 +50,8 @@ mod consumer;
 mod dead;
 mod delay_queue;
 mod delivery;
+mod groups;
+mod history;
 mod hub;
 mod inspect;
 mod manage;
@@ -77,7 +81,7 @@ pub use self::supervision::Interruption;
 #[cfg(feature = "serde")]
 pub use self::types::Json;
 pub use self::types::{
-    Cursor, DeadLetter, DeadReason, Due, MAX_HEADERS_LEN, MAX_KEY_LEN, MAX_PAYLOAD_LEN, Message,
+    ConsumerInfo, Cursor, DeadLetter, DeadReason, Due, Ending, FailedAttempt, Finished, GroupInfo, Limit, MAX_FAILURES, MAX_HEADERS_LEN, MAX_KEY_LEN, MAX_PAYLOAD_LEN, Message,
     MessageId, MessageInfo, MessageState, Outcome, Page, ParseCursorError, ParseIdError, Payload,
     QueueError, QueueStats, Recurrence, Replaced, SendError, StoreError, StoreErrorKind,
 };

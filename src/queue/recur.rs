@@ -111,7 +111,7 @@ impl<T> DelayQueue<T> {
         payload: T,
         recurrence: &Recurrence,
     ) -> Result<Reply<Sent<T>>, QueueError> {
-        let (series, slot) = slots::first(recurrence, self.hub().wheel.system_time())?;
+        let (series, slot) = slots::first(recurrence, self.hub().wheel.system_time(), self.hub().runs.name.lead())?;
         let message = Message { timing: Timing::Due(slot), ..Message::new(payload).key(key) };
         Ok(self.insert(message, Intent::Recur(Arc::new(series))))
     }
@@ -147,7 +147,7 @@ impl<T> Hub<T> {
                 Err(error) => result = Err(error),
             }
         }
-        let mut plans = Plans { now, known: HashMap::new() };
+        let mut plans = Plans { lead: self.runs.name.lead(), now, known: HashMap::new() };
         let acts =
             found.iter().filter_map(|(id, it)| Some(Act::new(Target::Id(*id), plans.of(it)?)));
         // Calendars are slow, and a round could begin between two steps.
@@ -162,7 +162,7 @@ impl<T> Hub<T> {
     async fn plan(&self, target: Target, caller: Caller) -> Result<bool, QueueError> {
         let look = self.look(Step::Get(target), caller).await?;
         let Some(record) = look.found.first() else { return Ok(true) };
-        let Some(plan) = slots::plan(record.notes(), look.now) else {
+        let Some(plan) = slots::plan(record.notes(), look.now, self.runs.name.lead()) else {
             return Ok(record.notes().series.as_ref().is_none_or(|series| series.ended.is_none()));
         };
         caller.wait(self.store.act(Act::new(Target::Id(record.id), plan))).await.map(|_| true)
@@ -186,6 +186,7 @@ impl<T> Hub<T> {
 
 /// Series that share a schedule and fall due together share their next slot, which is worked out once.
 struct Plans {
+    lead: Millis,
     now: Millis,
     /// For each schedule, the last plan and all that it was made from.
     known: HashMap<Arc<str>, (Notes, Option<Event>)>,
@@ -199,7 +200,7 @@ impl Plans {
         if let Some((_, plan)) = self.known.get(schedule).filter(|(known, _)| *known == basis) {
             return *plan;
         }
-        let plan = slots::plan(&basis, self.now);
+        let plan = slots::plan(&basis, self.now, self.lead);
         self.known.insert(schedule.clone(), (basis, plan));
         plan
     }

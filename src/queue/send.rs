@@ -23,10 +23,10 @@ impl<T> DelayQueue<T> {
     /// # Errors
     ///
     /// The error gives the message back, with one of these [reasons](super::QueueError): `Duplicate`,
-    /// `Full`, `Closed`, `UnknownLevel`, `InvalidKey`, `InvalidArgument` for its headers, and for a stored queue `Encode` or
+    /// `Full`, `Closed`, `UnknownLevel`, `InvalidKey`, `InvalidArgument` for its headers, group or chain, and for a stored queue `Encode` or
     /// `PayloadTooLarge`.
     pub fn send(&self, message: Message<T>) -> Result<MessageId, SendError<T>> {
-        self.insert(message, Intent::Send).wait().map(|sent| sent.id)
+        self.count(self.insert(message, Intent::Send).wait()).map(|sent| sent.id)
     }
 
     /// The async form of [`send`](Self::send).
@@ -35,7 +35,7 @@ impl<T> DelayQueue<T> {
     ///
     /// As for `send`.
     pub async fn send_async(&self, message: Message<T>) -> Result<MessageId, SendError<T>> {
-        self.insert(message, Intent::Send).get().await.map(|sent| sent.id)
+        self.count(self.insert(message, Intent::Send).get().await).map(|sent| sent.id)
     }
 
     /// Adds a message in place of the waiting one with the same key, if there is one.
@@ -56,7 +56,7 @@ impl<T> DelayQueue<T> {
     /// As for [`send`](Self::send), but in place of `Duplicate` there is `InFlight`, if a consumer
     /// holds the message with that key.
     pub fn replace(&self, message: Message<T>) -> Result<Replaced, SendError<T>> {
-        self.insert(message, Intent::Replace).wait()
+        self.count(self.insert(message, Intent::Replace).wait())
     }
 
     /// The async form of [`replace`](Self::replace).
@@ -65,7 +65,7 @@ impl<T> DelayQueue<T> {
     ///
     /// As for `replace`.
     pub async fn replace_async(&self, message: Message<T>) -> Result<Replaced, SendError<T>> {
-        self.insert(message, Intent::Replace).get().await
+        self.count(self.insert(message, Intent::Replace).get().await)
     }
 
     /// Like [`replace`](Self::replace), but it also succeeds while a consumer holds the message with that
@@ -87,7 +87,7 @@ impl<T> DelayQueue<T> {
     ///
     /// As for [`send`](Self::send), but never `Duplicate`.
     pub fn debounce(&self, message: Message<T>) -> Result<Replaced, SendError<T>> {
-        self.insert(message, Intent::Debounce).wait()
+        self.count(self.insert(message, Intent::Debounce).wait())
     }
 
     /// The async form of [`debounce`](Self::debounce).
@@ -96,7 +96,7 @@ impl<T> DelayQueue<T> {
     ///
     /// As for `debounce`.
     pub async fn debounce_async(&self, message: Message<T>) -> Result<Replaced, SendError<T>> {
-        self.insert(message, Intent::Debounce).get().await
+        self.count(self.insert(message, Intent::Debounce).get().await)
     }
 
     /// [Sends](Self::send) each message, and returns a result for each, in order. One that is refused
@@ -110,7 +110,7 @@ impl<T> DelayQueue<T> {
         let mut messages = messages.into_iter().fuse();
         let mut results = Vec::with_capacity(messages.size_hint().0.min(MAX_BATCH));
         while let Some(reply) = self.insert_some(&mut messages, &results) {
-            results.extend(reply.wait().into_iter().map(|result| result.map(|sent| sent.id)));
+            results.extend(reply.wait().into_iter().map(|result| self.count(result).map(|sent| sent.id)));
         }
         results
     }
@@ -124,9 +124,14 @@ impl<T> DelayQueue<T> {
         let mut messages = messages.into_iter().fuse();
         let mut results = Vec::with_capacity(messages.size_hint().0.min(MAX_BATCH));
         while let Some(reply) = self.insert_some(&mut messages, &results) {
-            results.extend(reply.get().await.into_iter().map(|result| result.map(|sent| sent.id)));
+            results.extend(reply.get().await.into_iter().map(|result| self.count(result).map(|sent| sent.id)));
         }
         results
+    }
+
+    #[inline(always)]
+    pub(super) fn count(&self, sent: Sent<T>) -> Sent<T> {
+        sent.inspect(|_| self.hub().telemetry.sent())
     }
 
     #[inline(always)]

@@ -165,6 +165,8 @@ pub(super) struct Supervision {
     switches: Arc<Switches>,
     tenure: Mutex<Tenure>,
     has_ended: AtomicBool,
+    /// The store's `time_locked_out` when the lease began.
+    pub(super) locked_out: Duration,
 }
 
 /// What this process knows of a lease.
@@ -177,9 +179,9 @@ pub(super) enum Tenure {
 }
 
 impl Supervision {
-    pub(super) fn new(lease: Term, switches: Arc<Switches>) -> Self {
+    pub(super) fn new(lease: Term, switches: Arc<Switches>, locked_out: Duration) -> Self {
         let tenure = Mutex::new(Tenure::Until(lease.end()));
-        Self { time_up: OnceLock::new(), switches, tenure, has_ended: AtomicBool::new(false) }
+        Self { time_up: OnceLock::new(), switches, tenure, has_ended: AtomicBool::new(false), locked_out }
     }
 
     pub(super) fn start(&self, time_up: Deadline) {
@@ -230,10 +232,10 @@ impl Supervision {
         self.switches.grace_ends().is_some_and(|end| end.has_come(now))
     }
 
-    pub(super) fn interruption(&self, now: Instant) -> Option<Interruption> {
+    pub(super) fn interruption(&self, now: Instant, may_hold: bool) -> Option<Interruption> {
         match self.tenure() {
             Tenure::Revoked => Some(Interruption::Revoked),
-            _ if !self.may_hold(now) => Some(Interruption::LeaseLost),
+            _ if !may_hold => Some(Interruption::LeaseLost),
             _ if self.time_up().has_come(now) => Some(Interruption::TimeUp),
             _ if self.is_past_grace(now) => Some(Interruption::GraceOver),
             _ => self.switches.grace_ends().map(|_| Interruption::Stopping),

@@ -15,6 +15,8 @@ use crate::queue::{DeadReason, Delivery};
 /// gets to run, one may start for this long after the claim, unless the store has said no.
 const SHORTEST_START: Duration = Duration::from_millis(100);
 
+const NOT_COMMITTED: &str = "the transaction that acknowledged it did not commit";
+
 /// A leased message that the steward has given to the crew. If it is dropped, the message is released.
 pub(super) struct Assignment<T> {
     /// `None` once its verdict is submitted.
@@ -49,7 +51,7 @@ impl<T> Assignment<T> {
         let delivery = self.delivery();
         let (hub, supervision, now) = (&delivery.hub, delivery.supervision(), delivery.now());
         let Tenure::Until(lease_ends) = supervision.tenure() else { return None };
-        let is_lost = lease_ends.max(self.lease.at_least(SHORTEST_START).end()).has_come(now);
+        let is_lost = lease_ends.max(self.lease.at_least(SHORTEST_START).end()).has_come(delivery.lease_time(now));
         if is_lost || self.is_prefetched && delivery.is_stopping() {
             return None;
         }
@@ -97,6 +99,8 @@ impl<T> Attempt<T> {
     pub(super) fn end(mut self, result: Result<(), Failure>) {
         let delivery = self.delivery();
         delivery.hub.telemetry.handler_ended(&self.handling, &delivery.hub.wheel);
+        // If that transaction has committed, the store refuses this failure, and the ledger counts a success.
+        let result = if delivery.is_acked_within() { result.and(Err(NOT_COMMITTED.into())) } else { result };
         let Err(Failure { remedy, why }) = result else {
             return self.assignment.submit(Event::Ack, None);
         };

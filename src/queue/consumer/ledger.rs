@@ -15,7 +15,7 @@ use crate::queue::hub::Hub;
 use crate::queue::rules::life::{Effect, Event};
 use crate::queue::store::{Acted, Reply};
 use crate::queue::supervision::{Deadline, Tenure, Term};
-use crate::queue::{Delivery, MessageId, QueueError};
+use crate::queue::{Delivery, MessageId, QueueError, StoreErrorKind};
 use crate::wheel::contain;
 
 pub(super) struct Ledger<T> {
@@ -120,7 +120,7 @@ impl<T> Ledger<T> {
             }
             let supervision = errand.delivery.supervision();
             let is_of_use = if errand.is_verdict() {
-                supervision.may_hold(now)
+                errand.delivery.may_hold(now)
             } else {
                 supervision.wants_renewal(now)
             };
@@ -155,6 +155,13 @@ impl<T> Ledger<T> {
                     self.answered(&errand, acted, now, trouble);
                     contain(|| drop(errand));
                 }
+                // The handler's own transaction has the message locked, so it cannot lapse meanwhile.
+                Err(QueueError::Store(error))
+                    if error.kind() == StoreErrorKind::InUse && errand.delivery.is_acked_within() && !errand.is_verdict() =>
+                {
+                    self.renew_later(&errand, now);
+                    contain(|| drop(errand));
+                }
                 Err(error) => {
                     trouble.store_failed(error);
                     self.failed.push(errand);
@@ -163,14 +170,27 @@ impl<T> Ledger<T> {
         }
     }
 
+    fn renew_later(&mut self, errand: &Errand<T>, now: Instant) {
+        if let (Purpose::Renewal { key, .. }, false) = (&errand.purpose, errand.delivery.supervision().has_ended()) {
+            let lease = Term { asked: now, span: self.hub.settings.lease };
+            errand.delivery.supervision().learn(Tenure::Until(lease.end()));
+            self.running[*key].renew_at = Some(Deadline::At(now));
+        }
+    }
+
     fn answered(&mut self, errand: &Errand<T>, acted: Acted, now: Instant, trouble: &Trouble<T>) {
         let (supervision, event) = (errand.delivery.supervision(), errand.event());
         // A message that is gone while the lease must still hold can only have been revoked.
-        let is_revoked = acted.standing.is_none() && supervision.may_hold(now);
+        let is_revoked = acted.standing.is_none() && errand.delivery.may_hold(now);
         let loss = if is_revoked { Tenure::Revoked } else { Tenure::Lost };
+        let was_acked_within = acted.standing.is_none() && errand.delivery.is_acked_within();
         match errand.purpose {
             // The verdict may have reached the store first, and the key may be another attempt's by now.
             Purpose::Renewal { .. } if supervision.has_ended() => {}
+            Purpose::Renewal { .. } if was_acked_within => {}
+            Purpose::Verdict(_) if was_acked_within => {
+                self.hub.telemetry.settled(&errand.delivery.record, Event::Ack, None);
+            }
             Purpose::Renewal { key, asked } if acted.applied(event) => {
                 let lease = Term { asked, span: self.hub.settings.lease };
                 supervision.learn(Tenure::Until(lease.end()));

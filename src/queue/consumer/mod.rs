@@ -30,6 +30,7 @@
 
 mod appetite;
 mod attempt;
+mod attendance;
 mod claimer;
 mod failure;
 mod futures;

@@ -8,6 +8,7 @@ use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
 use super::appetite::Appetite;
+use super::attendance::Attendance;
 use super::attempt::Assignment;
 use super::claimer::Claimer;
 use super::inbox::Inbox;
@@ -51,6 +52,7 @@ pub(super) struct Steward<'a, T> {
     trouble: Trouble<T>,
     #[cfg(feature = "metrics")]
     gauges: std::pin::Pin<Box<dyn Future<Output = ()> + Send + 'a>>,
+    attendance: Attendance<'a, T>,
     stage: Stage,
     result: Result<(), QueueError>,
     next_sweep: Option<Sleep>,
@@ -106,6 +108,7 @@ impl<'a, T: Send + Sync + 'a> Steward<'a, T> {
             trouble: Trouble::new(hub, options.on_error.clone()),
             #[cfg(feature = "metrics")]
             gauges: Box::pin(super::gauges::refresh(hub.clone())),
+            attendance: Attendance::new(hub, options.concurrency),
             stage: Stage::Working,
             result: Ok(()),
             next_sweep: None,
@@ -140,6 +143,7 @@ impl<'a, T: Send + Sync + 'a> Steward<'a, T> {
         self.keep_leases(cx);
         self.take_messages(is_pausing, cx);
         self.ledger.poll(&mut self.trouble, cx);
+        self.attendance.poll(cx);
         self.planner.add(self.ledger.successors.drain(..));
         self.planner.poll(&mut self.trouble, cx);
 
@@ -287,7 +291,7 @@ impl<'a, T: Send + Sync + 'a> Steward<'a, T> {
     }
 
     fn assign(&mut self, delivery: Delivery<T>, lease: Term) -> Assignment<T> {
-        let supervision = Supervision::new(lease, self.switches.clone());
+        let supervision = Supervision::new(lease, self.switches.clone(), self.hub.time_locked_out());
         let delivery = Arc::new(delivery.supervised(supervision));
         let is_prefetched = self.ledger.running() >= self.options.concurrency;
         let key = self.ledger.begin(delivery.clone(), lease);

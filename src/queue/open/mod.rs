@@ -23,6 +23,7 @@ use super::store::Lobbies;
 use super::store::dispatch::{self, Backend, Depot, Opening, Stored};
 use super::store::memory::Shared;
 use super::supervision::Deadline;
+use super::telemetry;
 use super::types::check_name;
 use super::{DelayQueue, Payload, QueueBuilder, QueueError};
 use crate::Wheel;
@@ -189,13 +190,14 @@ impl<T: Payload> QueueBuilder<T> {
         }
         let (Self { wheel, settings, .. }, depot) = (&self, &store.0.depot);
         let (runs, lobbies) = (store.enrol(name, wheel), Lobbies::new(wheel));
-        let audience = &runs.name.audience;
+        let (audience, witness) = (&runs.name.audience, telemetry::witness(self.label.as_deref().unwrap_or(name)));
         let stored =
-            Box::new(Stored::new(depot.open(Opening { name, settings, wheel, audience })?));
+            Box::new(Stored::new(depot.open(Opening { name, settings, wheel, audience }, witness)?));
         audience.add(&lobbies);
         let is_misled = depot.has_own_clock() && wheel.clock().manual().is_some();
         self.label.get_or_insert_with(|| name.into());
-        let queue = DelayQueue::new(self, lobbies, stored, runs);
+        let (history, queue) = (self.history_step(), DelayQueue::new(self, lobbies, stored, runs));
+        history.map(|step| queue.hub().store.submit(step).wait()).transpose()?;
         if is_misled {
             store.warn_of_manual_clock();
         }

@@ -120,6 +120,7 @@ impl Settings {
         if let Some(notes) = &message.notes {
             notes.key.as_deref().map_or(Ok(()), check_key)?;
             notes.extras.headers().check()?;
+            notes.ties().check()?;
         }
         let due = match message.timing {
             Timing::Due(due) => due,

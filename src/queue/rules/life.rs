@@ -7,7 +7,7 @@
 use std::time::Duration;
 
 use crate::queue::types::time::{self, Millis, NEVER, Now};
-use crate::queue::types::{DeadReason, Due, Receipt};
+use crate::queue::types::{DeadReason, Due, Ending, Receipt};
 
 /// The last error of a message whose lease lapsed.
 pub(crate) const LEASE_LAPSED: &str = "the lease lapsed";
@@ -25,6 +25,39 @@ pub(crate) struct Life {
     pub(crate) attempts: u32,
     pub(crate) lease: Option<Lease>,
     pub(crate) kind: Kind,
+    pub(crate) marks: Marks,
+}
+
+/// What is true of few messages. SQLite stores these bits.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct Marks(pub(crate) u8);
+
+impl Marks {
+    pub(crate) const NONE: Self = Self(0);
+    /// It has a group or a chain.
+    pub(crate) const TIED: Self = Self(1);
+    /// It is due, and set aside until it is first in its chain, or until its group's turn.
+    pub(crate) const AT_CHAIN: Self = Self(2);
+    pub(crate) const AT_GROUP: Self = Self(4);
+    pub(crate) const PARKED: Self = Self(2 | 4);
+    /// It has been delivered, and so keeps its chain's turn.
+    pub(crate) const HAS_TURN: Self = Self(8);
+    /// Its story has its first due time.
+    pub(crate) const RETURNED: Self = Self(16);
+    pub(crate) const FAILED: Self = Self(32);
+
+    #[inline(always)]
+    pub(crate) fn has(self, any: Self) -> bool {
+        self.0 & any.0 != 0
+    }
+
+    pub(crate) fn with(self, more: Self) -> Self {
+        Self(self.0 | more.0)
+    }
+
+    pub(crate) fn without(self, some: Self) -> Self {
+        Self(self.0 & !some.0)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -80,6 +113,10 @@ pub(crate) enum Event {
     Plan(Option<Millis>),
     Expire,
     Evict,
+    Replace,
+    Purge,
+    /// It is in another store now.
+    Depart,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -118,7 +155,7 @@ impl Event {
             Self::Release => (&[Held], Return { due: None, refund: true }),
             Self::Postpone(delay) => (&[Held], Return { due: after(delay), refund: true }),
             Self::Extend(lease) => (&[Held], Hold(lease)),
-            Self::Cancel => (&[Waiting, Unplanned], Remove),
+            Self::Cancel | Self::Replace | Self::Purge | Self::Depart => (&[Waiting, Unplanned], Remove),
             Self::Skip => (&[Waiting], End(None)),
             Self::Revoke => (&[Waiting, Unplanned, InFlight], Remove),
             Self::Reschedule(due) => (&[Waiting, Unplanned], Move(due)),
@@ -128,6 +165,33 @@ impl Event {
             Self::Evict => (&[Waiting], End(Some(DeadReason::OverLength))),
         };
         Rule { applies_to, effect }
+    }
+
+    /// How a history keeps the message that it ends.
+    #[inline(always)]
+    pub(crate) fn ending(self) -> Option<Ending> {
+        Some(match self {
+            Self::Ack => Ending::Acknowledged,
+            Self::Cancel => Ending::Cancelled,
+            Self::Skip => Ending::Skipped,
+            Self::Revoke => Ending::Revoked,
+            Self::Replace => Ending::Replaced,
+            Self::Purge => Ending::Purged,
+            Self::Depart => Ending::Moved,
+            _ => return None,
+        })
+    }
+
+    /// Whether it adds a failed attempt to the message's story.
+    #[inline(always)]
+    pub(crate) fn is_failure(self) -> bool {
+        matches!(self, Self::Retry(_) | Self::GiveUp(_))
+    }
+
+    /// Whether the message's story must keep the due time that this replaces, unless it has an earlier.
+    #[inline(always)]
+    pub(crate) fn puts_off(self) -> bool {
+        matches!(self, Self::Retry(_) | Self::Postpone(_))
     }
 }
 
@@ -167,11 +231,11 @@ pub(crate) fn decide(
         }),
         Effect::Move(due) => {
             let moved = Life::new(now.resolve(due), life.time_to_live, life.kind);
-            let moved = Life { attempts: life.attempts, ..moved };
+            let moved = Life { attempts: life.attempts, marks: life.marks, ..moved };
             match life.kind {
                 Kind::Unplanned => {
                     let planned = Life::new(moved.due, life.time_to_live, Kind::Occurrence);
-                    Change::Plan(planned, now.wall_time(due))
+                    Change::Plan(Life { marks: life.marks, ..planned }, now.wall_time(due))
                 }
                 Kind::Occurrence => Change::Move(moved, now.to_wall(moved.due.max(now.millis()))),
                 Kind::Single => Change::Become(moved),
@@ -192,7 +256,7 @@ impl Life {
     pub(crate) fn new(due: Millis, time_to_live: Option<Millis>, kind: Kind) -> Self {
         let span = time_to_live.filter(|_| kind != Kind::Unplanned);
         let expires = span.map_or(NEVER, |span| time::add(due, span));
-        Self { due, expires, time_to_live, attempts: 0, lease: None, kind }
+        Self { due, expires, time_to_live, attempts: 0, lease: None, kind, marks: Marks::NONE }
     }
 
     /// The message as it is handed to a consumer. `lapse` is asked about that attempt.

@@ -15,6 +15,7 @@ const MAX_TIMES: u64 = 1 << 52;
 pub(crate) fn first(
     recurrence: &Recurrence,
     now: SystemTime,
+    lead: Millis,
 ) -> Result<(NewSeries, Due), QueueError> {
     let invalid = |why: &str| Err(QueueError::InvalidArgument(why.to_owned()));
     let due = match &recurrence.rhythm {
@@ -25,7 +26,7 @@ pub(crate) fn first(
         Rhythm::Every(_) => Due::After(recurrence.first),
         Rhythm::Cron(cron) => {
             let from = time::floor(time::since_epoch(now).saturating_add(recurrence.first));
-            match calendar_after(cron, from) {
+            match slot_after(cron, from, lead) {
                 Some(Some(slot)) => Due::At(time::system_time(slot)),
                 Some(None) => return invalid("the calendar has no slot to come"),
                 None => return invalid("this process cannot read the calendar"),
@@ -48,7 +49,7 @@ pub(crate) fn moved(notes: &mut Notes, time: Millis) {
 
 /// The [`Event::Plan`] for an unplanned occurrence. `None` if the message is none, or this process
 /// cannot read its schedule and must leave it to another.
-pub(crate) fn plan(notes: &Notes, now: Millis) -> Option<Event> {
+pub(crate) fn plan(notes: &Notes, now: Millis, lead: Millis) -> Option<Event> {
     let series = notes.series.as_ref()?;
     let (ended, recurrence) = (series.ended?, Recurrence::from_schedule(&series.schedule)?);
     if let Some(start) = series.start {
@@ -59,7 +60,7 @@ pub(crate) fn plan(notes: &Notes, now: Millis) -> Option<Event> {
     let last = notes.slot.unwrap_or(ended);
     let passed = if recurrence.missed == Missed::Burst { last } else { last.max(ended) };
     let slot = match &recurrence.rhythm {
-        Rhythm::Cron(cron) => calendar_after(cron, passed)?,
+        Rhythm::Cron(cron) => slot_after(cron, passed, lead)?,
         Rhythm::Every(period) => {
             let period = time::ceil(*period).max(1);
             let missed = (passed - last) / period;
@@ -68,6 +69,11 @@ pub(crate) fn plan(notes: &Notes, now: Millis) -> Option<Event> {
         }
     };
     Some(Event::Plan(slot.filter(|&slot| slot < NEVER)))
+}
+
+/// Calendars run `lead` ahead of the store's clock, once a test has let time pass.
+fn slot_after(cron: &str, after: Millis, lead: Millis) -> Option<Option<Millis>> {
+    Some(calendar_after(cron, time::add(after, lead))?.map(|slot| slot.saturating_sub(lead)))
 }
 
 /// `None` if the calendar cannot be read here, and `Some(None)` if it has no slot after `after`.

@@ -36,9 +36,9 @@ mod step;
 
 use std::sync::Arc;
 
-pub(crate) use self::news::{Audience, Lobbies, News};
+pub(crate) use self::news::{Audience, Lobbies, News, Notice, Witness};
 pub(crate) use self::reply::Reply;
-pub(crate) use self::step::{Act, Acted, Answer, Look, Mark, Pile, Step, Target};
+pub(crate) use self::step::{Act, Acted, Answer, Look, Mark, Pile, Scope, Step, Target};
 use crate::queue::rules::admit::Terms;
 use crate::queue::types::{Contents, Message, QueueError, Record, Replaced, SendError};
 

@@ -6,6 +6,7 @@ use parking_lot::Mutex;
 
 use super::lobby::Lobby;
 use crate::Wheel;
+use crate::queue::types::MessageId;
 use crate::queue::types::time::{Millis, NEVER};
 
 /// The earliest times at which some changes to a store matter to those who wait.
@@ -32,6 +33,19 @@ impl News {
         self.death = self.death.min(time);
     }
 }
+
+/// What a store has found to have happened while nobody looked.
+#[derive(Clone, Copy, Debug)]
+#[cfg_attr(not(feature = "tracing"), allow(dead_code))]
+pub(crate) struct Notice {
+    pub(crate) id: MessageId,
+    pub(crate) attempts: u32,
+    /// Otherwise its lease has lapsed.
+    pub(crate) has_expired: bool,
+}
+
+/// Takes the notices of one queue. It may run user code.
+pub(crate) type Witness = Arc<dyn Fn(Notice) + Send + Sync>;
 
 /// All who wait on one queue in this process.
 #[derive(Clone)]

@@ -7,7 +7,7 @@ use crate::queue::rules::admit::Draft;
 use crate::queue::rules::life::{Event, Standing};
 use crate::queue::types::time::{Millis, Next};
 use crate::queue::types::{
-    Cursor, MessageId, QueueError, QueueStats, Receipt, Record, Replaced, Status, StoreErrorKind,
+    ConsumerInfo, Cursor, GroupInfo, Limit, MessageId, QueueError, QueueStats, Receipt, Record, Replaced, Status, StoreErrorKind,
 };
 
 #[derive(Clone, Debug)]
@@ -15,7 +15,8 @@ pub(crate) enum Step {
     /// Adds each message that is admitted: 1 to `MAX_BATCH` of one intent, of which all but the last come
     /// to less than `MAX_STEP_BYTES`. Gives [`Answer::Inserted`]. Memory takes messages as they are instead.
     Insert(Vec<Draft>),
-    /// Leases up to `max` due messages, by due time and then id, unless the queue is paused. `max` is
+    /// Leases up to `max` due messages, by due time and then id, as far as their chains, the limits and the
+    /// groups' turns allow, unless the queue is paused. `max` is
     /// 1 to `MAX_BATCH`. Gives [`Answer::Found`]; if that is dropped unread, they are released.
     Claim { max: usize },
     /// Gives [`Answer::Acted`].
@@ -25,7 +26,7 @@ pub(crate) enum Step {
     /// Reads the first `limit` of a pile after a cursor, by rank and then id. Gives [`Answer::Found`].
     List { pile: Pile, after: Option<Cursor>, limit: usize },
     /// Removes a dead letter and inserts it, due now, with a new id, no attempts and no last error.
-    /// An occurrence leaves its key to its series. If it is not admitted, nothing changes. Gives
+    /// It keeps its group and chain, and names the letter. An occurrence leaves its key to its series. If it is not admitted, nothing changes. Gives
     /// [`Answer::Resent`].
     Resend(MessageId),
     /// Gives [`Answer::Removed`].
@@ -36,6 +37,25 @@ pub(crate) enum Step {
     Pause(bool),
     /// Gives [`Answer::Stats`].
     Stats,
+    /// Sets a limit, and wakes whom it frees. `Limit::new()` removes one. Gives [`Answer::Done`].
+    Limit(Scope, Limit),
+    /// Reads the first `limit` groups after a name, in the order of their bytes. Gives [`Answer::Groups`].
+    Groups { after: Option<Arc<str>>, limit: usize },
+    /// Stores those settings of the history that are given. A span of 0 is none. Gives [`Answer::Done`].
+    KeepHistory { span: Option<Millis>, most: Option<u64> },
+    /// Reads the finished messages with an id or a key, or all, that have a rank below `before`: newest
+    /// first, and none that is older than the history's span. Gives [`Answer::Found`].
+    History { of: Option<Target>, before: Option<u64>, limit: usize },
+    /// Notes that a consumer of this process is running, or with `None` that it has ended, and forgets those
+    /// that are absent. Gives [`Answer::Done`].
+    Attend { id: u64, concurrency: Option<u32> },
+    /// Gives [`Answer::Consumers`], without those that are absent.
+    Consumers,
+    /// Adds waiting messages and dead letters from another store, as they are but for their ids, whatever
+    /// `max_len` and `max_dead` say. It is bounded as an insert is. If a key is taken, nothing changes and it
+    /// fails with `Duplicate`. A `memento` replaces the queue's in the same change, and an empty one removes
+    /// that. Gives [`Answer::Memento`].
+    Import { records: Vec<Record<Vec<u8>>>, memento: Option<Arc<str>> },
     /// Moves each time of the queue back, lease ends only if `leases`. Gives [`Answer::Done`].
     #[cfg(feature = "test-util")]
     Advance { by: Millis, leases: bool },
@@ -46,6 +66,15 @@ impl Step {
     pub(crate) fn newcomers(&self) -> usize {
         if matches!(self, Self::Resend(_)) { 1 } else { self.drafts().len() }
     }
+}
+
+/// What a limit is for.
+#[derive(Clone, Debug)]
+pub(crate) enum Scope {
+    Queue,
+    /// Each group that has no limit of its own.
+    Groups,
+    Group(Arc<str>),
 }
 
 /// An event for one message.
@@ -117,7 +146,12 @@ pub(crate) enum Answer<P> {
         count: u64,
         rest: Option<Mark>,
     },
-    Stats(QueueStats),
+    Stats(Box<QueueStats>),
+    /// With whether more may follow.
+    Groups(Vec<GroupInfo>, bool),
+    Consumers(Vec<ConsumerInfo>),
+    /// The text that an import has last left with the queue.
+    Memento(Option<Arc<str>>),
     Done,
     /// The store has done a slice of work and not yet the step. Ask again.
     Behind,
@@ -174,6 +208,9 @@ impl<P> Answer<P> {
             Self::Removed(removed) => Answer::Removed(removed),
             Self::Purged { count, rest } => Answer::Purged { count, rest },
             Self::Stats(stats) => Answer::Stats(stats),
+            Self::Groups(groups, more) => Answer::Groups(groups, more),
+            Self::Consumers(consumers) => Answer::Consumers(consumers),
+            Self::Memento(memento) => Answer::Memento(memento),
             Self::Done => Answer::Done,
             Self::Behind => Answer::Behind,
         }

@@ -3,6 +3,7 @@
 use tracing::{Level, Span};
 
 use crate::queue::rules::life::Event;
+use crate::queue::store::Notice;
 use crate::queue::types::Record;
 
 pub(super) const TARGET: &str = "tickwheel::queue";
@@ -33,6 +34,14 @@ pub(super) fn span<P>(queue: &str, record: &Record<P>) -> Span {
         key = record.notes().key.as_deref(),
         attempt = record.attempts,
         traceparent = record.notes().extras.headers().get("traceparent"),
+        otel.name = %format_args!("process {queue}"),
+        otel.kind = "consumer",
+        messaging.system = "tickwheel",
+        messaging.operation.name = "process",
+        "messaging.operation.type" = "process",
+        messaging.destination.name = queue,
+        messaging.message.id = %record.id,
+        messaging.message.conversation_id = record.notes().ties().chain.as_deref(),
     )
 }
 
@@ -48,6 +57,14 @@ pub(super) fn settled<P>(queue: &str, record: &Record<P>, event: Event, error: O
         Event::Postpone(wait) => about!(queue, record, DEBUG, ?wait, "postponed"),
         Event::Release => about!(queue, record, DEBUG, "released"),
         _ => {}
+    }
+}
+
+pub(super) fn notice(queue: &str, Notice { id, attempts, has_expired }: Notice) {
+    if has_expired {
+        tracing::error!(target: TARGET, queue, %id, attempts, "expired, and became a dead letter");
+    } else {
+        tracing::warn!(target: TARGET, queue, %id, attempt = attempts, "its lease lapsed");
     }
 }
 

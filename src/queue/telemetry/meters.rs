@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use metrics::{
-    Key, Label, Level, Metadata, describe_counter, describe_gauge, describe_histogram, gauge,
+    Key, Label, Level, Metadata, counter, describe_counter, describe_gauge, describe_histogram, gauge,
     with_recorder,
 };
 
@@ -22,9 +22,16 @@ const LATENESS: &str = "tickwheel_queue_lateness_seconds";
 const HANDLER_TIME: &str = "tickwheel_queue_handler_seconds";
 const MESSAGES: &str = "tickwheel_queue_messages";
 const OLDEST_READY: &str = "tickwheel_queue_oldest_ready_seconds";
+const SENT: &str = "tickwheel_queue_sent_total";
+const HELD: &str = "tickwheel_queue_held_messages";
+const RETRYING: &str = "tickwheel_queue_retrying_messages";
+const OLDEST_UNFINISHED: &str = "tickwheel_queue_oldest_unfinished_seconds";
+const PAUSED: &str = "tickwheel_queue_paused";
+const STORED: &str = "tickwheel_queue_events_total";
 
 pub(super) struct Meters {
     queue: Label,
+    sent: Key,
     acknowledged: Key,
     retried: Key,
     dead: Key,
@@ -49,6 +56,7 @@ impl Meters {
             dead: outcome("dead"),
             postponed: outcome("postponed"),
             released: outcome("released"),
+            sent: key(SENT),
             lost_leases: key(LOST_LEASES),
             store_errors: key(STORE_ERRORS),
             lateness: key(LATENESS),
@@ -73,7 +81,7 @@ impl Meters {
             ..
         } = self;
         with_recorder(|recorder| {
-            for key in [acknowledged, retried, dead, postponed, released, lost_leases, store_errors]
+            for key in [acknowledged, retried, dead, postponed, released, lost_leases, store_errors, &self.sent]
             {
                 recorder.register_counter(key, &METADATA).increment(0);
             }
@@ -92,6 +100,10 @@ impl Meters {
             Event::Release => &self.released,
             _ => return,
         });
+    }
+
+    pub(super) fn sent(&self) {
+        count(&self.sent);
     }
 
     pub(super) fn lease_lost(&self) {
@@ -120,7 +132,20 @@ impl Meters {
             let labels = vec![self.queue.clone(), Label::new("state", state)];
             gauge!(MESSAGES, labels).set(count as f64);
         }
-        gauge!(OLDEST_READY, vec![self.queue.clone()]).set(stats.oldest_ready.unwrap_or_default());
+        let seconds = |age: Option<Duration>| age.unwrap_or_default().as_secs_f64();
+        for (name, value) in [
+            (OLDEST_READY, seconds(stats.oldest_ready)),
+            (OLDEST_UNFINISHED, seconds(stats.oldest_unfinished)),
+            (HELD, stats.held as f64),
+            (RETRYING, stats.retrying as f64),
+            (PAUSED, u8::from(stats.paused).into()),
+        ] {
+            gauge!(name, vec![self.queue.clone()]).set(value);
+        }
+        let QueueStats { total_sent, total_acknowledged, total_failed, total_dead, .. } = *stats;
+        for (event, total) in [("sent", total_sent), ("acknowledged", total_acknowledged), ("failed", total_failed), ("dead", total_dead)] {
+            counter!(STORED, vec![self.queue.clone(), Label::new("event", event)]).absolute(total);
+        }
     }
 }
 
@@ -130,6 +155,12 @@ fn describe() {
     describe_counter!(STORE_ERRORS, "A consumer's round trips to the store that failed");
     describe_histogram!(LATENESS, "From a message's due time to its handler's start");
     describe_histogram!(HANDLER_TIME, "From a handler's start to its end");
+    describe_counter!(SENT, "Messages that this process has sent");
+    describe_counter!(STORED, "The store's totals for all processes, by event");
+    describe_gauge!(HELD, "Messages that wait for their chain or behind a limit");
+    describe_gauge!(RETRYING, "Live messages of which an attempt has failed");
+    describe_gauge!(OLDEST_UNFINISHED, "How long ago the oldest live message first fell due");
+    describe_gauge!(PAUSED, "1 while the queue is paused");
     describe_gauge!(MESSAGES, "Messages in the queue, by state");
     describe_gauge!(OLDEST_READY, "How long the first ready message has been due");
 }

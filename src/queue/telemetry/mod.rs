@@ -10,6 +10,7 @@ mod meters;
 use std::sync::Arc;
 
 use super::rules::life::Event;
+use super::store::Witness;
 use super::types::{QueueError, QueueStats, Record};
 use crate::Wheel;
 
@@ -38,7 +39,22 @@ impl Handling {
     }
 }
 
+/// Reports the lapses and expiries that this process comes to write.
+pub(super) fn witness(label: &str) -> Witness {
+    let label = label.to_owned();
+    Arc::new(move |notice| {
+        #[cfg(feature = "tracing")]
+        events::notice(&label, notice);
+    })
+}
+
 impl Telemetry {
+    #[inline]
+    pub(super) fn sent(&self) {
+        #[cfg(feature = "metrics")]
+        self.meters.sent();
+    }
+
     pub(super) fn new(label: Arc<str>) -> Self {
         Self {
             #[cfg(feature = "metrics")]

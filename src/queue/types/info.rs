@@ -2,11 +2,11 @@
 
 use std::time::{Duration, SystemTime};
 
-use super::{Contents, Cursor, MessageId, Record, Recurrence, Status, record_getters, time};
+use super::{Contents, Cursor, Limit, MessageId, Record, Recurrence, Status, record_getters, time};
 
 /// How many messages a queue holds, by state.
 ///
-/// `==` ignores `oldest_ready`, which grows with the clock while the queue stays the same.
+/// `==` compares the counts by state, `dead_dropped` and `paused`. It ignores ages, totals and settings.
 #[derive(Clone, Copy, Debug, Default, Eq)]
 #[non_exhaustive]
 pub struct QueueStats {
@@ -24,12 +24,37 @@ pub struct QueueStats {
     pub oldest_ready: Option<Duration>,
     /// Whether the queue is [paused](crate::queue::DelayQueue::pause).
     pub paused: bool,
+    /// Messages that are due, and wait for their chain or behind a [`Limit`]. They are not `ready`. A
+    /// message's chain and group are looked at when a receiver first comes to it.
+    pub held: u64,
+    /// Live messages, in any state, of which an attempt has failed.
+    pub retrying: u64,
+    /// How long ago the oldest live message first fell due, whatever came after. Unlike `oldest_ready`, it
+    /// grows while messages are retried, postponed or held.
+    pub oldest_unfinished: Option<Duration>,
+    /// Messages that were ever added, occurrences and resent letters included. Two readings of a total
+    /// give a rate. Processes of earlier releases do not count.
+    pub total_sent: u64,
+    /// Messages that were ever acknowledged.
+    pub total_acknowledged: u64,
+    /// Attempts that ever failed.
+    pub total_failed: u64,
+    /// Messages that ever became dead letters.
+    pub total_dead: u64,
+    /// The [limit](crate::queue::DelayQueue::limit) on the whole queue.
+    pub limit: Limit,
+    /// The [limit](crate::queue::DelayQueue::limit_groups) for each group that has none of its own.
+    pub group_limit: Limit,
+    /// How long the queue keeps its [history](crate::queue::QueueBuilder::history), if it does.
+    pub history: Option<Duration>,
+    /// The most messages in that.
+    pub max_history: u64,
 }
 
 impl PartialEq for QueueStats {
     fn eq(&self, other: &Self) -> bool {
         let state =
-            |it: &Self| (it.delayed, it.ready, it.leased, it.dead, it.dead_dropped, it.paused);
+            |it: &Self| (it.delayed, it.ready, it.leased, it.dead, it.dead_dropped, it.paused, it.held);
         state(self) == state(other)
     }
 }
@@ -40,7 +65,7 @@ impl PartialEq for QueueStats {
 pub enum MessageState {
     /// It is not yet due.
     Delayed,
-    /// It is due, and waits for a consumer.
+    /// It is due, and waits for a consumer, its chain or a limit.
     Ready,
     /// A consumer holds it.
     Leased,
@@ -99,12 +124,12 @@ impl<T> MessageInfo<T> {
 /// A part of a listing.
 #[derive(Debug)]
 #[non_exhaustive]
-pub struct Page<I> {
+pub struct Page<I, C = Cursor> {
     /// What is on this page. A stored queue ends a page early, at 16 MiB of payloads, so go by
     /// `next` and not by their number.
     pub items: Vec<I>,
     /// Where the next page starts, or `None` if this is the last.
-    pub next: Option<Cursor>,
+    pub next: Option<C>,
 }
 
 /// What came of cancelling or rescheduling a message.

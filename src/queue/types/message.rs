@@ -24,7 +24,7 @@ pub struct Message<T> {
     pub(crate) payload: T,
     pub(crate) timing: Timing,
     pub(crate) time_to_live: Option<Duration>,
-    /// Its key and headers.
+    /// Its key, headers, group and chain.
     pub(crate) notes: Option<Arc<Notes>>,
 }
 
@@ -95,6 +95,36 @@ impl<T> Message<T> {
         self
     }
 
+    /// Puts it in a group, such as a merchant's. Groups take turns for the handlers, and each can have a
+    /// [`Limit`](crate::queue::Limit). The name is as for a [key](Self::key).
+    pub fn group(mut self, name: impl AsRef<str>) -> Self {
+        Notes::edit(&mut self.notes).ties.get_or_insert_default().group = Some(name.as_ref().into());
+        self
+    }
+
+    /// Puts it in a chain, such as an order's, whose messages are delivered one at a time: by their first
+    /// due time, and then in the order of sending. The name is as for a [key](Self::key).
+    ///
+    /// Once delivered, a message keeps its turn through retries and postponements, until it ends in any
+    /// way. A dead letter that is sent again joins the chain anew, behind all that is due.
+    ///
+    /// ```
+    /// # use tickwheel::{Wheel, queue::{DelayQueue, Message, QueueError}};
+    /// # let queue = DelayQueue::builder(&Wheel::new()).in_memory();
+    /// queue.send(Message::new("created").chain("order-42"))?;
+    /// queue.send(Message::new("paid").chain("order-42"))?;
+    ///
+    /// let created = queue.recv()?;
+    /// assert!(queue.try_recv()?.is_none());
+    /// created.ack()?;
+    /// assert_eq!(*queue.recv()?.payload(), "paid");
+    /// # Ok::<(), QueueError>(())
+    /// ```
+    pub fn chain(mut self, name: impl AsRef<str>) -> Self {
+        Notes::edit(&mut self.notes).ties.get_or_insert_default().chain = Some(name.as_ref().into());
+        self
+    }
+
     /// The payload.
     pub fn payload(&self) -> &T {
         &self.payload
@@ -117,6 +147,8 @@ impl<T: fmt::Debug> fmt::Debug for Message<T> {
             .field("payload", &self.payload)
             .field("timing", &self.timing)
             .field("key", &self.notes().key)
+            .field("group", &self.notes().ties().group)
+            .field("chain", &self.notes().ties().chain)
             .field("time_to_live", &self.time_to_live)
             .field("headers", self.notes().extras.headers())
             .finish()

@@ -9,12 +9,14 @@ mod info;
 #[cfg(feature = "serde")]
 mod json;
 mod letter;
+mod limit;
 mod limits;
 mod message;
 mod payload;
 mod record;
 mod recurrence;
 mod schedule;
+mod story;
 pub(crate) mod time;
 
 pub use self::cursor::{Cursor, ParseCursorError};
@@ -36,4 +38,8 @@ pub(crate) use self::record::{
 };
 pub use self::recurrence::Recurrence;
 pub(crate) use self::recurrence::Rhythm;
+pub use self::limit::{GroupInfo, Limit};
+pub(crate) use self::limit::{Ties, check_tie};
+pub(crate) use self::story::Story;
+pub use self::story::{ConsumerInfo, Ending, FailedAttempt, Finished, MAX_FAILURES};
 pub use self::time::Due;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::time::Millis;
-use super::{Cursor, DeadReason, Extras, MessageId};
+use super::{Cursor, DeadReason, Ending, Extras, MessageId, Story, Ties};
 
 /// Tells one lease on a message from all its others. Above 0 and below 2^53.
 pub(crate) type Receipt = u64;
@@ -16,6 +16,8 @@ pub(crate) struct Record<P> {
     pub(crate) rank: u64,
     pub(crate) status: Status,
     pub(crate) due: Millis,
+    /// Unless an earlier release stored it.
+    pub(crate) sent: Option<Millis>,
     /// Deliveries so far, one that is under way included.
     pub(crate) attempts: u32,
     pub(crate) notes: Option<Arc<Notes>>,
@@ -27,6 +29,7 @@ pub(crate) enum Status {
     Waiting,
     Leased { until: Millis, receipt: Receipt },
     Dead { reason: DeadReason, died: Millis },
+    Finished { ending: Ending, ended: Millis },
 }
 
 /// What only some messages have. It is behind one pointer, so that the others stay small.
@@ -41,6 +44,8 @@ pub(crate) struct Notes {
     /// The slot of a series that the message is for. While it is unplanned, the slot before.
     pub(crate) slot: Option<Millis>,
     pub(crate) series: Option<Series>,
+    pub(crate) ties: Option<Box<Ties>>,
+    pub(crate) story: Option<Box<Story>>,
 }
 
 /// What one occurrence of a series passes on to the next.
@@ -74,7 +79,19 @@ impl Notes {
         time_to_live: None,
         slot: None,
         series: None,
+        ties: None,
+        story: None,
     };
+
+    pub(crate) fn ties(&self) -> &Ties {
+        static NONE: Ties = Ties::NONE;
+        self.ties.as_deref().unwrap_or(&NONE)
+    }
+
+    pub(crate) fn story(&self) -> &Story {
+        static NONE: Story = Story::NONE;
+        self.story.as_deref().unwrap_or(&NONE)
+    }
 
     #[inline]
     pub(crate) fn unless_empty(self) -> Option<Arc<Self>> {
@@ -104,8 +121,8 @@ impl<P> Record<P> {
 
     #[inline]
     pub(crate) fn map<Q>(self, convert: impl FnOnce(P) -> Q) -> Record<Q> {
-        let Self { id, rank, status, due, attempts, notes, payload } = self;
-        Record { id, rank, status, due, attempts, notes, payload: convert(payload) }
+        let Self { id, rank, status, due, sent, attempts, notes, payload } = self;
+        Record { id, rank, status, due, sent, attempts, notes, payload: convert(payload) }
     }
 }
 
@@ -147,6 +164,44 @@ macro_rules! record_getters {
         pub fn last_error(&self) -> Option<&str> {
             self.record.notes().last_error.as_deref()
         }
+
+        /// Its latest failed attempts, oldest first: up to [`MAX_FAILURES`](crate::queue::MAX_FAILURES).
+        #[must_use]
+        pub fn failures(&self) -> &[$crate::queue::FailedAttempt] {
+            &self.record.notes().story().failures
+        }
+
+        /// When it was sent. `None` if an earlier release stored it.
+        #[must_use]
+        pub fn sent_at(&self) -> Option<SystemTime> {
+            self.record.sent.map(time::system_time)
+        }
+
+        /// When it first fell due, or will, whatever retries and postponements came after. `None` if an
+        /// earlier release stored it.
+        #[must_use]
+        pub fn first_due(&self) -> Option<SystemTime> {
+            let first = self.record.notes().story().first_due.unwrap_or(self.record.due);
+            self.record.sent.map(|_| time::system_time(first))
+        }
+
+        /// The dead letter that it was made from, if it was [sent again](crate::queue::DelayQueue::resend_dead).
+        #[must_use]
+        pub fn resent_from(&self) -> Option<MessageId> {
+            self.record.notes().story().resent_from
+        }
+
+        /// Its [group](crate::queue::Message::group).
+        #[must_use]
+        pub fn group(&self) -> Option<&str> {
+            self.record.notes().ties().group.as_deref()
+        }
+
+        /// Its [chain](crate::queue::Message::chain).
+        #[must_use]
+        pub fn chain(&self) -> Option<&str> {
+            self.record.notes().ties().chain.as_deref()
+        }
     };
 }
 pub(crate) use record_getters;
@@ -154,9 +209,33 @@ pub(crate) use record_getters;
 #[cfg(feature = "test-util")]
 impl Notes {
     pub(crate) fn move_back(notes: &mut Option<Arc<Self>>, by: Millis) {
-        let Some(Self { slot, series, .. }) = notes.as_mut().map(Arc::make_mut) else { return };
+        let Some(Self { slot, series, story, .. }) = notes.as_mut().map(Arc::make_mut) else { return };
         let of_series = series.iter_mut().flat_map(|series| [&mut series.ended, &mut series.start]);
         for time in of_series.chain([slot]).flatten() {
+            *time = super::time::earlier(*time, by);
+        }
+        story.iter_mut().for_each(|story| story.move_back(by));
+    }
+}
+
+#[cfg(feature = "test-util")]
+impl Story {
+    pub(crate) fn move_back(&mut self, by: Millis) {
+        let failures = self.failures.iter_mut().map(|failure| &mut failure.time);
+        failures.chain(&mut self.first_due).for_each(|time| *time = super::time::earlier(*time, by));
+    }
+}
+
+#[cfg(feature = "test-util")]
+impl<P> Record<P> {
+    /// For one that is no longer live.
+    pub(crate) fn move_back(&mut self, by: Millis) {
+        Notes::move_back(&mut self.notes, by);
+        let end = match &mut self.status {
+            Status::Dead { died: time, .. } | Status::Finished { ended: time, .. } => Some(time),
+            _ => None,
+        };
+        for time in [Some(&mut self.due), self.sent.as_mut(), end].into_iter().flatten() {
             *time = super::time::earlier(*time, by);
         }
     }

@@ -81,6 +81,11 @@ impl Now {
         self.millis
     }
 
+    /// No earlier than now.
+    pub(crate) fn ceil(self) -> Millis {
+        self.millis + Millis::from(self.nanos > 0)
+    }
+
     /// The time `delay` from now, rounded up. No delay at all gives a time that has come.
     #[inline]
     pub(crate) fn after(self, delay: Duration) -> Millis {
@@ -106,6 +111,11 @@ impl Now {
     #[inline]
     pub(crate) fn to_wall(self, time: Millis) -> Millis {
         time.saturating_add_signed(self.skew / i64::from(NANOS_PER_MILLI))
+    }
+
+    /// The reverse of `to_wall`.
+    pub(crate) fn to_own(self, wall: Millis) -> Millis {
+        wall.saturating_add_signed(-self.skew / i64::from(NANOS_PER_MILLI))
     }
 
     /// The wall time that `due` stands for.

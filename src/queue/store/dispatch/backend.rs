@@ -6,7 +6,7 @@ use crate::Wheel;
 use crate::queue::rules::Settings;
 use crate::queue::rules::admit::Draft;
 use crate::queue::store::lodging::Lodging;
-use crate::queue::store::{Answer, Audience, News, Step};
+use crate::queue::store::{Answer, Audience, News, Notice, Step};
 use crate::queue::types::QueueError;
 
 /// A file or a server that holds any number of queues. Dropping it lets go of that.
@@ -72,7 +72,15 @@ pub(crate) struct Part<'a, Q> {
     /// Every due time, expiry, lease end and death that is written, unless the backend hears of it as
     /// it does of other processes' changes.
     pub(crate) news: News,
+    /// The lapses and expiries that it has written.
+    pub(crate) notices: Vec<Notice>,
     pub(crate) answers: Option<Vec<Answered>>,
+}
+
+impl<'a, Q> Part<'a, Q> {
+    pub(crate) fn new(queue: &'a mut Q, steps: &'a [Step]) -> Self {
+        Self { queue, steps, is_repeat: false, news: News::NONE, notices: Vec::new(), answers: None }
+    }
 }
 
 /// What came of a step.
@@ -86,6 +94,9 @@ impl Step {
 
     /// The bytes of their payloads.
     pub(crate) fn bytes(&self) -> usize {
-        self.drafts().iter().map(|draft| draft.payload.len()).sum()
+        match self {
+            Self::Import { records, .. } => records.iter().map(|record| record.payload.len()).sum(),
+            _ => self.drafts().iter().map(|draft| draft.payload.len()).sum(),
+        }
     }
 }

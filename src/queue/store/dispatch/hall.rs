@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 use super::backend::Backend;
 use super::line::{Contact, Line};
 use super::round::{Member, Outcome, Round, Seat};
-use crate::queue::store::{Audience, News};
+use crate::queue::store::{Audience, News, Notice, Witness};
 use crate::sync::now;
 use crate::wheel::contain;
 
@@ -61,10 +61,12 @@ enum Choice {
 pub(super) struct Tidings {
     wakers: Vec<Waker>,
     news: Vec<(Audience, News)>,
+    notices: Vec<(Witness, Notice)>,
 }
 
 impl Tidings {
     pub(super) fn spread(self) {
+        self.notices.into_iter().for_each(|(witness, notice)| contain(|| witness(notice)));
         for waker in self.wakers {
             contain(|| waker.wake());
         }
@@ -201,7 +203,7 @@ impl<B: Backend> Hall<B> {
 
     pub(super) fn end_round(&mut self, round: Round<B>, outcomes: Vec<Outcome>) -> Tidings {
         let (mut tidings, end) = (Tidings::default(), now());
-        for (Member { line: key, seat, mut batch }, (answers, news)) in
+        for (Member { line: key, seat, mut batch }, (answers, news, notices)) in
             round.members.into_iter().zip(outcomes)
         {
             let Some((line, place)) = self.lines.get_mut(&key) else { continue };
@@ -215,6 +217,7 @@ impl<B: Backend> Hall<B> {
             }
             self.waiting += line.len() - before;
             tidings.news.extend((news != News::NONE).then(|| (seat.audience.clone(), news)));
+            tidings.notices.extend(notices.into_iter().map(|notice| (seat.witness.clone(), notice)));
             *place = Some(seat);
             self.ready.extend((line.len() > 0).then_some(key));
         }

@@ -26,6 +26,7 @@ pub(crate) use self::backend::{Answered, Backend, Opening, Part};
 use self::dispatcher::Dispatcher;
 use self::round::Seat;
 pub(crate) use self::stored::{Opened, Stored, answer_if_hopeless, encode};
+use super::Witness;
 use crate::queue::types::QueueError;
 
 /// A backend of any kind, with its dispatcher.
@@ -34,7 +35,7 @@ pub(crate) trait Depot: Send + Sync {
     fn reach(&self) -> Result<(), QueueError>;
     fn migrate(&self) -> Result<(), QueueError>;
     fn names(&self) -> Result<Vec<String>, QueueError>;
-    fn open(&self, opening: Opening<'_>) -> Result<Opened, QueueError>;
+    fn open(&self, opening: Opening<'_>, witness: Witness) -> Result<Opened, QueueError>;
 }
 
 /// `timeout` is how long a call keeps trying while the backend is unreachable.
@@ -64,12 +65,12 @@ impl<B: Backend> Depot for Dispatched<B> {
         self.backend.names()
     }
 
-    fn open(&self, opening: Opening<'_>) -> Result<Opened, QueueError> {
+    fn open(&self, opening: Opening<'_>, witness: Witness) -> Result<Opened, QueueError> {
         let (wheel, audience) = (opening.wheel.clone(), opening.audience.clone());
         let queue = self.backend.open(opening)?;
         let lodging = self.backend.lodging(&queue);
         let desk =
-            self.dispatcher.seat(Seat { backend: self.backend.clone(), queue, wheel, audience })?;
+            self.dispatcher.seat(Seat { backend: self.backend.clone(), queue, wheel, audience, witness })?;
         Ok(Opened { desk, lodging, has_plain_ids: B::HAS_PLAIN_IDS })
     }
 }

@@ -7,7 +7,7 @@ use std::time::Instant;
 use super::backend::{Answered, Backend, Part};
 use super::batch::Batch;
 use crate::Wheel;
-use crate::queue::store::{Audience, News};
+use crate::queue::store::{Audience, News, Notice, Witness};
 use crate::queue::types::QueueError;
 
 /// What an open queue takes with it into a round.
@@ -17,6 +17,7 @@ pub(super) struct Seat<B: Backend> {
     pub(super) queue: B::Queue,
     pub(super) wheel: Wheel,
     pub(super) audience: Audience,
+    pub(super) witness: Witness,
 }
 
 pub(super) struct Member<B: Backend> {
@@ -34,7 +35,7 @@ pub(super) struct Round<B: Backend> {
 }
 
 /// A member's answers, unless it must come again alone, and its news.
-pub(super) type Outcome = (Option<Vec<Answered>>, News);
+pub(super) type Outcome = (Option<Vec<Answered>>, News, Vec<Notice>);
 
 impl<B: Backend> Round<B> {
     pub(super) fn run(&mut self) -> Vec<Outcome> {
@@ -52,7 +53,7 @@ impl<B: Backend> Round<B> {
         if let [alone] = &mut parts[..] {
             alone.answers.get_or_insert_default();
         }
-        parts.into_iter().map(|part| (part.answers, part.news)).collect()
+        parts.into_iter().map(|part| (part.answers, part.news, part.notices)).collect()
     }
 }
 
@@ -62,7 +63,6 @@ impl<B: Backend> Member<B> {
         if batch.claims() {
             batch.asked.get_or_insert_with(|| wheel.now());
         }
-        let (steps, is_repeat) = (&batch.steps, batch.is_repeat);
-        Part { queue, steps, is_repeat, news: News::NONE, answers: None }
+        Part { is_repeat: batch.is_repeat, ..Part::new(queue, &batch.steps) }
     }
 }

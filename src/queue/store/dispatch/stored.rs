@@ -126,7 +126,7 @@ pub(crate) fn answer_if_hopeless(step: &Step, has_plain_ids: bool) -> Option<Ans
     };
     match step {
         Step::Act(act) if hopeless(&act.target) => Some(Answer::Acted(Acted::default())),
-        Step::Get(target) if hopeless(target) => {
+        Step::Get(target) | Step::History { of: Some(target), .. } if hopeless(target) => {
             Some(Answer::Found(Look::new(Vec::new(), 0, Next::NEVER)))
         }
         Step::Resend(id) if is_foreign(id) => Some(Answer::Resent(None)),

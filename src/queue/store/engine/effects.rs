@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use super::{Head, Records};
-use crate::queue::rules::life::{self, Change, Event, Kind, LEASE_LAPSED, Life};
+use crate::queue::rules::life::{self, Change, Event, Kind, LEASE_LAPSED, Life, Marks};
 use crate::queue::rules::{Settings, slots};
-use crate::queue::store::{Act, Acted, News, Target};
+use crate::queue::store::{Act, Acted, News, Notice, Target};
 use crate::queue::types::time::{Millis, Now};
 use crate::queue::types::{DeadReason, MAX_STEP_BYTES, MessageId, Notes, Series};
 
@@ -18,7 +18,7 @@ pub(crate) struct Engine<'a, R> {
     /// that neither receives nor was given a backoff leaves such a lease alone.
     pub(super) judges_old_leases: bool,
     /// Whether reading may write what has come to pass.
-    catches_up: bool,
+    pub(super) catches_up: bool,
 }
 
 impl<'a, R: Records> Engine<'a, R> {
@@ -43,7 +43,7 @@ impl<'a, R: Records> Engine<'a, R> {
     pub(crate) fn act(&mut self, act: &Act) -> Result<Acted, R::Error> {
         let Some(head) = self.find(&act.target)? else { return Ok(Acted::default()) };
         let successor = match life::decide(&head.life, act.event, act.receipt, self.now) {
-            Some(change) => self.write(&head, change, act.error.as_ref(), self.now.millis())?,
+            Some(change) => self.write(&head, act.event, change, act.error.as_ref(), self.now.millis())?,
             None => None,
         };
         Ok(Acted { standing: Some(head.life.standing(act.receipt)), successor })
@@ -102,25 +102,40 @@ impl<'a, R: Records> Engine<'a, R> {
         };
         let time = head.life.alarm();
         let change = life::decide(&head.life, event, receipt, self.now.back_at(time));
-        change.map_or(Ok(false), |change| {
-            self.write(&head, change, error.as_ref(), time).map(|_| true)
-        })
+        let Some(change) = change else { return Ok(false) };
+        let notice = Notice { id: head.id, attempts: head.life.attempts, has_expired: receipt.is_none() };
+        self.records.notices().push(notice);
+        self.write(&head, event, change, error.as_ref(), time).map(|_| true)
+    }
+
+    /// Applies an event that names no lease.
+    pub(super) fn apply(&mut self, head: &Head, event: Event) -> Result<(), R::Error> {
+        let Some(change) = life::decide(&head.life, event, None, self.now) else { return Ok(()) };
+        self.write(head, event, change, None, self.now.millis()).map(drop)
     }
 
     /// Writes a change that happened at `time`, and returns the occurrence that follows from it.
     #[inline(always)]
-    pub(super) fn write(
+    fn write(
         &mut self,
         head: &Head,
+        event: Event,
         change: Change,
         error: Option<&Arc<str>>,
         time: Millis,
     ) -> Result<Option<MessageId>, R::Error> {
+        let is_notable = event.is_failure() || event.puts_off();
+        let gained = if is_notable { self.narrate(head, event, error, time)? } else { Marks::NONE };
+        self.records.book().acknowledged += u64::from(event == Event::Ack);
         match change {
-            Change::End(None) if head.life.kind == Kind::Single => self.records.remove(head)?,
-            Change::Remove => self.records.remove(head)?,
-            Change::End(reason) => return self.end(*head, reason, error, time),
-            Change::Become(life) => self.update(head, &life, error)?,
+            Change::End(None) if head.life.kind == Kind::Single => self.remove(head, event.ending(), time)?,
+            Change::Remove => self.remove(head, event.ending(), time)?,
+            Change::End(reason) => return self.end(*head, event, reason, error, time),
+            Change::Become(life) => {
+                let fails_first = gained.has(Marks::FAILED) && !life.marks.has(Marks::FAILED);
+                self.records.book().retrying += u64::from(fails_first);
+                self.update(head, &Life { marks: life.marks.with(gained), ..life }, error)?;
+            }
             Change::Move(life, time) => {
                 self.update(head, &life, error)?;
                 self.records.edit_series(head, |notes| slots::moved(notes, time))?;
@@ -141,6 +156,7 @@ impl<'a, R: Records> Engine<'a, R> {
     fn end(
         &mut self,
         head: Head,
+        event: Event,
         reason: Option<DeadReason>,
         error: Option<&Arc<str>>,
         time: Millis,
@@ -149,15 +165,14 @@ impl<'a, R: Records> Engine<'a, R> {
         let in_series = head.life.kind != Kind::Single;
         let occurrence = in_series.then(|| self.records.read(head)).transpose()?;
         if let Some(reason) = reason {
-            self.records.bury(head, reason, time, error)?;
+            self.leave(head, |records| records.bury(head, reason, time, error))?;
+            self.records.book().died += 1;
             self.news.may_die_at(time);
-            if self.records.counts().dead
-                > self.given_bound().unwrap_or(self.settings.usual_max_dead())
-            {
+            if self.records.counts().dead > self.given_bound().unwrap_or(self.settings.usual_max_dead()) {
                 self.records.drop_dead()?;
             }
         } else {
-            self.records.remove(head)?;
+            self.remove(head, event.ending(), time)?;
         }
 
         let Some(occurrence) = occurrence else { return Ok(None) };
@@ -165,37 +180,7 @@ impl<'a, R: Records> Engine<'a, R> {
             return Ok(None);
         };
         let life = Life::new(time, head.life.time_to_live, Kind::Unplanned);
-        self.add(occurrence.payload.into(), Some(Arc::new(notes)), &life).map(Some)
-    }
-
-    #[inline(always)]
-    pub(super) fn add(
-        &mut self,
-        payload: R::New,
-        notes: Option<Arc<Notes>>,
-        life: &Life,
-    ) -> Result<MessageId, R::Error> {
-        self.tell(life);
-        self.records.add(payload, notes, life)
-    }
-
-    #[inline(always)]
-    pub(super) fn update(
-        &mut self,
-        head: &Head,
-        life: &Life,
-        error: Option<&Arc<str>>,
-    ) -> Result<(), R::Error> {
-        self.tell(life);
-        self.records.update(head, life, error)
-    }
-
-    #[inline]
-    fn tell(&mut self, life: &Life) {
-        self.news.may_die_at(life.alarm());
-        if life.lease.is_none() {
-            self.news.due_at(life.due);
-        }
+        self.add(occurrence.payload.into(), Some(Arc::new(notes)), &life, Some(time)).map(Some)
     }
 
     #[inline]
@@ -219,5 +204,5 @@ fn next_occurrence(notes: &Notes, ended: Millis) -> Option<Notes> {
         None => None,
     };
     let series = Some(Series { left, ended: Some(ended), ..series });
-    Some(Notes { last_error: None, series, ..notes.clone() })
+    Some(Notes { last_error: None, story: None, series, ..notes.clone() })
 }

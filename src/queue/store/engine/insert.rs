@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use super::{Engine, Head, Records};
 use crate::queue::rules::admit::{Clash, Draft, Holder, Intent, Room, Terms};
-use crate::queue::rules::life::{self, Event, Kind, Life};
-use crate::queue::store::{Answer, SLICE, SLICE_PER_INSERT, Target};
-use crate::queue::types::{MessageId, Notes, QueueError, Replaced, Series};
+use crate::queue::rules::life::{Event, Kind, Life};
+use crate::queue::store::{Answer, SLICE, SLICE_PER_INSERT, Step, Target};
+use crate::queue::types::{Ending, MessageId, Notes, QueueError, Replaced, Series, Story};
 
 /// How an admitted message gets in. Few have a message in their way, so that is boxed.
 pub(crate) enum Way {
@@ -117,7 +117,7 @@ impl<R: Records> Engine<'_, R> {
             (notes.slot, notes.series) = (Some(slot), Some(new.started()));
         }
         let previous = if matches!(way, Way::Clear) { None } else { self.make_way(way)? };
-        Ok(Replaced { id: self.add(payload, notes, &life)?, previous })
+        Ok(Replaced { id: self.add(payload, notes, &life, Some(self.now.millis()))?, previous })
     }
 
     fn amend(
@@ -138,7 +138,7 @@ impl<R: Records> Engine<'_, R> {
         let (head, event) = match way {
             Way::Clear => return Ok(None),
             Way::Evict(head) => (head, Event::Evict),
-            Way::Clash(head, _) => (head, Event::Cancel),
+            Way::Clash(head, _) => (head, Event::Replace),
             Way::Beside(both) => {
                 let (head, way) = *both;
                 self.records.take_key(&head)?;
@@ -146,14 +146,27 @@ impl<R: Records> Engine<'_, R> {
                 return self.make_way(way);
             }
         };
-        if let Some(change) = life::decide(&head.life, event, None, self.now) {
-            self.write(&head, change, None, self.now.millis())?;
-        }
-        Ok((event == Event::Cancel).then_some(head.id))
+        self.apply(&head, event)?;
+        Ok((event == Event::Replace).then_some(head.id))
     }
 
-    /// A [`Step::Insert`](crate::queue::store::Step::Insert), in a store that keeps bytes.
-    pub(crate) fn insert_all<'d>(
+    /// Takes any step, in a store that keeps bytes.
+    pub(crate) fn run_on_bytes<'d>(
+        &mut self,
+        step: &'d Step,
+        payload: impl Fn(&'d [u8]) -> R::New,
+    ) -> Result<OrRefusal<Answer<R::Payload>>, R::Error> {
+        match step {
+            Step::Insert(drafts) => self.insert_all(drafts, payload).map(Ok),
+            Step::Import { records, memento } => match self.import(records, payload)? {
+                Ok(()) => self.records.memento(memento.as_deref()).map(|memento| Ok(Answer::Memento(memento))),
+                Err(refusal) => Ok(Err(refusal)),
+            },
+            _ => self.run(step),
+        }
+    }
+
+    fn insert_all<'d>(
         &mut self,
         drafts: &'d [Draft],
         payload: impl Fn(&'d [u8]) -> R::New,
@@ -184,10 +197,14 @@ impl<R: Records> Engine<'_, R> {
             Err(refusal) => return Ok(Err(refusal)),
         };
         // The letter leaves first, or making way could drop it as the oldest.
+        if self.records.book().history > 0 {
+            self.keep(id, Ending::Resent, self.now.millis())?;
+        }
         self.records.remove_dead(id)?;
         self.make_way(way)?;
         let life = Life::new(self.now.millis(), notes.time_to_live, Kind::Single);
-        let notes = Notes { key, extras: notes.extras.clone(), slot: notes.slot, ..Notes::NONE };
-        self.add(letter.payload.into(), notes.unless_empty(), &life).map(|id| Ok(Some(id)))
+        let story = Story { resent_from: Some(id), ..Story::NONE }.unless_empty();
+        let notes = Notes { key, extras: notes.extras.clone(), slot: notes.slot, ties: notes.ties.clone(), story, ..Notes::NONE };
+        self.add(letter.payload.into(), notes.unless_empty(), &life, Some(life.due)).map(|id| Ok(Some(id)))
     }
 }

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use crate::Key;
-use crate::queue::rules::life::Kind;
+use crate::queue::rules::life::{Kind, Marks};
 use crate::queue::types::Notes;
-use crate::queue::types::time::Millis;
+use crate::queue::types::time::{Millis, NEVER};
 
 pub(super) struct Entry<T> {
     pub(super) body: Body<T>,
@@ -13,7 +13,10 @@ pub(super) struct Entry<T> {
     pub(super) notes: Option<Arc<Notes>>,
     pub(super) berth: Berth,
     pub(super) kind: Kind,
+    pub(super) marks: Marks,
     pub(super) attempts: u32,
+    /// Never, if that is not known.
+    pub(super) sent: Millis,
     pub(super) expires: Millis,
     /// Its timer among the expiries, or among the leases if it is leased. The newest lease has none.
     pub(super) alarm: Option<Key>,
@@ -25,6 +28,8 @@ pub(super) enum Berth {
     Sent,
     /// Waiting, among the moved messages.
     Moved,
+    /// Waiting, among the parked.
+    Parked,
     Leased,
 }
 
@@ -56,6 +61,11 @@ impl<T> Body<T> {
 }
 
 impl<T> Entry<T> {
+    #[inline]
+    pub(super) fn sent(&self) -> Option<Millis> {
+        (self.sent < NEVER).then_some(self.sent)
+    }
+
     #[inline]
     pub(super) fn notes(&self) -> &Notes {
         Notes::or_none(&self.notes)

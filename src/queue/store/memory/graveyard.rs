@@ -35,6 +35,10 @@ impl<T> Graveyard<T> {
         self.letters.get(self.ranks.get(&id)?)
     }
 
+    pub(super) fn get_mut(&mut self, id: MessageId) -> Option<&mut Letter<T>> {
+        self.letters.get_mut(self.ranks.get(&id)?)
+    }
+
     pub(super) fn remove(&mut self, id: MessageId) -> Option<Letter<T>> {
         self.letters.remove(&self.ranks.remove(&id)?)
     }

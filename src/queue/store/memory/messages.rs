@@ -13,7 +13,7 @@ use super::entry::{Berth, Body, Entry};
 use super::keys::Keys;
 use super::listing::Listing;
 use crate::queue::rules::Settings;
-use crate::queue::rules::life::{Kind, Lease, Life};
+use crate::queue::rules::life::{Kind, Lease, Life, Marks};
 use crate::queue::store::engine::{DueCount, Head};
 use crate::queue::store::{Pile, Target};
 use crate::queue::types::time::{self, Millis, NEVER};
@@ -28,6 +28,7 @@ pub(super) struct Messages<T> {
     /// The due times, serials and indices of the moved messages.
     moved: BTreeSet<(Millis, u64, u32)>,
     moved_due: DueCount,
+    parked: BTreeSet<(Millis, u64)>,
     expiries: RawWheel<Key>,
     leases: RawWheel<(Key, Lease)>,
     /// The latest lease, kept out of `leases` until another is taken or the alarms are checked. A lone
@@ -64,6 +65,7 @@ impl<T> Messages<T> {
             wheel: RawWheel::new(),
             moved: BTreeSet::new(),
             moved_due: DueCount::default(),
+            parked: BTreeSet::new(),
             expiries: RawWheel::new(),
             leases: RawWheel::new(),
             newest_lease: None,
@@ -106,8 +108,8 @@ impl<T> Messages<T> {
             _ => None,
         };
         let time_to_live = entry.notes().time_to_live.or(self.time_to_live);
-        let Entry { expires, attempts, kind, .. } = *entry;
-        let life = Life { due, expires, time_to_live, attempts, lease, kind };
+        let Entry { expires, attempts, kind, marks, .. } = *entry;
+        let life = Life { due, expires, time_to_live, attempts, lease, kind, marks };
         Some(Head { id: id_of(key), life, size: 0 })
     }
 
@@ -145,6 +147,12 @@ impl<T> Messages<T> {
 
     pub(super) fn due_floor(&mut self) -> Millis {
         floor(&mut self.wheel).min(self.moved.first().map_or(NEVER, |&(due, ..)| due))
+    }
+
+    pub(super) fn first_due_aside(&self) -> Millis {
+        let leased = self.leases.iter().map(|(_, _, &(key, _))| key).chain(self.newest_lease.map(|(key, _)| key));
+        let dues = leased.filter_map(|key| self.wheel.deadline(key));
+        dues.chain(self.parked.first().map(|&(due, _)| due)).min().unwrap_or(NEVER)
     }
 
     pub(super) fn count_ready(&mut self, now: Millis) -> Option<u64> {
@@ -216,10 +224,11 @@ impl<T> Messages<T> {
         body: Body<T>,
         notes: Option<Arc<Notes>>,
         life: &Life,
+        sent: Millis,
     ) -> MessageId {
-        let Life { kind, attempts, expires, .. } = *life;
+        let Life { kind, marks, attempts, expires, .. } = *life;
         let mut entry =
-            Entry { body, notes, berth: Berth::Sent, kind, attempts, expires, alarm: None };
+            Entry { body, notes, berth: Berth::Sent, kind, marks, attempts, sent, expires, alarm: None };
         // Whoever plans an occurrence reads its time to live in the notes.
         if life.time_to_live != self.time_to_live || kind != Kind::Single {
             entry.notes_mut().time_to_live = life.time_to_live;
@@ -260,13 +269,19 @@ impl<T> Messages<T> {
             self.newest_lease = Some((key, lease));
             (Berth::Leased, None)
         } else {
-            self.moved.insert((life.due, head.id.serial, head.id.index));
-            self.moved_due.note((life.due, head.id.serial), 1);
-            (Berth::Moved, (life.expires < NEVER).then(|| self.expiries.insert(life.expires, key)))
+            let berth = if life.marks.has(Marks::PARKED) {
+                self.parked.insert((life.due, head.id.serial));
+                Berth::Parked
+            } else {
+                self.moved.insert((life.due, head.id.serial, head.id.index));
+                self.moved_due.note((life.due, head.id.serial), 1);
+                Berth::Moved
+            };
+            (berth, (life.expires < NEVER).then(|| self.expiries.insert(life.expires, key)))
         };
         let entry = self.entry(head.id);
         (entry.berth, entry.alarm, entry.kind) = (berth, alarm, life.kind);
-        (entry.attempts, entry.expires) = (life.attempts, life.expires);
+        (entry.attempts, entry.expires, entry.marks) = (life.attempts, life.expires, life.marks);
         self.note(head.id, Some(&head.life), Some(life));
     }
 
@@ -302,6 +317,8 @@ impl<T> Messages<T> {
         if berth == Berth::Moved {
             self.moved.remove(&(head.life.due, head.id.serial, head.id.index));
             self.moved_due.note((head.life.due, head.id.serial), -1);
+        } else if berth == Berth::Parked {
+            self.parked.remove(&(head.life.due, head.id.serial));
         }
         self.may_have_spare |= alarm.is_some();
         match (alarm, berth) {

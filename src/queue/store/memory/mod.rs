@@ -1,9 +1,11 @@
 //! The memory store: [`Shelves`] behind one lock. It is held for one step, which may take up to a batch
 //! of messages, and never while a waker or a payload's destructor runs.
 
+mod archive;
 mod clock;
 mod entry;
 mod graveyard;
+mod indexes;
 mod keys;
 mod listing;
 mod messages;
@@ -18,18 +20,20 @@ use self::entry::Body;
 use self::records::Shelves;
 pub(crate) use self::shared::Shared;
 use super::engine::Engine;
-use super::{Act, Acted, Answer, Checked, Lobbies, News, Reply, Sent, Step, Storage, Target};
+use super::{Act, Acted, Answer, Checked, Lobbies, News, Reply, Sent, Step, Storage, Target, Witness};
 use crate::Wheel;
 use crate::queue::rules::Settings;
 use crate::queue::rules::admit::{Intent, Terms};
 use crate::queue::rules::life::Event;
 use crate::queue::types::{Contents, Due, MAX_BATCH, Message, QueueError, Record, SendError};
 use crate::sync::{PatientGuard, PatientMutex};
+use crate::wheel::contain;
 
 pub(crate) struct Memory<T> {
     clock: Clock,
     settings: Settings,
     lobbies: Lobbies,
+    witness: Witness,
     /// `None` once the store is shut.
     shelves: PatientMutex<Option<Shelves<T>>>,
 }
@@ -42,9 +46,9 @@ struct Open<'a, T> {
 }
 
 impl<T> Memory<T> {
-    pub(crate) fn new(wheel: Wheel, settings: Settings, lobbies: Lobbies) -> Self {
+    pub(crate) fn new(wheel: Wheel, settings: Settings, lobbies: Lobbies, witness: Witness) -> Self {
         let shelves = PatientMutex::new(Some(Shelves::new(&settings)));
-        Self { clock: Clock::new(wheel), settings, lobbies, shelves }
+        Self { clock: Clock::new(wheel), settings, lobbies, witness, shelves }
     }
 
     #[inline(always)]
@@ -111,7 +115,7 @@ impl<T> Open<'_, T> {
         let result = step(&mut Engine::new(shelves, &store.settings, now, &mut news));
 
         let removed = shelves.trash.first.take();
-        if !shelves.trash.rest.is_empty() || shelves.live.has_spare() {
+        if !shelves.trash.rest.is_empty() || !shelves.notices.is_empty() || shelves.live.has_spare() {
             Self { store, guard, news }.tidy();
         } else {
             drop(guard);
@@ -125,7 +129,9 @@ impl<T> Open<'_, T> {
     fn tidy(mut self) {
         let garbage =
             self.guard.as_mut().map(|it| (mem::take(&mut it.trash.rest), it.live.take_spare()));
+        let notices = self.guard.as_mut().map(|it| mem::take(&mut it.notices));
         drop(self.guard);
+        notices.into_iter().flatten().for_each(|notice| contain(|| (self.store.witness)(notice)));
         self.store.lobbies.announce(self.news);
         drop(garbage);
     }

@@ -3,15 +3,17 @@
 use std::convert::Infallible;
 use std::sync::Arc;
 
+use super::archive::Past;
+use super::indexes::Gates;
 use super::clock::Clock;
 use super::entry::Body;
 use super::graveyard::Graveyard;
 use super::messages::Messages;
 use crate::queue::rules::Settings;
 use crate::queue::rules::life::Life;
-use crate::queue::store::engine::{Counts, Head, Listed, Records};
-use crate::queue::store::{Mark, Pile, Target};
-use crate::queue::types::time::{Millis, Now};
+use crate::queue::store::engine::{Book, Counts, Head, Listed, Records};
+use crate::queue::store::{Mark, Notice, Pile, Target};
+use crate::queue::types::time::{Millis, NEVER, Now};
 use crate::queue::types::{
     Cursor, DeadReason, MAX_BATCH, MessageId, Notes, Receipt, Record, Status,
 };
@@ -19,6 +21,10 @@ use crate::queue::types::{
 pub(super) struct Shelves<T> {
     pub(super) live: Messages<T>,
     dead: Graveyard<T>,
+    pub(super) gates: Gates,
+    pub(super) past: Past<T>,
+    book: Book,
+    pub(super) notices: Vec<Notice>,
     pub(super) now: Now,
     paused: bool,
     /// The bound that a handle was last given, where several share the shelves.
@@ -36,7 +42,7 @@ pub(super) struct Trash<T> {
 
 impl<T> Trash<T> {
     #[inline(always)]
-    fn add(&mut self, body: impl Into<Body<T>>) {
+    pub(super) fn add(&mut self, body: impl Into<Body<T>>) {
         match self.first {
             None => self.first = Some(body.into()),
             Some(_) => self.rest.push(body.into()),
@@ -50,6 +56,10 @@ impl<T> Shelves<T> {
         Self {
             live: Messages::new(settings),
             dead: Graveyard::new(),
+            gates: Gates::default(),
+            past: Past::new(),
+            book: Book::default(),
+            notices: Vec::new(),
             now: Now::default(),
             paused: false,
             max_dead: None,
@@ -76,7 +86,7 @@ impl<T> Shelves<T> {
         });
         let entry = self.live.entry(head.id);
         let (notes, payload) = (entry.notes.clone(), entry.body.share());
-        Record { id: head.id, rank: due, status, due, attempts, notes, payload }
+        Record { id: head.id, rank: due, status, due, sent: entry.sent(), attempts, notes, payload }
     }
 
     fn list_live(
@@ -93,35 +103,22 @@ impl<T> Shelves<T> {
         Some(places.into_iter().filter_map(record).collect())
     }
 
-    /// The mark's place is the number of pages that are left.
-    fn purge_waiting(&mut self, mark: Option<Mark>) -> (u64, Option<Mark>) {
-        let start =
-            Mark { newest: self.live.last_serial, place: (self.live.page_count() as u64, 0) };
-        let Mark { newest, place: (pages, _) } = mark.unwrap_or(start);
-        let Some(page) = pages.checked_sub(1) else { return (0, None) };
-        let mut heads = self.live.page(page as usize);
-        heads.retain(|head| head.life.lease.is_none() && head.id.serial <= newest);
-        for head in &heads {
-            self.trash.add(self.live.remove(head).body);
-        }
-        (heads.len() as u64, Some(Mark { newest, place: (page, 0) }))
-    }
-
-    fn purge_dead(&mut self, mark: Option<Mark>) -> (u64, Option<Mark>) {
-        let mark = mark.unwrap_or(Mark { newest: self.dead.last_rank, place: (0, 0) });
-        let letters = (0..MAX_BATCH).map_while(|_| self.dead.remove_oldest(mark.newest));
-        let count = letters.map(|letter| self.trash.add(letter.payload)).count();
-        (count as u64, (count == MAX_BATCH).then_some(mark))
-    }
 }
 
-type Sure<V> = Result<V, Infallible>;
+pub(super) type Sure<V> = Result<V, Infallible>;
 
 impl<T> Records for Shelves<T> {
-    type Payload = Arc<T>;
     type New = Body<T>;
     type Ready = Option<(Head, Record<Arc<T>>)>;
-    type Error = Infallible;
+
+    #[inline(always)]
+    fn book(&mut self) -> &mut Book {
+        &mut self.book
+    }
+
+    fn notices(&mut self) -> &mut Vec<Notice> {
+        &mut self.notices
+    }
 
     #[inline(always)]
     fn counts(&self) -> Counts {
@@ -161,6 +158,14 @@ impl<T> Records for Shelves<T> {
         Ok(Some((head, self.record(&head))))
     }
 
+    fn first_due(&mut self, now: Millis, _: usize) -> Sure<Vec<Head>> {
+        Ok(self.live.first_ready(now).into_iter().collect())
+    }
+
+    fn first_due_aside(&mut self) -> Sure<Millis> {
+        Ok(self.live.first_due_aside())
+    }
+
     fn due_floor(&mut self) -> Sure<Millis> {
         Ok(self.live.due_floor())
     }
@@ -179,8 +184,8 @@ impl<T> Records for Shelves<T> {
     }
 
     #[inline(always)]
-    fn add(&mut self, payload: Body<T>, notes: Option<Arc<Notes>>, life: &Life) -> Sure<MessageId> {
-        Ok(self.live.add(payload, notes, life))
+    fn add(&mut self, payload: Body<T>, notes: Option<Arc<Notes>>, life: &Life, sent: Option<Millis>) -> Sure<MessageId> {
+        Ok(self.live.add(payload, notes, life, sent.unwrap_or(NEVER)))
     }
 
     #[inline(always)]
@@ -226,12 +231,19 @@ impl<T> Records for Shelves<T> {
         let notes = Notes { last_error, time_to_live, series: None, ..entry.notes().clone() };
         let (status, notes) = (Status::Dead { reason, died }, notes.unless_empty());
         let payload = entry.body.share();
-        self.dead.add(Record { id: head.id, rank: 0, status, due, attempts, notes, payload });
+        self.dead.add(Record { id: head.id, rank: 0, status, due, sent: entry.sent(), attempts, notes, payload });
         Ok(())
     }
 
     fn read_dead(&mut self, id: MessageId) -> Sure<Option<Record<Arc<T>>>> {
         Ok(self.dead.get(id).cloned())
+    }
+
+    fn set_dead_key(&mut self, id: MessageId, key: Arc<str>) -> Sure<()> {
+        if let Some(letter) = self.dead.get_mut(id) {
+            Notes::edit(&mut letter.notes).key = Some(key);
+        }
+        Ok(())
     }
 
     fn remove_dead(&mut self, id: MessageId) -> Sure<bool> {
@@ -269,8 +281,21 @@ impl<T> Records for Shelves<T> {
         Ok(self.live.count_ready(now))
     }
 
-    fn purge(&mut self, pile: Pile, mark: Option<Mark>) -> Sure<(u64, Option<Mark>)> {
-        Ok(if pile == Pile::Dead { self.purge_dead(mark) } else { self.purge_waiting(mark) })
+    /// The mark's place is the number of pages that are left.
+    fn purgeable(&mut self, mark: Option<Mark>) -> Sure<(Vec<Head>, Option<Mark>)> {
+        let start = Mark { newest: self.live.last_serial, place: (self.live.page_count() as u64, 0) };
+        let Mark { newest, place: (pages, _) } = mark.unwrap_or(start);
+        let Some(page) = pages.checked_sub(1) else { return Ok((Vec::new(), None)) };
+        let mut heads = self.live.page(page as usize);
+        heads.retain(|head| head.life.lease.is_none() && head.id.serial <= newest);
+        Ok((heads, Some(Mark { newest, place: (page, 0) })))
+    }
+
+    fn purge_dead(&mut self, mark: Option<Mark>) -> Sure<(u64, Option<Mark>)> {
+        let mark = mark.unwrap_or(Mark { newest: self.dead.last_rank, place: (0, 0) });
+        let letters = (0..MAX_BATCH).map_while(|_| self.dead.remove_oldest(mark.newest));
+        let count = letters.map(|letter| self.trash.add(letter.payload)).count();
+        Ok((count as u64, (count == MAX_BATCH).then_some(mark)))
     }
 
     #[cfg(feature = "test-util")]
@@ -288,15 +313,12 @@ impl<T> Records for Shelves<T> {
                 lease.until = earlier(lease.until, by);
             }
             self.live.update(&head, &life);
-            Notes::move_back(&mut self.live.entry(head.id).notes, by);
+            let entry = self.live.entry(head.id);
+            entry.sent = earlier(entry.sent, by);
+            Notes::move_back(&mut entry.notes, by);
         }
-        for letter in self.dead.letters_mut() {
-            letter.due = earlier(letter.due, by);
-            Notes::move_back(&mut letter.notes, by);
-            if let Status::Dead { died, .. } = &mut letter.status {
-                *died = earlier(*died, by);
-            }
-        }
+        self.dead.letters_mut().chain(&mut self.past.finished).for_each(|record| record.move_back(by));
+        self.gates.move_back(by);
         Ok(())
     }
 }

@@ -60,22 +60,18 @@ impl Backend for Shared {
     }
 
     fn apply(&self, parts: &mut [Part<'_, Handle>], _: Instant) {
-        for Part { queue, steps, news, answers, .. } in parts {
+        for Part { queue, steps, news, notices, answers, .. } in parts {
             let shelves = &mut *queue.shelves.lock();
             queue.clock.compare();
             shelves.set_time(&queue.clock);
             let now = shelves.now;
             let answer = |step: &Step| {
                 let mut engine = Engine::new(shelves, &queue.settings, now, news);
-                let Ok(answer) = match step {
-                    Step::Insert(drafts) => {
-                        engine.insert_all(drafts, |it| Body::Owned(it.to_vec())).map(Ok)
-                    }
-                    _ => engine.run(step),
-                };
+                let Ok(answer) = engine.run_on_bytes(step, |bytes| Body::Owned(bytes.to_vec()));
                 answer.map(|answer| answer.map(Arc::unwrap_or_clone))
             };
             *answers = Some(steps.iter().map(answer).collect());
+            *notices = mem::take(&mut shelves.notices);
             drop((shelves.trash.first.take(), mem::take(&mut shelves.trash.rest)));
             while shelves.live.has_spare() {
                 drop(shelves.live.take_spare());

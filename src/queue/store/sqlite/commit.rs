@@ -1,7 +1,7 @@
 //! A round as one transaction.
 
 use std::borrow::Cow;
-use std::slice;
+use std::{mem, slice};
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
@@ -64,6 +64,7 @@ impl Database {
     pub(super) fn apply(&mut self, parts: &mut [Part<'_, Handle>]) {
         let Err(undone) = self.commit(parts) else { return };
         let code = undone.code();
+        parts.iter_mut().for_each(|part| part.notices.clear());
         if code == Some(ErrorCode::DiskFull) {
             // If this works, the log starts over in the room that it has, and consumers can go on.
             self.file.checkpoint();
@@ -98,7 +99,7 @@ impl Database {
         // A smaller claim needs less room.
         let least = &Step::Claim { max: 1 };
         let steps = slice::from_ref(if matches!(step, Step::Claim { .. }) { least } else { step });
-        let mut part = [Part { queue, steps, is_repeat: false, news: *news, answers: None }];
+        let mut part = [Part { news: *news, ..Part::new(queue, steps) }];
         self.commit(&mut part).map_err(|undone| self.explain(undone))?;
         let [Part { news: more, answers, .. }] = part;
         *news = more;
@@ -201,7 +202,7 @@ impl Database {
     fn run(
         &self,
         session: &mut Session<'_>,
-        Part { queue, steps, news, .. }: &mut Part<'_, Handle>,
+        Part { queue, steps, news, notices, .. }: &mut Part<'_, Handle>,
         progress: &mut Progress,
     ) -> rusqlite::Result<Drafted> {
         let Handle { row, settings, ownership, .. } = &**queue;
@@ -216,13 +217,12 @@ impl Database {
         let asked = queue.wheel.now();
         let (now, mut answers) = (queue.now(), Vec::with_capacity(steps.len()));
         for step in *steps {
-            let only_looks = settings.guest && !tables.session.format.is_latest() && is_read(step);
+            let only_looks = settings.guest && !tables.session.format.has_series && is_read(step);
             let mut engine = Engine::new(&mut tables, settings, now, news);
             answers.push(match step {
                 _ if !progress.room.take(step) => Err(failure::no_room(&self.file.path)),
                 _ if only_looks => engine.without_catching_up().run(step)?,
-                Step::Insert(drafts) => Ok(engine.insert_all(drafts, Cow::from)?),
-                _ => engine.run(step)?,
+                _ => engine.run_on_bytes(step, Cow::from)?,
             });
             // A wait for the file's lock takes nothing from a lease.
             if let (Step::Claim { .. }, Some(Ok(Answer::Found(look)))) = (step, answers.last_mut())
@@ -230,6 +230,7 @@ impl Database {
                 look.asked = Some(asked);
             }
         }
+        *notices = mem::take(&mut tables.notices);
         progress.logged += tables.finish()?;
         progress.last_id = tables.tally.last_id;
         progress.known.extend(ownership.as_ref().map(|_| (*row, tables.known())));
@@ -248,8 +249,11 @@ impl Database {
                 let ready =
                     piles::count_ready(&mut self.session(), queue.row, queue.now().millis());
                 let ready = ready.map_err(|error| failure::explain(&self.file.path, &error))?;
-                stats.ready = ready.min(stats.delayed);
-                stats.delayed -= stats.ready;
+                let ready = ready.min(stats.delayed);
+                stats.delayed -= ready;
+                // While the whole queue is held, no message counts as ready.
+                let is_held = !stats.limit.is_none() && stats.oldest_ready.is_none();
+                *(if is_held { &mut stats.held } else { &mut stats.ready }) += ready;
             }
             _ => {}
         }
@@ -264,5 +268,5 @@ impl Handle {
 }
 
 fn is_read(step: &Step) -> bool {
-    matches!(step, Step::Get(_) | Step::List { .. } | Step::Stats)
+    matches!(step, Step::Get(_) | Step::List { .. } | Step::Stats | Step::Groups { .. } | Step::History { .. } | Step::Consumers)
 }

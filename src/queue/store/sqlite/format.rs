@@ -1,7 +1,10 @@
 //! The versions of a file's layout.
 //!
 //! A file starts in format 1, and stays so while it is only read. Its first change upgrades it, within
-//! that change's transaction. The upgrade only adds empty columns and a table, so it reads no message.
+//! that change's transaction. The upgrade only adds empty columns and tables, so it reads no message.
+//!
+//! Release 0.2 can ignore what format 4 adds, until a queue has a group, a chain, a limit or a history. So
+//! until then the file goes on calling itself format 3.
 
 use std::path::Path;
 
@@ -26,8 +29,12 @@ pub(super) struct Format {
     pub(super) lease_columns: &'static str,
     pub(super) note_columns: &'static str,
     pub(super) tally_columns: &'static str,
+    pub(super) story_columns: &'static str,
     pub(super) has_series: bool,
+    pub(super) has_stories: bool,
 }
+
+const NO_STORY: &str = "NULL, NULL, NULL, NULL, NULL, NULL";
 
 /// Oldest first. There is no format 2.
 const FORMATS: &[Format] = &[
@@ -35,24 +42,41 @@ const FORMATS: &[Format] = &[
         number: 1,
         sql: include_str!("format-1.sql"),
         table: "queues",
-        lease_columns: "NULL, NULL, NULL",
+        lease_columns: "NULL, NULL, NULL, NULL",
         note_columns: "NULL, NULL",
-        tally_columns: "waiting, leased, dead, dead_dropped, last_death, 0, NULL, 0, 0",
+        tally_columns: "waiting, leased, dead, dead_dropped, last_death, 0, NULL, 0, 0, NULL",
+        story_columns: NO_STORY,
         has_series: false,
+        has_stories: false,
     },
     Format {
         number: 3,
         sql: include_str!("format-3.sql"),
         table: "series",
-        lease_columns: "receipt, lapse, planned",
+        lease_columns: "receipt, lapse, planned, NULL",
         note_columns: "slot, headers",
-        tally_columns: "waiting, leased, dead, dead_dropped, last_death, paused, max_dead, last_receipt, guest_commits",
+        tally_columns: "waiting, leased, dead, dead_dropped, last_death, paused, max_dead, last_receipt, guest_commits, NULL",
+        story_columns: NO_STORY,
         has_series: true,
+        has_stories: false,
+    },
+    Format {
+        number: 4,
+        sql: include_str!("format-4.sql"),
+        table: "gates",
+        lease_columns: "receipt, lapse, planned, marks",
+        note_columns: "slot, headers",
+        tally_columns: "waiting, leased, dead, dead_dropped, last_death, paused, max_dead, last_receipt, guest_commits, book",
+        story_columns: "sent, first_due, failures, resent_from, grp, chain",
+        has_series: true,
+        has_stories: true,
     },
 ];
 
 impl Format {
     pub(super) const OLDEST: &Self = &FORMATS[0];
+    /// That of release 0.2.
+    pub(super) const THIRD: &Self = &FORMATS[1];
     pub(super) const LATEST: &Self = &FORMATS[FORMATS.len() - 1];
 
     pub(super) fn number(&self) -> u64 {
@@ -71,11 +95,11 @@ impl Format {
     /// Call this within a transaction, on a file in the format before.
     pub(super) fn install(&self, connection: &Connection, home: Home) -> Result<()> {
         // A file that was taken back to an earlier format still has what was added.
-        let sql = "SELECT EXISTS (SELECT * FROM sqlite_master WHERE name = ?)";
-        if !connection.query_row(sql, [home.sql(self.table)], |row| row.get(0))? {
+        if !has_table(connection, &home.sql(self.table))? {
             connection.execute_batch(&home.sql(self.sql))?;
         }
         match home {
+            Home::Own if self.has_stories => Ok(()),
             Home::Own => connection.pragma_update(None, "user_version", self.number),
             Home::App => connection
                 .execute("UPDATE tickwheel_format SET version = ?", [self.number])
@@ -84,8 +108,9 @@ impl Format {
     }
 }
 
-const HAS_OUR_TABLES: &str =
-    "SELECT EXISTS (SELECT * FROM sqlite_master WHERE name = 'tickwheel_format')";
+fn has_table(connection: &Connection, name: &str) -> Result<bool> {
+    connection.query_row("SELECT EXISTS (SELECT * FROM sqlite_master WHERE name = ?)", [name], |row| row.get(0))
+}
 
 /// What a database holds.
 #[derive(Clone, Copy, PartialEq)]
@@ -101,8 +126,9 @@ impl Occupant {
                    FROM pragma_application_id, pragma_user_version";
         Ok(match connection.query_row(sql, [], |row| row.try_into())? {
             (0, 0, false) => Self::Nothing,
+            (APPLICATION_ID, 3, _) if has_table(connection, Format::LATEST.table)? => Self::Queues { home: Home::Own, format: 4 },
             (APPLICATION_ID, format @ 1.., _) => Self::Queues { home: Home::Own, format },
-            _ if connection.query_row(HAS_OUR_TABLES, [], |row| row.get(0))? => {
+            _ if has_table(connection, "tickwheel_format")? => {
                 let format =
                     connection
                         .query_row("SELECT version FROM tickwheel_format", [], |row| row.get(0))?;
@@ -127,7 +153,7 @@ impl Occupant {
                 .map(|known| Some((home, known)))
                 .ok_or_else(|| {
                     let known = Vec::from_iter(FORMATS.iter().map(|it| it.number.to_string()));
-                    let known = known.join(" and ");
+                    let known = known.join(", ");
                     let problem = format!(
                         "it is in format {format}; this release of tickwheel reads {known}"
                     );

@@ -106,10 +106,7 @@ impl Lodger {
         let (last_id, mut news) = (tally::last_id(&mut session)?, News::NONE);
         let mut tables = Tables::read(&mut session, self.row, last_id, None)?;
         let mut engine = Engine::new(&mut tables, &self.settings, now, &mut news);
-        let answer = match step {
-            Step::Insert(drafts) => Ok(engine.insert_all(drafts, Cow::from)?),
-            _ => engine.run(step)?,
-        };
+        let answer = engine.run_on_bytes(step, Cow::from)?;
         tables.finish().map(|_| answer)
     }
 }

@@ -1,11 +1,13 @@
 //! The SQLite store: one transaction for each round, in which the engine works on each queue's tables.
 
+mod archive;
 mod commit;
 mod disk;
 mod failure;
 mod file;
 mod format;
 mod home;
+mod indexes;
 mod lockout;
 mod lodger;
 mod lookout;
@@ -17,6 +19,7 @@ mod session;
 mod sync;
 mod tables;
 mod tally;
+mod text;
 
 use std::collections::HashMap;
 use std::fs;
@@ -38,7 +41,7 @@ pub use self::sync::SqliteSync;
 use self::tables::Known;
 use super::dispatch::{Backend, Opening, Part};
 use super::lodging::Lodging;
-use super::{Audience, News};
+use super::Audience;
 use crate::Wheel;
 use crate::queue::rules::Settings;
 use crate::queue::types::{QueueError, time};
@@ -189,14 +192,7 @@ impl Backend for Sqlite {
         if settings.max_dead.is_some() {
             // Each commit stores the bound. If this one fails, so that the disk can still be drained,
             // a later one will.
-            let (queue, news) = (&mut handle, News::NONE);
-            database.apply(&mut [Part {
-                queue,
-                steps: &[],
-                is_repeat: false,
-                news,
-                answers: None,
-            }]);
+            database.apply(&mut [Part::new(&mut handle, &[])]);
         }
         Ok(handle)
     }

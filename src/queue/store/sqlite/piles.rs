@@ -3,15 +3,17 @@
 //! Going on from a place in an index takes two searches, because one for `(due, id) > (?, ?)` would
 //! walk all that share the due time.
 
+use std::cmp::Ordering;
+
 use rusqlite::Result;
 
-use super::row::{self, Cells, Columns, Query, Stored, int, number};
+use super::row::{self, Cells, Columns, PARKED, Query, Stored, int, number};
 use super::session::Session;
 use super::tables::{Budget, Tables};
 use crate::queue::store::engine::{DueCount, Head, Listed, Records};
 use crate::queue::store::{Mark, Pile};
-use crate::queue::types::time::Millis;
-use crate::queue::types::{Cursor, MAX_BATCH, MAX_STEP_BYTES, Record};
+use crate::queue::types::time::{Millis, NEVER};
+use crate::queue::types::{Cursor, MAX_BATCH, MAX_STEP_BYTES, MessageId, Record};
 
 /// Selects from the waiting messages of queue `?1`. Each search names its index, so that no planner or
 /// statistic can turn it into a scan.
@@ -46,6 +48,8 @@ macro_rules! leased {
 
 pub(super) use {dead, waiting};
 
+type Place = (Millis, MessageId);
+
 fn head_only(row: &dyn Cells) -> Result<(Head, ())> {
     Ok((row::head(row)?, ()))
 }
@@ -64,20 +68,21 @@ impl Tables<'_, '_> {
             budget.rows =
                 budget.rows.min(self.tally.counts.leased.try_into().unwrap_or(usize::MAX));
         }
-        let mut in_two = |same_rank, later| -> Result<Vec<(Head, Stored)>> {
-            let mut found = self.messages(same_rank, (queue, rank, id), budget)?;
-            found.extend(self.messages(later, (queue, rank), budget)?);
-            Ok(found)
-        };
         let found = match pile {
-            Pile::Waiting => in_two(
-                waiting!(Columns::Message, "AND due = ?2 AND id > ?3 ORDER BY id"),
-                waiting!(Columns::Message, "AND due > ?2 ORDER BY due, id"),
-            )?,
-            Pile::Leased => in_two(
-                leased!("= ?2 AND id > ?3 ORDER BY id"),
-                leased!("> ?2 ORDER BY coalesce(leased_until, expires), id"),
-            )?,
+            Pile::Waiting => self.merged(budget, |tables, offset, budget| {
+                let (due, end) = (rank.min(int(NEVER)) + offset, offset + PARKED);
+                let sql = waiting!(Columns::Message, "AND due = ?2 AND id > ?3 ORDER BY id");
+                let mut found = tables.messages(sql, (queue, due, id), budget)?;
+                let sql = waiting!(Columns::Message, "AND due > ?2 AND due < ?3 ORDER BY due, id");
+                found.extend(tables.messages(sql, (queue, due, end), budget)?);
+                Ok(found)
+            }, Ord::cmp)?,
+            Pile::Leased => {
+                let mut found = self.messages(leased!("= ?2 AND id > ?3 ORDER BY id"), (queue, rank, id), budget)?;
+                let sql = leased!("> ?2 ORDER BY coalesce(leased_until, expires), id");
+                found.extend(self.messages(sql, (queue, rank), budget)?);
+                found
+            }
             Pile::Series if !self.session.format.has_series => Vec::new(),
             Pile::Series => {
                 let sql = Query(
@@ -119,25 +124,47 @@ impl Tables<'_, '_> {
     }
 
     /// Goes from the last due time to the first, so that what is sent meanwhile is soon behind it.
-    pub(super) fn purge_waiting(&mut self, mark: Option<Mark>) -> Result<(u64, Option<Mark>)> {
-        let start = Mark { newest: self.tally.last_id, place: (u64::MAX, 0) };
-        let Mark { newest, place: (due, id) } = mark.unwrap_or(start);
+    pub(super) fn last_waiting(&mut self, mark: Option<Mark>) -> Result<(Vec<Head>, Option<Mark>)> {
+        let start = Mark { newest: self.tally.last_id, place: (NEVER + 1, 0) };
+        let (Mark { newest, place: (due, id) }, queue) = (mark.unwrap_or(start), self.queue);
         let budget = &mut Budget { rows: MAX_BATCH, bytes: MAX_STEP_BYTES };
-        let sql = waiting!(Columns::Head, "AND due = ?2 AND id < ?3 ORDER BY id DESC");
-        let mut heads = self.some(sql, (self.queue, int(due), int(id)), budget, head_only)?;
-        let sql = waiting!(Columns::Head, "AND due < ?2 AND +id <= ?3 ORDER BY due DESC, id DESC");
-        heads.extend(self.some(sql, (self.queue, int(due), int(newest)), budget, head_only)?);
-        heads.iter().try_for_each(|(head, ())| self.remove(head))?;
+        let search = |tables: &mut Self, offset: i64, budget: &mut Budget| {
+            let (least, due) = (if offset > 0 { offset } else { i64::MIN }, if mark.is_some() { int(due) + offset } else { offset + PARKED });
+            let sql = waiting!(Columns::Head, "AND due = ?2 AND id < ?3 ORDER BY id DESC");
+            let mut heads = tables.some(sql, (queue, due, int(id)), budget, head_only)?;
+            let sql = waiting!(Columns::Head, "AND due < ?2 AND due >= ?4 AND +id <= ?3 ORDER BY due DESC, id DESC");
+            heads.extend(tables.some(sql, (queue, due, int(newest), least), budget, head_only)?);
+            Ok(heads)
+        };
+        let heads = Vec::from_iter(self.merged(budget, search, |a, b| b.cmp(a))?.into_iter().map(|(head, ())| head));
         let last = heads.last().filter(|_| budget.is_spent());
-        let rest = last.map(|(head, ())| Mark { newest, place: (head.life.due, head.id.serial) });
-        Ok((heads.len() as u64, rest))
+        let rest = last.map(|head| Mark { newest, place: (head.life.due, head.id.serial) });
+        Ok((heads, rest))
     }
 
-    pub(super) fn purge_dead(&mut self, mark: Option<Mark>) -> Result<(u64, Option<Mark>)> {
+    /// Runs `search` on the messages in the due order, and on the parked with their offset. Keeps the first
+    /// of both that `budget` allows.
+    fn merged<R>(
+        &mut self,
+        budget: &mut Budget,
+        search: impl Fn(&mut Self, i64, &mut Budget) -> Result<Vec<(Head, R)>>,
+        order: fn(&Place, &Place) -> Ordering,
+    ) -> Result<Vec<(Head, R)>> {
+        if self.tally.book.parked == 0 {
+            return search(self, 0, budget);
+        }
+        let mut found = search(self, 0, &mut { *budget })?;
+        found.extend(search(self, PARKED, &mut { *budget })?);
+        found.sort_by(|(a, _), (b, _)| order(&(a.life.due, a.id), &(b.life.due, b.id)));
+        found.retain(|(head, _)| budget.take(head));
+        Ok(found)
+    }
+
+    pub(super) fn remove_letters(&mut self, mark: Option<Mark>) -> Result<(u64, Option<Mark>)> {
         let mark = mark.unwrap_or(Mark { newest: self.tally.last_death, place: (0, 0) });
         let budget = &mut Budget { rows: MAX_BATCH, bytes: MAX_STEP_BYTES };
         let sql = dead!(
-            Columns::Only("id, 0, 0, NULL, NULL, NULL, length(payload), NULL, NULL, NULL"),
+            Columns::Only("id, 0, 0, NULL, NULL, NULL, length(payload), NULL, NULL, NULL, NULL"),
             "AND number <= ?2"
         );
         let heads = self.some(sql, (self.queue, int(mark.newest)), budget, head_only)?;

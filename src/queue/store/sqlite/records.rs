@@ -9,16 +9,23 @@ use super::piles::{dead, waiting};
 use super::row::{self, Columns, Query, Stored, int, number, unless_never};
 use super::tables::{Budget, Tables};
 use crate::queue::rules::life::{Kind, Life};
-use crate::queue::store::engine::{Counts, Head, Listed, Records};
-use crate::queue::store::{Mark, Pile, Target};
+use crate::queue::rules::story::process;
+use crate::queue::store::engine::{Book, Counts, Head, Listed, Records};
+use crate::queue::store::{Mark, Notice, Pile, Target};
 use crate::queue::types::time::{Millis, NEVER};
 use crate::queue::types::{Cursor, DeadReason, Extras, MessageId, Notes, Receipt};
 
 impl<'s> Records for Tables<'s, '_> {
-    type Payload = Vec<u8>;
     type New = Cow<'s, [u8]>;
     type Ready = Vec<(Head, Stored)>;
-    type Error = Error;
+
+    fn book(&mut self) -> &mut Book {
+        &mut self.tally.book
+    }
+
+    fn notices(&mut self) -> &mut Vec<Notice> {
+        &mut self.notices
+    }
 
     fn counts(&self) -> Counts {
         self.tally.counts
@@ -60,6 +67,26 @@ impl<'s> Records for Tables<'s, '_> {
     fn ready(&mut self, now: Millis, rows: usize, bytes: usize) -> Result<Self::Ready> {
         let sql = waiting!(Columns::Message, "AND due <= ?2 ORDER BY due, id");
         self.messages(sql, (self.queue, int(now)), &mut Budget { rows, bytes })
+    }
+
+    fn first_due(&mut self, now: Millis, max: usize) -> Result<Vec<Head>> {
+        let sql = waiting!(Columns::Head, "AND due <= ?2 ORDER BY due, id");
+        self.session.all(sql, (self.queue, int(now)), max, row::head)
+    }
+
+    fn first_due_aside(&mut self) -> Result<Millis> {
+        let due = |row: &dyn row::Cells| Ok(number(row, 0).map_or(0, |due| due % row::PARKED.unsigned_abs()));
+        // Leases share their index with expiries. Stopping at the last spares a walk over those.
+        let leased = self.tally.counts.leased.try_into().unwrap_or(usize::MAX);
+        let sql = Query(
+            Columns::Only("due"),
+            "FROM messages INDEXED BY messages_by_alarm WHERE queue = ? AND leased_until IS NOT NULL
+              AND coalesce(leased_until, expires) IS NOT NULL ORDER BY coalesce(leased_until, expires)",
+        );
+        let dues = self.session.all(sql, [self.queue], leased, due)?;
+        let sql = waiting!(Columns::Only("due"), "AND due >= ?2 ORDER BY due");
+        let parked = self.session.all(sql, (self.queue, row::PARKED), (self.tally.book.parked > 0).into(), due)?;
+        Ok(dues.into_iter().chain(parked).min().unwrap_or(NEVER))
     }
 
     fn due_floor(&mut self) -> Result<Millis> {
@@ -105,26 +132,25 @@ impl<'s> Records for Tables<'s, '_> {
         payload: Self::New,
         notes: Option<Arc<Notes>>,
         life: &Life,
+        sent: Option<Millis>,
     ) -> Result<MessageId> {
         self.tally.last_id += 1;
         let (id, notes) = (MessageId::stored(self.tally.last_id), Notes::or_none(&notes));
-        let sql = "INSERT INTO messages (id, queue, due, expires, time_to_live, key, payload)
-                   VALUES (?, ?, ?, ?, ?, ?, ?)";
-        let (row, due, expires) = (int(id.serial), int(life.due), unless_never(life.expires));
-        let (span, key) = (life.time_to_live.map(int), notes.key.as_deref());
-        if notes.slot.is_none() && notes.extras == Extras::NONE {
-            self.execute(sql, (row, self.queue, due, expires, span, key, &*payload))?;
+        let (row, (due, marks), expires) = (int(id.serial), row::due_values(life), unless_never(life.expires));
+        let (span, key, sent) = (life.time_to_live.map(int), notes.key.as_deref(), sent.map(int));
+        if life.attempts == 0 && matches!(notes, Notes { slot: None, ties: None, story: None, last_error: None, .. }) && notes.extras == Extras::NONE {
+            let sql = "INSERT INTO messages (id, queue, due, expires, time_to_live, key, payload, sent)
+                       VALUES (?, ?, ?, ?, ?, ?, ?, ?)";
+            self.execute(sql, (row, self.queue, due, expires, span, key, &*payload, sent))?;
         } else {
-            let sql = "INSERT INTO messages
-                           (id, queue, due, expires, time_to_live, key, payload, planned, slot, headers)
-                       VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)";
-            let (planned, slot, extras) =
-                (row::planned_value(life.kind), notes.slot.map(int), notes.extras.encode());
-            self.execute(
-                sql,
-                (row, self.queue, due, expires, span, key, &*payload, planned, slot, extras),
-            )?;
+            let sql = "INSERT INTO messages (id, queue, due, expires, time_to_live, key, payload, sent,
+                           planned, slot, headers, grp, chain, marks, attempts, last_error)
+                       VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)";
+            let (planned, slot, extras) = (row::planned_value(life.kind), notes.slot.map(int), notes.extras.encode());
+            let (group, chain, error) = (notes.ties().group.as_deref(), notes.ties().chain.as_deref(), notes.last_error.as_deref());
+            self.execute(sql, (row, self.queue, due, expires, span, key, &*payload, sent, planned, slot, extras, group, chain, marks, life.attempts, error))?;
             notes.series.iter().try_for_each(|series| self.write_series(id, series))?;
+            notes.story.iter().try_for_each(|story| self.write_story(id, story))?;
         }
         self.count(id, life, 1);
         self.logged += payload.len();
@@ -133,23 +159,18 @@ impl<'s> Records for Tables<'s, '_> {
 
     fn update(&mut self, head: &Head, life: &Life, error: Option<&Arc<str>>) -> Result<()> {
         let ([until, receipt, lapse], id) = (row::lease_values(life.lease), int(head.id.serial));
-        if error.is_none()
-            && *life == (Life { attempts: life.attempts, lease: life.lease, ..head.life })
-        {
-            let sql = "UPDATE messages SET attempts = ?, leased_until = ?, receipt = ?, lapse = ?
+        let ((due, marks), process) = (row::due_values(life), life.lease.map(|_| &**process()));
+        let only_leases = Life { attempts: life.attempts, lease: life.lease, marks: life.marks, ..head.life };
+        if error.is_none() && *life == only_leases && due == row::due_values(&head.life).0 {
+            let sql = "UPDATE messages SET attempts = ?, leased_until = ?, receipt = ?, lapse = ?, marks = ?, process = ?
                        WHERE id = ?";
-            self.execute(sql, (life.attempts, until, receipt, lapse, id))?;
+            self.execute(sql, (life.attempts, until, receipt, lapse, marks, process, id))?;
         } else {
-            let sql = "UPDATE messages SET due = ?, attempts = ?, expires = ?, planned = ?,
-                       leased_until = ?, receipt = ?, lapse = ?, last_error = coalesce(?, last_error)
+            let sql = "UPDATE messages SET due = ?, attempts = ?, expires = ?, planned = ?, leased_until = ?,
+                       receipt = ?, lapse = ?, marks = ?, process = ?, last_error = coalesce(?, last_error)
                        WHERE id = ?";
-            let (due, expires, planned) =
-                (int(life.due), unless_never(life.expires), row::planned_value(life.kind));
-            let error = error.map(|error| &**error);
-            self.execute(
-                sql,
-                (due, life.attempts, expires, planned, until, receipt, lapse, error, id),
-            )?;
+            let (expires, planned, error) = (unless_never(life.expires), row::planned_value(life.kind), error.map(|error| &**error));
+            self.execute(sql, (due, life.attempts, expires, planned, until, receipt, lapse, marks, process, error, id))?;
         }
         self.count(head.id, &head.life, -1);
         self.count(head.id, life, 1);
@@ -197,9 +218,11 @@ impl<'s> Records for Tables<'s, '_> {
         error: Option<&Arc<str>>,
     ) -> Result<()> {
         let sql = "INSERT INTO dead_letters (number, reason, died, last_error,
-                       id, queue, due, attempts, time_to_live, key, payload, slot, headers)
+                       id, queue, due, attempts, time_to_live, key, payload, slot, headers,
+                       sent, first_due, failures, resent_from, grp, chain)
                    SELECT ?, ?, ?, coalesce(?, last_error),
-                       id, queue, due, attempts, time_to_live, key, payload, slot, headers
+                       id, queue, due % (1 << 60), attempts, time_to_live, key, payload, slot, headers,
+                       sent, first_due, failures, resent_from, grp, chain
                    FROM messages WHERE id = ?";
         self.tally.last_death += 1;
         let (number, error) = (int(self.tally.last_death), error.map(|error| &**error));
@@ -214,6 +237,10 @@ impl<'s> Records for Tables<'s, '_> {
         Ok(self
             .first(sql, (self.queue, int(id.serial)), row::dead_letter)?
             .map(|(_, letter)| letter))
+    }
+
+    fn set_dead_key(&mut self, id: MessageId, key: Arc<str>) -> Result<()> {
+        self.execute("UPDATE dead_letters SET key = ? WHERE id = ?", (&*key, int(id.serial))).map(drop)
     }
 
     fn remove_dead(&mut self, id: MessageId) -> Result<bool> {
@@ -253,27 +280,39 @@ impl<'s> Records for Tables<'s, '_> {
         Ok(count)
     }
 
-    fn purge(&mut self, pile: Pile, mark: Option<Mark>) -> Result<(u64, Option<Mark>)> {
-        if pile == Pile::Dead { self.purge_dead(mark) } else { self.purge_waiting(mark) }
+    fn purgeable(&mut self, mark: Option<Mark>) -> Result<(Vec<Head>, Option<Mark>)> {
+        self.last_waiting(mark)
+    }
+
+    fn purge_dead(&mut self, mark: Option<Mark>) -> Result<(u64, Option<Mark>)> {
+        self.remove_letters(mark)
     }
 
     #[cfg(feature = "test-util")]
     fn move_back(&mut self, by: Millis, leases: bool) -> Result<()> {
-        let (queue, by, never) = (self.queue, int(by), int(NEVER));
-        let sql = "UPDATE messages SET due = CASE WHEN due < ?3 THEN max(due - ?2, 0) ELSE due END,
+        use crate::queue::types::time::earlier;
+
+        let (queue, span, never) = (self.queue, int(by), int(NEVER));
+        let sql = "UPDATE messages
+                   SET due = CASE WHEN due < ?3 THEN max(due - ?2, 0) WHEN due >= 1 << 60 THEN max(due - ?2, 1 << 60) ELSE due END,
                        expires = max(expires - ?2, 0), slot = max(slot - ?2, 0),
-                       leased_until = CASE WHEN ?4 AND leased_until < ?3 THEN max(leased_until - ?2, 0)
-                                           ELSE leased_until END
+                       sent = max(sent - ?2, 0), first_due = max(first_due - ?2, 0),
+                       leased_until = CASE WHEN ?4 AND leased_until < ?3 THEN max(leased_until - ?2, 0) ELSE leased_until END
                    WHERE queue = ?1";
-        self.execute(sql, (queue, by, never, leases))?;
-        let sql = "UPDATE series SET ended = max(ended - ?2, 0), start = max(start - ?2, 0)
-                   WHERE queue = ?1";
-        self.execute(sql, (queue, by))?;
-        let sql = "UPDATE dead_letters
-                   SET died = max(died - ?2, 0), due = max(due - ?2, 0), slot = max(slot - ?2, 0)
-                   WHERE queue = ?1";
-        self.execute(sql, (queue, by))?;
+        self.execute(sql, (queue, span, never, leases))?;
+        let sql = "UPDATE lines SET time = max(time - ?2, kind = 1) WHERE queue = ?1 AND time BETWEEN 1 AND ?3 - 1";
+        self.execute(sql, (queue, span, never))?;
+        for sql in [
+            "UPDATE series SET ended = max(ended - ?2, 0), start = max(start - ?2, 0) WHERE queue = ?1",
+            "UPDATE dead_letters SET died = max(died - ?2, 0), due = max(due - ?2, 0), slot = max(slot - ?2, 0),
+                 sent = max(sent - ?2, 0), first_due = max(first_due - ?2, 0) WHERE queue = ?1",
+            "UPDATE finished SET ended = max(ended - ?2, 0), due = max(due - ?2, 0), slot = max(slot - ?2, 0),
+                 sent = max(sent - ?2, 0), first_due = max(first_due - ?2, 0) WHERE queue = ?1",
+        ] {
+            self.execute(sql, (queue, span))?;
+        }
         (self.due_count, self.alarm_floor) = (Default::default(), 0);
-        Ok(())
+        self.move_failures_back(by)?;
+        self.edit_gates(|gate| (gate.pace.last, gate.served.0) = (earlier(gate.pace.last, by), earlier(gate.served.0, by)))
     }
 }

@@ -7,10 +7,11 @@ use rusqlite::types::ValueRef;
 use rusqlite::{Error, Result, Row};
 
 use super::format::Format;
-use crate::queue::rules::life::{Kind, Lapse, Lease, Life};
+use super::text::decode_failures;
+use crate::queue::rules::life::{Kind, Lapse, Lease, Life, Marks};
 use crate::queue::store::engine::Head;
 use crate::queue::types::time::{Millis, NEVER};
-use crate::queue::types::{DeadReason, Extras, MessageId, Notes, Record, Series, Status};
+use crate::queue::types::{DeadReason, Ending, Extras, MessageId, Notes, Record, Series, Status, Story, Ties};
 
 pub(super) trait Cells {
     fn cell(&self, column: usize) -> Result<ValueRef<'_>>;
@@ -28,10 +29,11 @@ pub(super) struct Query(pub(super) Columns, pub(super) &'static str);
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Columns {
-    /// Those that [`head`], [`message`] and [`dead_letter`] read.
+    /// Those that [`head`], [`message`], [`dead_letter`] and [`finished`] read.
     Head,
     Message,
     DeadLetter,
+    Finished,
     Only(&'static str),
     /// The text is the whole statement.
     None,
@@ -39,18 +41,15 @@ pub(super) enum Columns {
 
 impl Query {
     pub(super) fn sql(self, format: &Format) -> Cow<'static, str> {
-        let (Self(columns, rest), Format { lease_columns, note_columns, .. }) = (self, format);
+        let (Self(columns, rest), Format { lease_columns, note_columns, story_columns, .. }) = (self, format);
         let head = "id, due, attempts, leased_until, expires, time_to_live, length(payload)";
-        let dead = "id, due, attempts, NULL, NULL, time_to_live, length(payload), NULL, NULL, NULL";
-        let contents = "key, last_error, CAST(payload AS BLOB)";
+        let ended = "id, due, attempts, NULL, NULL, time_to_live, length(payload), NULL, NULL, NULL, NULL";
+        let contents = || format!("key, last_error, CAST(payload AS BLOB), {note_columns}, {story_columns}");
         Cow::Owned(match columns {
             Columns::Head => format!("SELECT {head}, {lease_columns} {rest}"),
-            Columns::Message => {
-                format!("SELECT {head}, {lease_columns}, {contents}, {note_columns} {rest}")
-            }
-            Columns::DeadLetter => {
-                format!("SELECT {dead}, {contents}, {note_columns}, number, reason, died {rest}")
-            }
+            Columns::Message => format!("SELECT {head}, {lease_columns}, {} {rest}", contents()),
+            Columns::DeadLetter => format!("SELECT {ended}, {}, number, reason, died {rest}", contents()),
+            Columns::Finished => format!("SELECT {ended}, {}, number, ending, ended {rest}", contents()),
             Columns::Only(columns) => format!("SELECT {columns} {rest}"),
             Columns::None => return rest.into(),
         })
@@ -66,8 +65,11 @@ pub(super) fn head(row: &dyn Cells) -> Result<Head> {
         receipt: number(row, 7).unwrap_or(0),
         lapse: integer(row, 8).map(lapse),
     };
+    let marks = Marks(number(row, 10).unwrap_or(0) as u8);
+    let parked = integer(row, 1).filter(|_| marks.has(Marks::PARKED));
     let life = Life {
-        due: time(row, 1)?.unwrap_or(NEVER),
+        marks,
+        due: parked.map_or(time(row, 1)?.unwrap_or(NEVER), |due| (due % PARKED).unsigned_abs()),
         attempts: number(row, 2).and_then(|count| count.try_into().ok()).unwrap_or(0),
         lease: time(row, 3)?.map(lease),
         expires: time(row, 4)?.unwrap_or(NEVER),
@@ -88,24 +90,53 @@ pub(super) fn head(row: &dyn Cells) -> Result<Head> {
 pub(super) fn message(row: &dyn Cells) -> Result<(Head, Stored)> {
     let head @ Head { id, life: Life { due, attempts, lease, .. }, .. } = head(row)?;
     let notes = Notes {
-        key: text(row, 10)?,
-        last_error: text(row, 11)?,
-        slot: time(row, 13)?,
-        extras: bytes(row, 14)?.map_or(Extras::NONE, Extras::decode),
+        key: text(row, 11)?,
+        last_error: text(row, 12)?,
+        slot: time(row, 14)?,
+        extras: bytes(row, 15)?.map_or(Extras::NONE, Extras::decode),
         time_to_live: head.life.time_to_live,
         series: None,
+        story: story(row, 17)?.unless_empty(),
+        ties: ties(row, 20)?.unless_empty(),
     };
-    let status = lease
-        .map_or(Status::Waiting, |Lease { until, receipt, .. }| Status::Leased { until, receipt });
-    let (notes, payload) = (notes.unless_empty(), bytes(row, 12)?.unwrap_or_default().to_vec());
-    Ok((head, Record { id, rank: due, status, due, attempts, notes, payload }))
+    let status = lease.map_or(Status::Waiting, |Lease { until, receipt, .. }| Status::Leased { until, receipt });
+    let (notes, payload) = (notes.unless_empty(), bytes(row, 13)?.unwrap_or_default().to_vec());
+    Ok((head, Record { id, rank: due, status, due, sent: time(row, 16)?, attempts, notes, payload }))
 }
 
 pub(super) fn dead_letter(row: &dyn Cells) -> Result<(Head, Stored)> {
-    let reason = DeadReason::from_name(&text(row, 16)?.unwrap_or_default());
-    let status = Status::Dead { reason, died: time(row, 17)?.unwrap_or(0) };
+    ended(row, |name, died| Status::Dead { reason: DeadReason::from_name(name), died })
+}
+
+pub(super) fn finished(row: &dyn Cells) -> Result<(Head, Stored)> {
+    ended(row, |name, ended| Status::Finished { ending: Ending::from_name(name), ended })
+}
+
+fn ended(row: &dyn Cells, status: fn(&str, Millis) -> Status) -> Result<(Head, Stored)> {
+    let status = status(&text(row, 23)?.unwrap_or_default(), time(row, 24)?.unwrap_or(0));
     let (head, record) = message(row)?;
-    Ok((head, Record { rank: number(row, 15).unwrap_or(0), status, ..record }))
+    Ok((head, Record { rank: number(row, 22).unwrap_or(0), status, ..record }))
+}
+
+/// Reads `first_due, failures, resent_from`, from this column on.
+pub(super) fn story(row: &dyn Cells, first: usize) -> Result<Story> {
+    let failures = text(row, first + 1)?.map_or(Vec::new(), |text| decode_failures(&text));
+    Ok(Story { first_due: time(row, first)?, failures, resent_from: number(row, first + 2).map(MessageId::stored) })
+}
+
+/// Reads `grp, chain`, from this column on.
+pub(super) fn ties(row: &dyn Cells, first: usize) -> Result<Ties> {
+    Ok(Ties { group: text(row, first)?, chain: text(row, first + 1)? })
+}
+
+/// Added to a parked message's due time, it puts that behind all others in their index. An index that left
+/// it out would have had to be built from all messages.
+pub(super) const PARKED: i64 = 1 << 60;
+
+/// The values of `due, marks`.
+pub(super) fn due_values(life: &Life) -> (i64, Option<u8>) {
+    let offset = if life.marks.has(Marks::PARKED) { PARKED } else { 0 };
+    (int(life.due) + offset, Some(life.marks.0).filter(|&bits| bits > 0))
 }
 
 /// Reads `schedule, remaining, ended, start`.
@@ -159,6 +190,6 @@ fn bytes(row: &dyn Cells, column: usize) -> Result<Option<&[u8]>> {
     Ok(row.cell(column)?.as_bytes().ok())
 }
 
-fn text(row: &dyn Cells, column: usize) -> Result<Option<Arc<str>>> {
+pub(super) fn text(row: &dyn Cells, column: usize) -> Result<Option<Arc<str>>> {
     Ok(bytes(row, column)?.map(|bytes| String::from_utf8_lossy(bytes).into()))
 }

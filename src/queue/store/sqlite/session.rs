@@ -7,7 +7,7 @@ use rusqlite::{CachedStatement, Connection, Result, ToSql};
 use super::format::Format;
 use super::home::Home;
 use super::remote;
-use super::row::{Cells, Columns, Query};
+use super::row::{Cells, Columns, Query, int};
 use crate::queue::store::lodging::Transcript;
 
 #[derive(Clone, Copy)]
@@ -20,6 +20,7 @@ pub(super) struct Session<'a> {
     wire: Wire<'a>,
     home: Home,
     pub(super) format: &'static Format,
+    keeps_out: bool,
     /// The statements that have been run. To find one here is quicker than in the connection's cache.
     statements: Vec<(Query, CachedStatement<'a>)>,
 }
@@ -50,28 +51,46 @@ macro_rules! tuples {
         tuples!($($rest)+);
     };
 }
-tuples!(A B C D E F G H I J K L M N);
+tuples!(A B C D E F G H I J K L M N O P);
 
 impl<'a> Session<'a> {
     pub(super) fn new(wire: Wire<'a>, home: Home, format: &'static Format) -> Self {
-        Self { wire, home, format, statements: Vec::new() }
+        Self { wire, home, format, keeps_out: false, statements: Vec::new() }
     }
 
-    /// Changes rows, and returns how many. The first change upgrades the file.
-    pub(super) fn execute(&mut self, sql: &'static str, values: impl Values) -> Result<u64> {
-        let values = values.list();
-        let connection = match self.wire {
-            Wire::Own(connection) => connection,
-            Wire::Callers(transcript) => {
-                return remote::execute(transcript, &self.home.sql(sql), values.as_ref());
-            }
-        };
-        for later in self.format.later() {
+    pub(super) fn upgrade(&mut self) -> Result<()> {
+        self.upgrade_to(Format::LATEST)
+    }
+
+    pub(super) fn upgrade_to(&mut self, format: &Format) -> Result<()> {
+        let Wire::Own(connection) = self.wire else { return Ok(()) };
+        for later in self.format.later().filter(|later| later.number() <= format.number()) {
             self.statements.clear();
             later.install(connection, self.home)?;
             self.format = later;
         }
-        Ok(self.statement(connection, Query(Columns::None, sql))?.execute(values.as_ref())? as u64)
+        Ok(())
+    }
+
+    /// Call this on storing what release 0.2 would not honour.
+    pub(super) fn keep_out_earlier_releases(&mut self) -> Result<()> {
+        let (Wire::Own(connection), Home::Own, false) = (self.wire, self.home, self.keeps_out) else { return Ok(()) };
+        self.upgrade()?;
+        self.keeps_out = true;
+        let version: i64 = connection.prepare_cached("PRAGMA user_version")?.query_row([], |row| row.get(0))?;
+        let latest = int(Format::LATEST.number());
+        if version < latest { connection.pragma_update(None, "user_version", latest) } else { Ok(()) }
+    }
+
+    /// Changes rows, and returns how many.
+    pub(super) fn execute(&mut self, sql: &'static str, values: impl Values) -> Result<u64> {
+        let values = values.list();
+        match self.wire {
+            Wire::Own(connection) => {
+                Ok(self.statement(connection, Query(Columns::None, sql))?.execute(values.as_ref())? as u64)
+            }
+            Wire::Callers(transcript) => remote::execute(transcript, &self.home.sql(sql), values.as_ref()),
+        }
     }
 
     /// Hands `take` up to `limit` rows, for as long as it returns `true`. The limit is not in our own

@@ -5,10 +5,11 @@ use rusqlite::Result;
 use super::row::{self, Columns, Query, Stored, int};
 use super::session::{Reader, Session, Values};
 use super::tally::Tally;
-use crate::queue::rules::life::{Kind, Life};
-use crate::queue::store::engine::{DueCount, Head};
+use crate::queue::rules::life::{Kind, Life, Marks};
+use crate::queue::store::engine::{DueCount, Gate, Head};
+use crate::queue::store::Notice;
 use crate::queue::types::time::Millis;
-use crate::queue::types::{MessageId, Notes, Series};
+use crate::queue::types::{MessageId, Notes, Series, Ties};
 
 /// A commit logs a page of each table and index that it touches, and its rows share further pages.
 const COMMIT_LOG_BYTES: usize = 12 << 10;
@@ -41,6 +42,10 @@ pub(super) struct Tables<'s, 'a> {
     /// Whether `stats` leaves the ready messages to be counted in one go, after the transaction.
     pub(super) counts_at_once: bool,
     pub(super) is_counting: bool,
+    pub(super) notices: Vec<Notice>,
+    /// The engine mostly asks for these several times in a row.
+    pub(super) last_ties: Option<(MessageId, Ties)>,
+    pub(super) last_gate: Option<Gate>,
     pub(super) due_count: DueCount,
     /// No message has an earlier alarm.
     pub(super) alarm_floor: Millis,
@@ -56,6 +61,13 @@ pub(super) struct Budget {
 impl Budget {
     pub(super) fn is_spent(self) -> bool {
         self.rows == 0 || self.bytes == 0
+    }
+
+    /// Counts a row in, unless it is spent.
+    pub(super) fn take(&mut self, head: &Head) -> bool {
+        let has_room = !self.is_spent();
+        *self = Self { rows: self.rows.saturating_sub(1), bytes: self.bytes.saturating_sub(head.size * usize::from(has_room)) };
+        has_room
     }
 }
 
@@ -83,6 +95,9 @@ impl<'s, 'a> Tables<'s, 'a> {
             logged: 0,
             is_guest,
             counts_at_once,
+            notices: Vec::new(),
+            last_ties: None,
+            last_gate: None,
             is_counting,
             due_count,
             alarm_floor,
@@ -109,6 +124,7 @@ impl<'s, 'a> Tables<'s, 'a> {
 
     pub(super) fn execute(&mut self, sql: &'static str, values: impl Values) -> Result<u64> {
         self.logged += ROW_LOG_BYTES;
+        self.session.upgrade()?;
         self.session.execute(sql, values)
     }
 
@@ -132,8 +148,7 @@ impl<'s, 'a> Tables<'s, 'a> {
         let (limit, mut found) = (if budget.is_spent() { 0 } else { budget.rows }, Vec::new());
         self.session.each(sql, values, limit, |row| {
             let (head, rest) = read(row)?;
-            *budget =
-                Budget { rows: budget.rows - 1, bytes: budget.bytes.saturating_sub(head.size) };
+            budget.take(&head);
             found.push((head, rest));
             Ok(!budget.is_spent())
         })?;
@@ -171,7 +186,7 @@ impl<'s, 'a> Tables<'s, 'a> {
     /// Counts a message in, with 1, or out, with -1.
     pub(super) fn count(&mut self, id: MessageId, life: &Life, change: i64) {
         self.tally.count(life, change);
-        if life.lease.is_none() {
+        if life.lease.is_none() && !life.marks.has(Marks::PARKED) {
             self.due_count.note((life.due, id.serial), change);
         }
         if change > 0 {

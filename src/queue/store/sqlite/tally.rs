@@ -4,10 +4,12 @@ use std::collections::HashMap;
 
 use rusqlite::{Error, Result};
 
-use super::row::{Columns, Query, int, number};
+use super::format::Format;
+use super::row::{Columns, Query, int, number, text};
+use super::text::Numbers;
 use super::session::Session;
 use crate::queue::rules::life::Life;
-use crate::queue::store::engine::Counts;
+use crate::queue::store::engine::{Book, Counts};
 use crate::queue::types::Receipt;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -18,6 +20,7 @@ pub(super) struct Tally {
     pub(super) last_death: u64,
     pub(super) last_receipt: Receipt,
     pub(super) guest_commits: u64,
+    pub(super) book: Book,
 }
 
 pub(super) fn last_id(session: &mut Session<'_>) -> Result<u64> {
@@ -46,6 +49,7 @@ impl Tally {
                 last_death: count(4),
                 last_receipt: count(7),
                 guest_commits: count(8),
+                book: Book::decode(&text(row, 9)?.unwrap_or_default()),
             })
         })?;
         Ok(Self { last_id, ..tally.ok_or(Error::QueryReturnedNoRows)? })
