@@ -120,14 +120,14 @@ impl<T> DelayQueue<T> {
         if max == 0 {
             return hub.check_open().map(|()| Vec::new());
         }
-        let look = || hub.claim_for_receiver(max, caller);
+        let look = || hub.claim(max, caller);
         hub.wait_for(&hub.lobbies.receivers, caller, patience, look).await
     }
 }
 
 impl<T> Hub<T> {
     /// Leases up to `max` messages that are due, without waiting for any.
-    pub(super) async fn claim(
+    pub(super) async fn lease(
         self: &Arc<Self>,
         max: usize,
         caller: Caller,
@@ -160,12 +160,12 @@ impl<T> Hub<T> {
     }
 
     /// Makes a claim, plans the occurrences that it came across, and says when to look again.
-    async fn claim_for_receiver(
+    pub(super) async fn claim(
         self: &Arc<Self>,
         max: usize,
         caller: Caller,
     ) -> Result<(Vec<Delivery<T>>, Next), QueueError> {
-        let mut claim = self.claim(max, caller).await?;
+        let mut claim = self.lease(max, caller).await?;
         if !claim.unplanned.is_empty() {
             self.try_to_plan(&claim.unplanned, caller).await;
         }

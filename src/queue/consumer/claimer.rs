@@ -80,7 +80,7 @@ async fn wait<T>(hub: Arc<Hub<T>>, demand: Arc<Demand>, patience: Duration) -> C
         poll_fn(|_| if wanted() == 0 { Poll::Pending } else { Poll::Ready(()) }).await;
         demand.is_claiming.store(true, Relaxed);
         let before = hub.wheel.now();
-        let claimed = hub.claim(wanted(), Caller::Future).await;
+        let claimed = hub.lease(wanted(), Caller::Future).await;
         demand.is_claiming.store(false, Relaxed);
         demand.was_answered.store(claimed.is_ok(), Relaxed);
         let claim = claimed?;
