@@ -10,7 +10,7 @@ use super::hub::{Caller, Hub};
 use super::rules::life::Event;
 use super::store::{Act, Step};
 use super::supervision::Term;
-use super::types::time::{self, Millis, NEVER, Next};
+use super::types::time::{Millis, NEVER, Next};
 use super::types::{MAX_BATCH, Status};
 use super::{DelayQueue, Delivery, MessageId, QueueError};
 
@@ -172,11 +172,8 @@ impl<T> Hub<T> {
         // After a late answer, or in a future that was left unpolled, a message may be another's by now.
         if let Some(asked) = claim.asked {
             let now = self.wheel.now();
-            // The time may instead have passed before the store looked, in a wait for a lock.
-            let age = self.wheel.system_time().duration_since(time::system_time(claim.now));
             for delivery in mem::take(&mut claim.deliveries) {
-                let term = claim.term(&delivery, asked).at_least(SHORTEST_STALL);
-                if term.end().has_come(now) && !age.as_ref().is_ok_and(|age| *age < term.span) {
+                if claim.term(&delivery, asked).at_least(SHORTEST_STALL).end().has_come(now) {
                     self.telemetry.settled(&delivery.record, Event::Release, None);
                     drop(delivery.settle(Event::Release));
                     claim.next = Next::AT_ONCE;

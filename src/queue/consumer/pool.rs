@@ -115,6 +115,7 @@ impl Pool {
             } else if state.jobs == 0 || state.free() > 1 {
                 state.threads -= 1;
                 if state.jobs == 0 {
+                    state.watchdog = None;
                     self.work.notify_one();
                 }
                 return;
@@ -126,7 +127,8 @@ impl Pool {
 
     /// Sets the watchdog, if a job has to wait for the end of another's turn.
     fn watch(self: &Arc<Self>, state: &mut State) {
-        while state.watchdog.is_none() && state.line.len() > state.free() {
+        let must_wait = state.line.len() > state.free() && state.jobs > state.threads;
+        while must_wait && state.watchdog.is_none() {
             let wheel = self.wheel.as_ref().unwrap_or_else(|| Wheel::global());
             let (mut sleep, waker) = (wheel.sleep(CHECK_PERIOD), Waker::from(self.clone()));
             if sleep.poll_deadline(&Context::from_waker(&waker)).is_pending() {
