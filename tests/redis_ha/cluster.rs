@@ -21,7 +21,7 @@ fn id(node: &Server) -> String {
 
 impl Cluster {
     pub fn start(replicas: usize, settings: &str) -> Self {
-        let rights = "+asking +cluster|slots +cluster|keyslot +wait +scan";
+        let rights = "+asking +cluster|slots +wait +scan";
         let settings = format!("{SETTINGS}\nuser app on >s3cret {RIGHTS} {rights}\n{settings}");
         let start = |count| Vec::from_iter((0..count).map(|_| Server::start(&settings)));
         let (mut primaries, replicas) = (start(3), start(replicas));
@@ -58,6 +58,13 @@ impl Cluster {
     fn connector(&self, replicas: u32) -> impl Fn(QueueBuilder<String>) -> Queue + use<> {
         let urls = [self.primaries[2].tcp_url("app:s3cret@")];
         move |builder| builder.redis_replicas(replicas).connect_redis_cluster(&urls, "q").unwrap()
+    }
+
+    /// Sixty queues of one store, of which the first is `q`.
+    fn queues(&self) -> Vec<Queue> {
+        let url = self.primaries[2].tcp_url("app:s3cret@").replace("redis:", "redis+cluster:");
+        let (store, builder) = (Store::builder().timeout(LIMIT).open(url).unwrap(), builder());
+        (0..60).map(|n| builder.clone().open(&store, &"q".repeat(n + 1)).unwrap()).collect()
     }
 
     fn takeover(&self, confirmations: u32) -> Takeover {
@@ -172,4 +179,47 @@ fn a_silent_primary_loses_no_confirmed_send() {
         cluster.takeover(1)
     });
     account.assert_lost_nothing();
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn the_queues_of_a_store_share_one_map_and_one_subscriber() {
+    let cluster = Cluster::start(0, "");
+    let (queues, nodes) = (cluster.queues(), &cluster.primaries);
+    let calls = |command| nodes.iter().map(|node| node.calls(command)).sum::<u32>();
+    assert_eq!((calls("cluster|slots"), calls("eval")), (1, 3));
+
+    let receivers = Vec::from_iter(queues.iter().map(|it| Task::waiting(it, it.recv_async())));
+    wait_until(|| calls("subscribe") >= 60);
+    let mut sends = Vec::from_iter(queues.iter().map(|it| Task::new(it.send_async(message("x")))));
+    sends.retain_mut(|send| send.poll().is_pending());
+    sends.into_iter().for_each(|send| _ = send.finish().unwrap());
+    receivers.into_iter().for_each(|receiver| receiver.finish().unwrap().ack().unwrap());
+
+    let count = |node: &Server, kind| {
+        node.run_line::<String>(&format!("CLIENT LIST TYPE {kind}")).matches("user=app").count()
+    };
+    assert_eq!(nodes.iter().map(|node| count(node, "pubsub")).sum::<usize>(), 1);
+    assert!(nodes.iter().all(|node| count(node, "normal") <= 3));
+    assert!(nodes.iter().all(|node| node.info("errorstat_MOVED").is_empty()));
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn a_silent_shard_does_not_stop_the_queues_on_another() {
+    let cluster = Cluster::start(0, "cluster-require-full-coverage no");
+    let queues = cluster.queues();
+    let is_elsewhere = |n: &usize| {
+        let question = format!("EXISTS tickwheel:{{{}}}:meta", "q".repeat(n + 1));
+        cluster.primaries[1].try_run_line(&question) == Ok(1)
+    };
+    let healthy = &queues[(0..60).find(is_elsewhere).unwrap()];
+    cluster.primaries[0].freeze();
+    let mut stuck = Task::new(queues[0].send_async(message("x")));
+    assert!(stuck.poll().is_pending());
+    (0..20).for_each(|n| _ = healthy.send(message(n)).unwrap());
+    assert!(stuck.poll().is_pending());
+    cluster.primaries[0].thaw();
+    stuck.finish().unwrap();
+    assert_eq!(testkit::drain(&queues[0]), ["x"]);
 }

@@ -17,10 +17,10 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use testkit::redis::Server;
-use testkit::{HOUR, LIMIT, MILLI, Queue, SECOND, message, wait_until};
+use testkit::{HOUR, LIMIT, MILLI, Queue, SECOND, Task, message, wait_until};
 use tickwheel::Wheel;
 use tickwheel::queue::StoreErrorKind::{self, *};
-use tickwheel::queue::{DelayQueue, QueueBuilder, QueueError};
+use tickwheel::queue::{DelayQueue, QueueBuilder, QueueError, Store};
 
 /// Under the receivers' re-check, so what comes within it was notified.
 const NOTIFIED: Duration = Duration::from_secs(8);

@@ -220,3 +220,26 @@ fn a_replica_that_the_sentinels_take_for_the_primary_is_not_written_to() {
     assert_fails(result, Unreachable, "primary");
     assert_eq!(replica.run_line::<u32>("DBSIZE"), 0);
 }
+
+#[test]
+#[ignore = "needs redis-server"]
+fn the_queues_of_a_store_share_one_listener_and_follow_a_failover_together() {
+    let site = Site::start();
+    let (port, login) =
+        (site.sentinels[0].port, "sentinel_username=watcher&sentinel_password=other");
+    let url = format!("redis+sentinel://app:s3cret@127.0.0.1:{port}/main?{login}");
+    let (store, builder) = (Store::builder().timeout(LIMIT).open(url).unwrap(), builder());
+    let queues =
+        Vec::from_iter((0..50).map(|n| builder.clone().open(&store, &format!("q{n}")).unwrap()));
+    let receivers = Vec::from_iter(queues.iter().map(|it| Task::waiting(it, it.recv_async())));
+    let watchers =
+        |server: &Server| server.run_line::<String>("CLIENT LIST").matches("user=watcher").count();
+    wait_until(|| site.sentinels.iter().map(watchers).sum::<usize>() == 2);
+
+    site.sentinels[2].run_line::<()>("SENTINEL FAILOVER main");
+    let channels =
+        |server: &Server| server.run_line::<Vec<String>>("PUBSUB CHANNELS tickwheel*").len();
+    wait_until(|| site.replicas.iter().any(|new| new.is_primary() && channels(new) == 50));
+    queues.iter().for_each(|queue| _ = queue.send(message("x")).unwrap());
+    receivers.into_iter().for_each(|receiver| receiver.finish().unwrap().ack().unwrap());
+}

@@ -19,15 +19,6 @@ fn evicting(server: &Server, max_len: u64) -> Queue {
     builder.connect_redis(server.url(), "q").unwrap()
 }
 
-/// Starts all while the server is held up, so that they would share a trip.
-fn at_once<R>(server: &Server, mut tasks: Vec<Task<'_, R>>) -> Vec<R> {
-    let mut operator = server.connection().unwrap();
-    redis::cmd("CLIENT").arg(("PAUSE", 60_000, "WRITE")).exec(&mut operator).unwrap();
-    assert!(tasks.iter_mut().all(|task| task.poll().is_pending()));
-    redis::cmd("CLIENT").arg("UNPAUSE").exec(&mut operator).unwrap();
-    tasks.into_iter().map(Task::finish).collect()
-}
-
 #[test]
 #[ignore = "needs redis-server"]
 fn no_request_has_4000_arguments() {
@@ -81,4 +72,26 @@ fn a_backlog_is_put_in_order_of_age_in_slices() {
     // A client of layout 1 that does not evict keeps no order.
     server.run_line::<()>("DEL tickwheel:{q}:by_age");
     queue.send(message("new")).unwrap();
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn the_one_message_to_evict_is_found_among_many_series() {
+    let server = Server::start("");
+    let old = connect(&server);
+    let keys = Vec::from_iter((0..8000).map(|n| n.to_string()));
+    let recur = |key| Task::new(old.recur_async(key, String::new(), Recurrence::every(HOUR)));
+    assert!(
+        at_once(&server, keys.iter().map(String::as_str).map(recur).collect())
+            .iter()
+            .all(Result::is_ok)
+    );
+    for _ in 0..4 {
+        let plain = old.send(message("plain")).unwrap();
+        server.run_line::<()>("DEL tickwheel:{q}:by_age");
+        server.run_line::<()>("HDEL tickwheel:{q}:meta age_scan");
+        let new = evicting(&server, 8001).send(message("new")).unwrap();
+        assert_eq!(dead(&old).pop().unwrap().id(), plain);
+        old.cancel(new).unwrap();
+    }
 }

@@ -2,8 +2,7 @@ use percent_encoding::percent_decode_str;
 
 use super::address::RedisServers;
 use super::{Store, StoreBuilder};
-use crate::queue::store::server::apart::Apart;
-use crate::queue::store::server::redis::{Login, Redis, Route, queue_names};
+use crate::queue::store::server::redis::{Login, Redis, Route};
 use crate::queue::{DelayQueue, Payload, QueueBuilder, QueueError};
 
 impl StoreBuilder {
@@ -73,45 +72,20 @@ impl StoreBuilder {
     }
 
     fn redis_single(self, url: &str) -> Result<Store, QueueError> {
-        let url = url.to_owned();
-        self.redis_by(move |options| Route::single(&url, options))
+        Route::single(url, &self.redis).map(|route| self.redis_by(route))
     }
 
     fn redis_sentinel(self, urls: &[impl AsRef<str>], service: &str) -> Result<Store, QueueError> {
-        let (urls, service) =
-            (Vec::from_iter(urls.iter().map(|it| it.as_ref().to_owned())), service.to_owned());
-        self.redis_by(move |options| Route::sentinel(&urls, &service, options))
+        Route::sentinel(urls, service, &self.redis).map(|route| self.redis_by(route))
     }
 
     fn redis_cluster(self, urls: &[impl AsRef<str>]) -> Result<Store, QueueError> {
-        let urls = Vec::from_iter(urls.iter().map(|it| it.as_ref().to_owned()));
-        self.redis_by(move |options| Route::cluster(&urls, options))
+        Route::cluster(urls, &self.redis).map(|route| self.redis_by(route))
     }
 
-    fn redis_by(
-        self,
-        route: impl Fn(&crate::queue::store::server::redis::Options) -> Result<Route, QueueError>
-        + Clone
-        + Send
-        + Sync
-        + 'static,
-    ) -> Result<Store, QueueError> {
-        let (options, timeout) = (self.redis.clone(), self.timeout);
-        let listed = (route.clone(), options.clone());
-        Ok(self.build(Apart {
-            open: Box::new(move |it| {
-                Redis::connect(
-                    route(&options)?,
-                    &options,
-                    it.name,
-                    it.settings,
-                    timeout,
-                    it.audience.clone(),
-                )
-            }),
-            names: Box::new(move || queue_names(&listed.0(&listed.1)?, timeout)),
-            migrate: Box::new(|| Ok(())),
-        }))
+    fn redis_by(self, route: Route) -> Store {
+        let redis = Redis::new(route, self.redis.clone(), self.timeout);
+        self.build(redis)
     }
 }
 

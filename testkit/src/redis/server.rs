@@ -155,6 +155,21 @@ impl Server {
         self.info("total_commands_processed").parse().unwrap()
     }
 
+    /// How often it has run a command, such as `wait` or `cluster|slots`.
+    pub fn calls(&self, command: &str) -> u32 {
+        let stats = self.run_line::<String>("INFO commandstats");
+        let calls = stats.split_once(&format!("cmdstat_{command}:calls="));
+        calls.map_or(0, |(_, rest)| rest.split(',').next().unwrap().parse().unwrap())
+    }
+
+    /// Runs `start` while no script can run.
+    pub fn holding_up<R>(&self, start: impl FnOnce() -> R) -> R {
+        self.run_line::<()>("CLIENT PAUSE 60000 WRITE");
+        let result = start();
+        self.run_line::<()>("CLIENT UNPAUSE");
+        result
+    }
+
     pub fn is_primary(&self) -> bool {
         self.info("role") == "master"
     }

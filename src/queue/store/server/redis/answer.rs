@@ -5,6 +5,8 @@ use std::time::Duration;
 
 use redis::{FromRedisValue, Value};
 
+use super::address::Address;
+use super::fault::Cause;
 use crate::queue::rules::life::Standing;
 use crate::queue::store::dispatch::Answered;
 use crate::queue::store::server::rules;
@@ -42,6 +44,11 @@ pub(super) fn envelope(reply: Value, count: usize) -> Parsed<(Now, Vec<Value>)> 
     })
 }
 
+/// Explains the failure of one step.
+pub(super) fn refusal(error: redis::ServerError, address: &Address) -> QueueError {
+    Cause::Refused(error.into()).at(address).into()
+}
+
 /// An answer for each step of a bundle. `receipt` is that of the trip's leases.
 pub(super) fn read(
     bundle: Bundle<'_>,
@@ -50,6 +57,9 @@ pub(super) fn read(
     receipt: Receipt,
 ) -> Parsed<Vec<Answered>> {
     match bundle {
+        Bundle::Inserts(steps) if matches!(value, Value::BulkString(_)) => {
+            Ok(steps.iter().map(|_| Ok(Answer::Behind)).collect())
+        }
         Bundle::Inserts(steps) => inserted(value, steps),
         Bundle::Acks(steps) => {
             let mut all =

@@ -10,7 +10,7 @@ use super::fault::Fault;
 use super::takeovers::Takeovers;
 
 /// The pause after a refusal for a missing right, which is unlikely to be granted soon.
-const PAUSE_WHEN_DENIED: Duration = Duration::from_secs(60);
+pub(super) const PAUSE_WHEN_DENIED: Duration = Duration::from_secs(60);
 
 /// A thread that keeps a connection up. Dropping this ends it.
 pub(super) struct Background {

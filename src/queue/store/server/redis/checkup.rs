@@ -1,4 +1,4 @@
-//! What a queue checks about its server when it connects.
+//! What a store checks about a server, once.
 
 use std::time::Instant;
 
@@ -35,7 +35,8 @@ fn inspect(connection: &mut Connection, deadline: Instant) -> Result<Option<Stri
     {
         Ok(info) => info,
         Err(Fault { cause: Cause::Refused(refusal), .. }) if refusal.is_unknown_command() => {
-            let problem = "is a sentinel, which needs `connect_redis_sentinel`";
+            let problem =
+                "is a sentinel, which needs `redis+sentinel://` or `connect_redis_sentinel`";
             // A sentinel has no `EVAL`, but a managed service may have hidden it too.
             let asked =
                 connection.call::<redis::Value>(redis::cmd("SENTINEL").arg("MYID"), deadline);

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::ops::RangeInclusive;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Instant;
 
@@ -12,6 +13,7 @@ use super::address::Address;
 use super::connection::Connection;
 use super::fault::{Cause, Fault};
 use super::node::Node;
+use super::route::Shards;
 use super::survey::{GRACE, known, survey};
 
 /// The most nodes that are asked at once, unless the user gave more.
@@ -37,8 +39,6 @@ struct SlotRange {
 struct SlotMap {
     source: Node,
     ranges: Vec<SlotRange>,
-    /// The slot of the key that was asked about.
-    slot: u16,
 }
 
 impl Cluster {
@@ -52,29 +52,28 @@ impl Cluster {
         (!self.goes_by_names.load(Relaxed) || is_known()).then(|| self.given[0].at(address))
     }
 
-    pub(super) fn owner(&self, key: &str, deadline: Instant) -> Result<Node, Fault> {
-        let SlotMap { source, ranges, slot } = self.map(key, deadline)?;
-        let range = ranges.iter().find(|range| range.slots.contains(&slot));
-        let owner = range.and_then(|range| range.nodes.first()).ok_or_else(|| {
-            let problem = format!("is in a cluster where no node serves slot {slot}");
-            Cause::Unready(problem).at(&source.address)
-        })?;
-        Ok(source.at(owner.clone()))
-    }
-
-    pub(super) fn primaries(&self, deadline: Instant) -> Result<Vec<Node>, Fault> {
-        let SlotMap { source, ranges, .. } = self.map("", deadline)?;
-        let primaries = BTreeSet::from_iter(ranges.iter().filter_map(|range| range.nodes.first()));
-        Ok(primaries.into_iter().map(|address| source.at(address.clone())).collect())
+    /// At least one, in order of slot.
+    pub(super) fn shards(&self, deadline: Instant) -> Result<Shards, Fault> {
+        let SlotMap { source, mut ranges } = self.map(deadline)?;
+        ranges.sort_by_key(|range| *range.slots.start());
+        let shard = |range: SlotRange| {
+            Some((range.slots, Arc::new(source.at(range.nodes.into_iter().next()?))))
+        };
+        let shards = Vec::from_iter(ranges.into_iter().filter_map(shard));
+        if shards.is_empty() {
+            return Err(Cause::Unready("is in a cluster where no node serves a slot".into())
+                .at(&source.address));
+        }
+        Ok(shards)
     }
 
     /// The map of a node picked at random, so that one which is cut off is not believed for good.
-    fn map(&self, key: &str, deadline: Instant) -> Result<SlotMap, Fault> {
-        let (mut nodes, key) = (known(&self.given, &self.others.lock()), key.to_owned());
+    fn map(&self, deadline: Instant) -> Result<SlotMap, Fault> {
+        let mut nodes = known(&self.given, &self.others.lock());
         fastrand::shuffle(&mut nodes);
         nodes.truncate(SAMPLE.max(self.given.len()));
         let mut maps = survey(nodes, GRACE, deadline, move |node, connection| {
-            ask(node, connection, &key, deadline)
+            ask(node, connection, deadline)
         })?;
         fastrand::shuffle(&mut maps);
         // A node that has not joined yet, or has left, knows no slots.
@@ -94,17 +93,17 @@ impl Cluster {
     }
 }
 
-fn ask(
-    node: &Node,
-    connection: &mut Connection,
-    key: &str,
-    until: Instant,
-) -> Result<SlotMap, Fault> {
-    // The `redis` crate can hash a key too, but it keeps the number of the slot private.
-    let slot = connection.call(redis::cmd("CLUSTER").arg(("KEYSLOT", key)), until)?;
+/// The slot of a key that has a hash tag: the tag's CRC-16, as in XMODEM. The `redis` crate keeps its own private.
+pub(super) fn slot(key: &str) -> u16 {
+    let tag = key.split(['{', '}']).nth(1).unwrap_or(key);
+    let shift = |crc: u16, _| if crc & 0x8000 == 0 { crc << 1 } else { (crc << 1) ^ 0x1021 };
+    tag.bytes().fold(0, |crc, byte| (0..8).fold(crc ^ (u16::from(byte) << 8), shift)) % 16384
+}
+
+fn ask(node: &Node, connection: &mut Connection, until: Instant) -> Result<SlotMap, Fault> {
     let rows: Vec<Value> = connection.call(redis::cmd("CLUSTER").arg("SLOTS"), until)?;
     let ranges: Option<_> = rows.iter().map(|row| range(row, &node.address)).collect();
-    Ok(SlotMap { source: node.clone(), ranges: ranges.ok_or_else(|| connection.garbled())?, slot })
+    Ok(SlotMap { source: node.clone(), ranges: ranges.ok_or_else(|| connection.garbled())? })
 }
 
 fn range(row: &Value, source: &Address) -> Option<SlotRange> {

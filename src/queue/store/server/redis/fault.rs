@@ -129,6 +129,17 @@ impl Fault {
         matches!(self.cause, Cause::Absent(_)) && !self.is_timeout()
     }
 
+    /// Whether the server has made the write, and it is the wait for replicas that failed.
+    pub(super) fn is_about_replicas(&self) -> bool {
+        matches!(self.cause, Cause::Unconfirmed { .. } | Cause::Electing | Cause::MayBeElecting)
+    }
+
+    /// Whether its connection is as good as a new one.
+    pub(super) fn spares_connection(&self) -> bool {
+        self.is_about_replicas()
+            || matches!(self.code(), Some("MOVED" | "ASK" | "TRYAGAIN" | "WRONGTYPE"))
+    }
+
     /// The error for a write that the primary made before this went wrong.
     pub(super) fn after_write(self) -> QueueError {
         let warning = "Replicas have not confirmed the write, so its outcome is unknown";

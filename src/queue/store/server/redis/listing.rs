@@ -5,35 +5,44 @@ use std::time::{Duration, Instant};
 
 use super::connection::Connection;
 use super::fault::{Cause, Fault};
-use super::retry::first_contact;
-use super::route::Route;
+use super::link::Link;
 use super::script::{META_PATTERN, queue_of};
-use crate::queue::types::QueueError;
 
 /// In order. `timeout` holds for each step of the scan, so any number of keys can be gone through.
-pub(crate) fn queue_names(route: &Route, timeout: Duration) -> Result<Vec<String>, QueueError> {
-    let deadline = Instant::now() + timeout;
-    let connections: Vec<_> = first_contact(deadline, &route.takeovers, || {
-        route.primaries(deadline)?.iter().map(|node| route.connect(node, deadline)).collect()
-    })?;
+pub(super) fn queue_names(
+    link: &Link,
+    deadline: Instant,
+    timeout: Duration,
+) -> Result<Vec<String>, Fault> {
     let mut names = BTreeSet::new();
-    for mut connection in connections {
-        if route.is_single() {
-            refuse_cluster(&mut connection, Instant::now() + timeout)?;
-        }
-        let mut cursor = 0;
-        loop {
-            let mut scan = redis::cmd("SCAN");
-            scan.arg((cursor, "MATCH", META_PATTERN, "COUNT", 1000));
-            let keys: Vec<Vec<u8>>;
-            (cursor, keys) = connection.call::<(u64, _)>(&scan, Instant::now() + timeout)?;
-            names.extend(keys.iter().filter_map(|key| queue_of(std::str::from_utf8(key).ok()?)));
-            if cursor == 0 {
-                break;
+    for (slot, primary) in link.route.primaries(deadline)? {
+        link.pool.with(&primary, slot, Instant::now() + timeout, |loan| {
+            let connection = &mut loan.session.connection;
+            if link.route.is_single() {
+                refuse_cluster(connection, Instant::now() + timeout)?;
             }
-        }
+            scan(connection, &mut names, timeout)
+        })?;
     }
     Ok(names.into_iter().collect())
+}
+
+fn scan(
+    connection: &mut Connection,
+    names: &mut BTreeSet<String>,
+    timeout: Duration,
+) -> Result<(), Fault> {
+    let mut cursor = 0;
+    loop {
+        let mut scan = redis::cmd("SCAN");
+        scan.arg((cursor, "MATCH", META_PATTERN, "COUNT", 1000));
+        let keys: Vec<Vec<u8>>;
+        (cursor, keys) = connection.call::<(u64, _)>(&scan, Instant::now() + timeout)?;
+        names.extend(keys.iter().filter_map(|key| queue_of(std::str::from_utf8(key).ok()?)));
+        if cursor == 0 {
+            return Ok(());
+        }
+    }
 }
 
 /// A node of a cluster scans only its own keys. It is known by its refusal to read from two slots at
@@ -45,7 +54,8 @@ fn refuse_cluster(connection: &mut Connection, deadline: Instant) -> Result<(), 
     };
     match &fault.cause {
         Cause::Refused(refusal) if refusal.code == "CROSSSLOT" || refusal.is_from_cluster() => {
-            let problem = "is part of a cluster, which needs `redis_cluster_queues`";
+            let problem =
+                "is part of a cluster, which needs `redis+cluster://` or `redis_cluster_queues`";
             Err(connection.fault(Cause::Unusable(problem.to_owned())))
         }
         Cause::Refused(_) => Ok(()),

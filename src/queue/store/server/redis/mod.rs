@@ -1,11 +1,13 @@
 //! The Redis store. All state is on the server, and is changed only by the script in `lua/`, which
-//! runs the steps of a batch on the server's clock.
+//! runs the steps of a trip on the server's clock.
 //!
 //! | Modules | Job |
 //! |---|---|
+//! | `client` | One open queue: numbers its trips, and answers its steps |
 //! | `request`, `script`, `answer` | Translate steps to and from the script |
-//! | `link`, `replicas`, `retry` | Repeat a trip until it is answered, and wait for replicas to have it |
-//! | `session`, `subscriber` | The connections to the primary, for runs and for notifications |
+//! | `link`, `pipeline` | Repeat a trip until it is answered, or try those of several queues at once |
+//! | `replicas`, `retry` | Wait for replicas to have a write, and between tries |
+//! | `pool`, `session`, `subscriber` | The connections to a primary, for trips and for notifications |
 //! | `route`, `sentinel`, `cluster`, `survey`, `takeovers` | Find out which server is the primary |
 //! | `connection`, `socket`, `tls` | Talk to one server, within a deadline |
 
@@ -13,6 +15,7 @@ mod address;
 mod answer;
 mod background;
 mod checkup;
+mod client;
 mod cluster;
 mod connection;
 mod fault;
@@ -20,6 +23,8 @@ mod link;
 mod listing;
 mod node;
 mod options;
+mod pipeline;
+mod pool;
 mod replicas;
 mod request;
 mod retry;
@@ -34,159 +39,128 @@ mod takeovers;
 #[cfg_attr(not(feature = "redis-tls"), path = "no_tls.rs")]
 mod tls;
 
+use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use redis::Value;
+use parking_lot::Mutex;
 
+use self::address::Address;
 use self::background::Background;
-use self::link::{Link, ScriptReply};
-pub(crate) use self::listing::queue_names;
+use self::client::Client;
+use self::fault::Fault;
+use self::link::Link;
 pub(crate) use self::options::{Login, Options};
-use self::request::Preamble;
+use self::route::Bearing;
 pub(crate) use self::route::Route;
-use self::script::Names;
-use super::trips::{self, Bundle};
-use crate::queue::rules::Settings;
-use crate::queue::store::dispatch::Answered;
-use crate::queue::store::server::apart::Backend;
-use crate::queue::store::server::rules;
-use crate::queue::store::{Audience as Lobbies, News, Step};
-use crate::queue::types::{QueueError, Receipt, StoreErrorKind};
+use self::subscriber::Subscriber;
+use super::trips;
+use crate::queue::store::dispatch::{Backend, Opening, Part};
+use crate::queue::types::QueueError;
 
 pub(crate) struct Redis {
     link: Link,
-    channel: String,
-    preamble: Preamble,
-    client: u128,
-    /// The number of the latest trip.
-    serial: u64,
-    /// The number of the latest trip whose reply came.
-    answered: u64,
+    subscriber: Subscriber,
+    options: Options,
     timeout: Duration,
-    lease: Duration,
-    lobbies: Lobbies,
-    /// Started when someone may first have to wait, so a producer has none.
-    subscriber: Option<Background>,
+    /// The servers that have passed the checkup.
+    checked: Mutex<BTreeSet<Address>>,
+    sentinel_listener: Mutex<Option<Background>>,
+    /// Held by a listing, so that listings never take more than one connection from the queues.
+    listing: Mutex<()>,
 }
 
 impl Redis {
-    pub(crate) fn connect(
-        route: Route,
-        options: &Options,
-        name: &str,
-        settings: &Settings,
-        timeout: Duration,
-        lobbies: Lobbies,
-    ) -> Result<Self, QueueError> {
-        let (client, deadline) = (rules::client_id(), Instant::now() + timeout);
-        let mut names = Names::new(name, client);
-        if route.is_cluster() {
-            // While a slot moves, a script may not touch a key that it has just emptied, and would
-            // fail half way. Naming a key that never exists makes the server refuse the trip at the
-            // start instead, with `TRYAGAIN`.
-            names.keys.push(names.channel.clone());
-        }
-        let link = Link::open(route, &names.channel, options, deadline)?;
-        let (preamble, channel) = (Preamble::new(&names, settings, timeout), names.channel);
-        let mut redis = Self {
-            link,
-            channel,
-            preamble,
-            client,
-            serial: 0,
-            answered: 0,
+    /// It connects when it is first used.
+    pub(crate) fn new(route: Route, options: Options, timeout: Duration) -> Self {
+        let route = Arc::new(route);
+        Self {
+            link: Link::new(route.clone(), options.replicas),
+            subscriber: Subscriber::new(route),
+            options,
             timeout,
-            lease: settings.lease,
-            lobbies,
-            subscriber: None,
-        };
-        let reply = redis.invoke(&[Bundle::Open(!settings.guest)], deadline)?;
-        let (_, mut values) = answer::envelope(reply.value, 1)?;
-        redis.answered = redis.serial;
-        if settings.guest && values.pop() != Some(Value::Int(1)) {
-            return Err(QueueError::store(
-                StoreErrorKind::NotFound,
-                format!("there is no queue {name:?}"),
-            ));
+            checked: Mutex::default(),
+            sentinel_listener: Mutex::default(),
+            listing: Mutex::default(),
         }
-        Ok(redis)
     }
 
-    fn receipt(&self) -> Receipt {
-        rules::receipt(self.client, self.serial)
-    }
-
-    /// Runs the script once.
-    fn invoke(
-        &mut self,
-        bundles: &[Bundle<'_>],
+    /// Repeats `attempt`. Until a server has been reached, an address where nobody listens is taken for a
+    /// typo, and fails at once.
+    fn contact<R>(
+        &self,
         deadline: Instant,
-    ) -> Result<ScriptReply, QueueError> {
-        self.serial += 1;
-        let command = self.preamble.command(self.serial, self.answered, self.receipt(), bundles);
-        // A claim's leases run while it waits for replicas, and its handlers need most of that time.
-        let claims =
-            bundles.iter().any(|bundle| matches!(bundle, Bundle::Step(Step::Claim { .. })));
-        self.link.invoke(&command, deadline, claims.then(|| self.lease / 4))
+        mut attempt: impl FnMut() -> Result<R, Fault>,
+    ) -> Result<R, Fault> {
+        let is_first = self.checked.lock().is_empty();
+        let may_pass = |fault: &Fault| fault.may_pass() && !(is_first && fault.is_nobody_there());
+        retry::until(deadline, &self.link.route.takeovers, may_pass, |_| attempt())
     }
 
-    /// Returns an answer for each step. Sets `unconfirmed` if replicas did not confirm the writes.
-    fn run(
-        &mut self,
-        steps: &[Step],
-        unconfirmed: &mut Option<QueueError>,
-        deadline: Instant,
-    ) -> Result<Vec<Answered>, QueueError> {
-        let bundles = trips::bundles(steps);
-        let reply = self.invoke(&bundles, deadline)?;
-        *unconfirmed = reply.unconfirmed;
-        let (now, values) = answer::envelope(reply.value, bundles.len())?;
-        self.answered = self.serial;
-        let mut answers = Vec::with_capacity(steps.len());
-        for (bundle, value) in bundles.into_iter().zip(values) {
-            let read = match (value, &*unconfirmed) {
-                (Value::ServerError(error), _) => Err(self.link.refusal(error)),
-                (_, Some(error)) if needs_replicas(bundle) => Err(error.clone()),
-                (value, _) => answer::read(bundle, value, now, self.receipt()),
-            };
-            answers.extend(read.unwrap_or_else(|error| fail(bundle, &error)));
+    /// Gives the server that has this slot its checkup, unless it has had one.
+    fn check(&self, slot: u16, deadline: Instant) -> Result<(), QueueError> {
+        let (route, mut bearing) = (&self.link.route, Bearing::new(slot));
+        let (address, warning) = self.contact(deadline, || {
+            let primary = route.locate(&bearing, deadline)?;
+            let address = primary.node.address.clone();
+            if self.checked.lock().contains(&address) {
+                return Ok((address, None));
+            }
+            let checked = self.link.pool.with(&primary, slot, deadline, |loan| {
+                checkup::run(&mut loan.session.connection, &self.options, deadline)
+            });
+            checked.map(|warning| (address, warning)).inspect_err(|_| bearing.doubt())
+        })?;
+        let is_first = self.checked.lock().insert(address.clone());
+        warning.filter(|_| is_first).inspect(|warning| self.options.warn(warning));
+        if let none @ None = &mut *self.sentinel_listener.lock() {
+            *none = route.listen_to_sentinels(address).map_err(QueueError::no_thread)?;
         }
-        Ok(answers)
+        Ok(())
     }
-}
-
-fn fail(bundle: Bundle<'_>, error: &QueueError) -> Vec<Answered> {
-    let count = match bundle {
-        Bundle::Inserts(steps) | Bundle::Acks(steps) => steps.len(),
-        Bundle::Step(_) | Bundle::Open(_) => 1,
-    };
-    (0..count).map(|_| Err(error.clone())).collect()
-}
-
-/// A claim is answered even if no replica has it. A lost lease costs only a second delivery, but a
-/// failed claim would use up an attempt of a message that no handler has seen.
-fn needs_replicas(bundle: Bundle<'_>) -> bool {
-    !matches!(
-        bundle,
-        Bundle::Step(Step::Claim { .. } | Step::Get(_) | Step::List { .. } | Step::Stats)
-    )
 }
 
 impl Backend for Redis {
-    fn apply(&mut self, steps: &[Step], _: &mut News, deadline: Instant) -> Vec<Answered> {
-        let mut unconfirmed: Option<QueueError> = None;
-        let answers = trips::each(steps, deadline, self.timeout, request::work, |run, deadline| {
-            match &unconfirmed {
-                // The replicas have used up one timeout, and each later trip would cost another.
-                Some(error) => Err(error.clone()),
-                None => self.run(run, &mut unconfirmed, deadline),
-            }
-        });
-        if self.subscriber.is_none() && steps.iter().zip(&answers).any(trips::may_wait) {
-            // If the thread cannot start, the receivers' re-check finds the messages and comes here again.
-            let (route, channel) = (self.link.route().clone(), self.channel.clone());
-            self.subscriber = subscriber::start(route, channel, self.lobbies.clone()).ok();
+    type Queue = Client;
+
+    const LANES: usize = pool::SIZE;
+    const HAS_OWN_CLOCK: bool = true;
+
+    fn reach(&self) -> Result<(), QueueError> {
+        let (route, deadline) = (&self.link.route, Instant::now() + self.timeout);
+        if !route.is_cluster() {
+            return self.check(0, deadline);
         }
-        answers
+        // A shard that is down must not keep the others' queues from opening.
+        self.contact(deadline, || route.primaries(deadline))?;
+        Ok(())
+    }
+
+    fn names(&self) -> Result<Vec<String>, QueueError> {
+        let (_turn, deadline) = (self.listing.lock(), Instant::now() + self.timeout);
+        Ok(self.contact(deadline, || listing::queue_names(&self.link, deadline, self.timeout))?)
+    }
+
+    fn open(&self, opening: Opening<'_>) -> Result<Client, QueueError> {
+        let deadline = Instant::now() + self.timeout;
+        let mut client = Client::new(&opening, self.link.route.is_cluster(), self.timeout);
+        self.check(client.bearing.slot, deadline)?;
+        client.open(&self.link, &opening, deadline)?;
+        Ok(client)
+    }
+
+    fn apply(&self, parts: &mut [Part<'_, Client>], deadline: Instant) {
+        if let [Part { queue, steps, is_repeat, answers, .. }] = parts {
+            *answers = Some(queue.apply(&self.link, steps, *is_repeat, deadline));
+        } else {
+            pipeline::try_once(&self.link, parts, deadline);
+        }
+        for Part { queue, steps, answers, .. } in parts {
+            let may_wait = || steps.iter().zip(answers.iter().flatten()).any(trips::may_wait);
+            if queue.subscription.is_none() && may_wait() {
+                // If the thread cannot start, the receivers' re-check finds the messages and comes here again.
+                queue.subscription = self.subscriber.add(&queue.channel, &queue.audience).ok();
+            }
+        }
     }
 }

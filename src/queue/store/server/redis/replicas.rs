@@ -27,9 +27,9 @@ const MAX_SURVEY: Duration = Duration::from_secs(1);
 /// How long the news of a promotion may take to reach the other sentinels: about 1 s, with a margin.
 const TIME_TO_HEAR: Duration = Duration::from_secs(3);
 
-/// What one connection knows of its server's replicas.
+/// What is known of one server's replicas.
+#[derive(Clone, Copy, Default)]
 pub(super) struct Replicas {
-    want: u32,
     /// How many the server had at the last write.
     attached: u32,
     /// When the sentinels last said that no failover was under way.
@@ -39,13 +39,10 @@ pub(super) struct Replicas {
 }
 
 impl Replicas {
-    pub(super) fn new(want: u32) -> Self {
-        Self { want, attached: 0, no_failover_at: None, missing: None }
-    }
-
-    /// Waits for the replicas to have all that this connection has written.
+    /// Waits for `want` replicas to have all that this connection has written.
     pub(super) fn confirm(
         &mut self,
+        want: u32,
         session: &mut Session,
         deadline: Instant,
     ) -> Result<(), Fault> {
@@ -56,7 +53,7 @@ impl Replicas {
         };
         loop {
             let mut commands = redis::pipe();
-            commands.cmd("WAIT").arg(self.want.max(self.attached)).arg(MAX_WAIT.as_millis() as u64);
+            commands.cmd("WAIT").arg(want.max(self.attached)).arg(MAX_WAIT.as_millis() as u64);
             if sentinels.is_some() {
                 commands.cmd("ROLE");
             }
@@ -64,14 +61,14 @@ impl Replicas {
             let (is_outdated, connection) = (session.is_outdated(), &mut session.connection);
             let have: u32 = redis::from_redis_value(have).map_err(|_| connection.garbled())?;
             if let Some(sentinels) = sentinels {
-                self.rule_out_failover(have, connection, sentinels, deadline)?;
+                self.rule_out_failover(have, want, connection, sentinels, deadline)?;
             }
-            if have >= self.want {
+            if have >= want {
                 return Ok(());
             } else if is_outdated {
                 return Err(connection.fault(Cause::Deposed));
             } else if Instant::now() + MAX_WAIT + SERVER_TICK >= deadline {
-                return Err(connection.fault(Cause::Unconfirmed { have, want: self.want }));
+                return Err(connection.fault(Cause::Unconfirmed { have, want }));
             }
         }
     }
@@ -81,13 +78,14 @@ impl Replicas {
     fn rule_out_failover(
         &mut self,
         have: u32,
+        want: u32,
         connection: &mut Connection,
         sentinels: &Sentinels,
         deadline: Instant,
     ) -> Result<(), Fault> {
         let (known, now) = (sentinels.replicas(), Instant::now());
         let attached = sentinel::read_role(connection, deadline)?.unwrap_or(known);
-        if have < self.want {
+        if have < want {
             return Ok(());
         }
         let is_one_missing = have < self.attached.max(attached);

@@ -64,7 +64,7 @@ impl Preamble {
         answered: u64,
         receipt: Receipt,
         bundles: &[Bundle<'_>],
-    ) -> Cmd {
+    ) -> Vec<u8> {
         let newcomers = bundles.iter().map(|bundle| match bundle {
             Bundle::Inserts(steps) => steps.iter().map(|step| step.drafts().len()).sum(),
             Bundle::Step(Step::Resend(_)) => 1,
@@ -76,7 +76,7 @@ impl Preamble {
         for bundle in bundles {
             add_bundle(&mut command, *bundle, receipt);
         }
-        command
+        command.get_packed_command()
     }
 }
 

@@ -33,13 +33,3 @@ pub(super) fn until<R>(
         takeovers.pause(seen, failures, left / 2);
     }
 }
-
-/// As [`until`], but fails at once if nobody listens at the user's addresses, which is likely a typo.
-pub(super) fn first_contact<R>(
-    deadline: Instant,
-    takeovers: &Takeovers,
-    mut attempt: impl FnMut() -> Result<R, Fault>,
-) -> Result<R, Fault> {
-    let may_pass = |fault: &Fault| fault.may_pass() && !fault.is_nobody_there();
-    until(deadline, takeovers, may_pass, |_| attempt())
-}

@@ -48,9 +48,9 @@ pub(super) static CODE: LazyLock<String> = LazyLock::new(|| {
         include_str!("lua/inspect.lua"),
         include_str!("lua/purge.lua"),
         include_str!("lua/manage.lua"),
-        include_str!("lua/run.lua"),
     );
-    constants + code
+    let advance = if cfg!(feature = "test-util") { include_str!("lua/advance.lua") } else { "" };
+    constants + code + advance + include_str!("lua/run.lua")
 });
 
 pub(super) fn intent_number(intent: &Intent) -> u8 {

@@ -94,7 +94,7 @@ impl Sentinels {
     }
 
     /// Listens to one sentinel, and announces a takeover when it names a primary other than `primary`.
-    /// Returns `Ok` once the queue is gone.
+    /// Returns `Ok` once the store is gone.
     pub(super) fn listen(
         &self,
         primary: &mut Address,

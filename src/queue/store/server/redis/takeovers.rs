@@ -1,4 +1,4 @@
-//! Telling a queue's threads that another server has taken over as its primary.
+//! Telling a store's threads that another server has taken over as a primary.
 
 use std::time::Duration;
 
@@ -23,9 +23,12 @@ impl Takeovers {
         *self.count.lock()
     }
 
-    pub(super) fn announce(&self) {
-        *self.count.lock() += 1;
+    /// Returns the new count.
+    pub(super) fn announce(&self) -> u64 {
+        let mut count = self.count.lock();
+        *count += 1;
         self.risen.notify_all();
+        *count
     }
 
     /// Pauses after this many failures in a row, for `limit` at most. A takeover since the count was

@@ -30,7 +30,8 @@ if evicts then
 
   local cursor
 
-  -- The id of the oldest waiting message that is in no series, as far as the scan has come.
+  -- The id of the oldest waiting message that is in no series, as far as the scan has come; and whether
+  -- that is an answer to go by.
   function find_oldest()
     cursor = cursor or call('HGET', META, 'age_scan') or '0'
     if slices == 0 and cursor ~= 'done' then
@@ -45,6 +46,6 @@ if evicts then
       cursor = scan_slice(cursor)
       oldest = call('ZRANGE', BY_AGE, 0, 0)[1]
     end
-    return oldest
+    return oldest, oldest or cursor == 'done'
   end
 end

@@ -27,6 +27,11 @@ if asked.insert or asked.resend then
     return true
   end
 
+  -- Whether a newcomer may have to evict, and the scan for ages has yet to find anyone.
+  local function must_wait(count)
+    return evicts and max_len and count_live() + count > max_len and not select(2, find_oldest())
+  end
+
   -- What stands in a newcomer's way: nothing, or a verdict and a message. The verdict is one of `clashes`,
   -- 'evict' or 'full'.
   local function admit(key, intent, schedule)
@@ -89,6 +94,9 @@ if asked.insert or asked.resend then
       count, live = count / 2, nil
       local before, remarks = take_ids(count), {}
       catch_up(SLICE_PER_INSERT * count)
+      if must_wait(count) then
+        return BEHIND
+      end
 
       local ARGV, read_terms = ARGV, struct.unpack
       for n = 1, count do
@@ -133,6 +141,9 @@ if asked.insert or asked.resend then
     change = function(at)
       local one = one_message()
       local old, id = ARGV[at], digits(take_ids(1) + 1)
+      if must_wait(1) then
+        return BEHIND
+      end
       one.find_id(old)
       if not call('ZSCORE', DEAD, old) then
         return {}

@@ -17,7 +17,7 @@ local given_max_dead, usual_max_dead = ARGV[7], ARGV[8]
 local judges_old_leases = ARGV[9] == '1'
 local ladder_text = ARGV[10]
 local memo_life = ARGV[11]
--- The serial of the latest run whose reply reached the client.
+-- The latest run that has leased nothing but what the client has received.
 local answered = tonumber(ARGV[12])
 local FIRST_STEP = 13
 
