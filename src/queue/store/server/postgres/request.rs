@@ -309,7 +309,7 @@ fn step_of<'a>(group: &Group<'a>, drafts: &mut Drafts<'a>, counted: (u64, u64)) 
         Group::Step(Step::Pause(paused)) => json!({ "kind": "pause", "paused": paused }),
         #[cfg(feature = "test-util")]
         Group::Step(&Step::Advance { by, leases }) => {
-            json!({ "kind": "advance", "by": bound(by), "leases": leases })
+            json!({ "kind": "advance", "span": bound(by), "leases": leases })
         }
         Group::Step(Step::Stats) => {
             merged([pile("count", Pile::Waiting, counted), json!({ "most": COUNT_SLICE })])

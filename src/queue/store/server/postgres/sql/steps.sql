@@ -95,7 +95,7 @@ BEGIN
   WHEN 'open' THEN
     answer := ARRAY[CASE WHEN private.open(c, s.creates) THEN tickwheel.channel(c.queue) END];
   WHEN 'advance' THEN
-    PERFORM private.advance(c, s.by, s.leases);
+    PERFORM private.advance(c, s.span, s.leases);
     answer := '{}';
   END CASE;
 END $$;

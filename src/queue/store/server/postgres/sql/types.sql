@@ -42,7 +42,7 @@ CREATE TYPE private.step AS (
   clashes jsonb, only_refuses boolean, schedule bytea, times bigint,
   -- A listing, a purge or a count goes on after `place`, which is a rank and an id.
   pile text, most integer, place bigint[], newest bigint,
-  paused boolean, creates boolean, by bigint, leases boolean
+  paused boolean, creates boolean, span bigint, leases boolean
 );
 
 -- A message on its way in. No function looks into `extras`, which the tables call `headers`.
