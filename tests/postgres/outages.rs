@@ -54,6 +54,28 @@ fn a_call_whose_reply_is_lost_takes_effect_once() {
 
 #[test]
 #[ignore = "needs PostgreSQL"]
+fn a_send_that_takes_the_shortcut_and_loses_its_reply_takes_effect_once() {
+    let (database, lost) = (Database::create(), Arc::new(AtomicBool::new(false)));
+    drop(connect(&database.url));
+    let (has_lost, loses) = (lost.clone(), AtomicBool::new(false));
+    let queue = connect(&proxy::start(&database, move |way, bytes| {
+        if way == Way::Request {
+            loses.store(String::from_utf8_lossy(bytes).contains("_send_one("), SeqCst);
+        }
+        let loses = way == Way::Reply && loses.load(SeqCst) && bytes.ends_with(b"Z\0\0\0\x05I");
+        has_lost.fetch_or(loses, SeqCst);
+        !loses
+    }));
+    let mut ids = Vec::new();
+    wait_until(|| {
+        ids.push(queue.send(message("x").key(ids.len().to_string())).unwrap());
+        lost.load(SeqCst) && ids.len() > 3
+    });
+    assert_eq!(Vec::from_iter(queue.recv_batch(1000).unwrap().iter().map(|it| it.id())), ids);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
 fn a_silent_server_fails_a_call_at_the_store_timeout() {
     let (database, silent) = (Database::create(), Arc::new(AtomicBool::new(false)));
     let holds_back = silent.clone();

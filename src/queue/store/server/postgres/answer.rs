@@ -6,7 +6,7 @@ use std::{iter, mem};
 
 use tokio_postgres::Row;
 
-use super::group::Group;
+use super::group::{Group, Member};
 use super::row::{Column, Number, Read, column, has_more, number, record, unreadable};
 use crate::queue::rules::life::Standing;
 use crate::queue::store::dispatch::Answered;
@@ -24,6 +24,8 @@ pub(super) struct TripReply {
     /// Of the messages that the trip has written: the first due time, and the first time of a death.
     pub(super) news: [Number; 2],
     pub(super) has_memo: bool,
+    /// When this client last looked for overdue messages, if it found none.
+    pub(super) calm_since: Number,
     pub(super) bookmark: Option<String>,
     pub(super) groups: Vec<GroupReply>,
 }
@@ -51,10 +53,11 @@ impl TripReply {
             }
         };
         match numbers(&column::<Vec<Word>>(&last, Column::Answer)?)[..] {
-            [Some(clock), due, death, memo] => Ok(Self {
+            [Some(clock), due, death, memo, calm_since] => Ok(Self {
                 now: Now::new(Duration::from_micros(clock)),
                 news: [due, death],
                 has_memo: memo == Some(1),
+                calm_since,
                 bookmark: column(&last, Column::Bookmark)?,
                 groups,
             }),
@@ -113,12 +116,16 @@ impl Reader {
                 };
                 steps.iter().map(results).collect()
             }
-            Group::Alike(steps) => match steps[0].1 {
+            Group::Alike(steps) => match steps[0].step {
                 Step::Act(_) if words.is_empty() => {
                     let held = Acted { standing: Some(Standing::Held), successor: None };
                     steps.iter().map(|_| Ok(Answer::Acted(held))).collect()
                 }
-                Step::Act(_) => triples.take(steps.len()).map(acted).collect(),
+                Step::Act(_) => {
+                    let mut in_turn = Vec::from_iter(steps.iter().zip(triples));
+                    in_turn.sort_unstable_by_key(|(member, _)| member.turn);
+                    in_turn.into_iter().map(|(_, words)| acted(words)).collect()
+                }
                 Step::Resend(_) => triples.take(steps.len()).map(resent).collect(),
                 _ => unless_locked(&words)
                     .and_then(|_| self.got(steps, &reply.messages))
@@ -130,11 +137,11 @@ impl Reader {
     }
 
     /// Deals out the messages that several `Get`s have read.
-    fn got(&self, steps: &[(u64, &Step)], rows: &[Row]) -> Read<Vec<Answered>> {
+    fn got(&self, steps: &[Member<'_>], rows: &[Row]) -> Read<Vec<Answered>> {
         let found = rows.iter().map(|row| record(row, Pile::Waiting, 0));
         let found = found.map(|record| record.map(|record| (record.id.serial, record)));
         let (mut found, more) = (found.collect::<Read<HashMap<_, _>>>()?, has_more(rows)?);
-        let answer = |(id, _): &(u64, &Step)| match Vec::from_iter(found.remove(id)) {
+        let answer = |Member { id, .. }: &Member<'_>| match Vec::from_iter(found.remove(id)) {
             found if found.is_empty() && more => Ok(Answer::Behind),
             found => Ok(Answer::Found(Look::new(found, self.now.millis(), Next::NEVER))),
         };

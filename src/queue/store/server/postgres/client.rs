@@ -8,11 +8,12 @@ use super::answer::{self, PartialCount, Reader, TripReply};
 use super::group::Group;
 use super::listener::{Hearing, Subscription};
 use super::request::{Preamble, Serials, Trip};
+use super::shortcut::{Call, Sent, Shortcut};
 use crate::queue::rules::Settings;
 use crate::queue::store::dispatch::Answered;
 use crate::queue::store::server::rules;
-use crate::queue::store::{Audience, News, Step};
-use crate::queue::types::{QueueError, Receipt};
+use crate::queue::store::{Answer, Audience, News, Step};
+use crate::queue::types::{MessageId, QueueError, Receipt, Replaced};
 
 /// The longest that anyone sleeps while notifications are not known to arrive.
 const DEAF_RECHECK: Duration = Duration::from_secs(1);
@@ -27,6 +28,7 @@ const BOOKMARK_LIFE: Duration = Duration::from_secs(60);
 pub(crate) struct Client {
     id: u128,
     preamble: Preamble,
+    shortcut: Option<Shortcut>,
     /// The number of the next trip, and of the latest that is known to have left a memo.
     serial: u64,
     last_memo: u64,
@@ -66,6 +68,7 @@ impl Client {
         Self {
             id,
             preamble: Preamble::new(short(id), name, settings, timeout),
+            shortcut: settings.max_len.is_none().then(|| Shortcut::new(name, timeout)),
             serial: 1,
             last_memo: 0,
             bookmark: Bookmark { text: None, began: Instant::now(), breaks: 0 },
@@ -102,6 +105,19 @@ impl Client {
         Outing { trip, groups, receipt, probe, counted }
     }
 
+    pub(super) fn shortcut<'a>(&'a self, steps: &'a [Step]) -> Option<Call<'a>> {
+        let numbers = [self.id(), self.serial as i64, self.last_memo as i64];
+        self.shortcut.as_ref()?.call(steps, numbers)
+    }
+
+    /// The answer to a step that has taken the shortcut.
+    pub(super) fn sent(&mut self, sent: Sent, news: &mut News) -> Answered {
+        self.last_memo = self.serial;
+        self.move_on();
+        answer::add_news(news, sent.news);
+        Ok(Answer::Inserted(vec![Ok(Replaced { id: MessageId::stored(sent.id), previous: None })]))
+    }
+
     pub(super) fn move_on(&mut self) {
         self.serial += 1;
     }
@@ -117,6 +133,9 @@ impl Client {
         let mut reply = TripReply::read(rows, outing.groups.len())?;
         if reply.has_memo {
             self.last_memo = serial;
+        }
+        if let Some(shortcut) = &mut self.shortcut {
+            shortcut.note(reply.calm_since, reply.now.millis());
         }
         self.bookmark.text = reply.bookmark.take();
         if let (Some(subscription), true) = (&self.subscription, outing.probe) {

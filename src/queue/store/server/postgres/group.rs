@@ -10,10 +10,18 @@ use crate::queue::store::{Act, Step, Target};
 
 pub(super) enum Group<'a> {
     Inserts(&'a [Step]),
-    /// Neighbouring steps of one kind, each with the id that it names. No id comes twice.
-    Alike(Vec<(u64, &'a Step)>),
+    /// Neighbouring steps of one kind. No id comes twice, and acts are sorted by id.
+    Alike(Vec<Member<'a>>),
     Step(&'a Step),
     Open(bool),
+}
+
+pub(super) struct Member<'a> {
+    /// The message that it names.
+    pub(super) id: u64,
+    pub(super) step: &'a Step,
+    /// Its place among the group's steps as they came.
+    pub(super) turn: usize,
 }
 
 pub(super) fn groups<'a>(bundles: &[Bundle<'a>]) -> Vec<Group<'a>> {
@@ -21,13 +29,13 @@ pub(super) fn groups<'a>(bundles: &[Bundle<'a>]) -> Vec<Group<'a>> {
     let mut add = |groups: &mut Vec<Group<'a>>, step: &'a Step| {
         let Some(id) = named_id(step) else { return groups.push(Group::Step(step)) };
         match groups.last_mut() {
-            Some(Group::Alike(steps)) if are_alike(steps[0].1, step) && ids.insert(id) => {
-                steps.push((id, step));
+            Some(Group::Alike(steps)) if are_alike(steps[0].step, step) && ids.insert(id) => {
+                steps.push(Member { id, step, turn: steps.len() });
             }
             _ => {
                 ids.clear();
                 ids.insert(id);
-                groups.push(Group::Alike(vec![(id, step)]));
+                groups.push(Group::Alike(vec![Member { id, step, turn: 0 }]));
             }
         }
     };
@@ -41,8 +49,11 @@ pub(super) fn groups<'a>(bundles: &[Bundle<'a>]) -> Vec<Group<'a>> {
     }
     for group in &mut groups {
         match group {
-            Group::Alike(steps) if steps.len() == 1 && !is_ack(steps[0].1) => {
-                *group = Group::Step(steps[0].1);
+            Group::Alike(steps) if steps.len() == 1 && !is_ack(steps[0].step) => {
+                *group = Group::Step(steps[0].step);
+            }
+            Group::Alike(steps) if matches!(steps[0].step, Step::Act(_)) => {
+                steps.sort_unstable_by_key(|member| member.id);
             }
             _ => {}
         }

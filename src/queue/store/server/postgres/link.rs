@@ -14,6 +14,7 @@ use super::pool::Pool;
 use super::request::{self, Manner, Trip};
 use super::schema::{self, Schema};
 use super::session::Session;
+use super::shortcut::{Call, Sent};
 use crate::queue::store::server::trips;
 use crate::queue::types::{QueueError, StoreErrorKind};
 
@@ -86,6 +87,19 @@ impl Link {
                 return Err(self.explain(&fault));
             }
             thread::sleep(pause);
+        }
+    }
+
+    /// `None` if the trip is still to be run, which is safe even if this has taken effect.
+    pub(super) fn try_shortcut(
+        &self,
+        call: &Call<'_>,
+        deadline: Instant,
+    ) -> Result<Option<Sent>, QueueError> {
+        let limit = deadline.saturating_duration_since(Instant::now()).min(FIRST_TRY);
+        match self.attempt(limit, Duration::ZERO, async |session| call.make(session).await) {
+            Err(fault @ Fault::Timeout) if Instant::now() >= deadline => Err(self.explain(&fault)),
+            result => Ok(result.ok().flatten()),
         }
     }
 

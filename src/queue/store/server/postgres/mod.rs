@@ -18,6 +18,7 @@ mod row;
 mod runtime;
 mod schema;
 mod session;
+mod shortcut;
 mod tls;
 #[cfg(feature = "postgres-tls")]
 mod trust;
@@ -58,6 +59,11 @@ impl Postgres {
     fn apply_alone(&self, part: &mut Part<'_, Client>, deadline: Instant) {
         let Part { queue: client, steps, news, answers, .. } = part;
         let send = |steps: &[Step], deadline| {
+            let quick =
+                client.shortcut(steps).map_or(Ok(None), |it| self.link.try_shortcut(&it, deadline));
+            if let Some(sent) = quick? {
+                return Ok(vec![client.sent(sent, news)]);
+            }
             let outing = self.prepare(client, steps);
             let rows = self.link.run(&outing.trip, deadline).inspect_err(|_| client.move_on())?;
             client.answers(&outing, &mut rows.into_iter(), news)

@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde_json::{Map, Value, json};
 use tokio_postgres::types::Type;
 
-use super::group::Group;
+use super::group::{Group, Member};
 use super::schema::{RUN, VERSION};
 use super::session::Argument;
 use crate::queue::rules::Settings;
@@ -85,7 +85,7 @@ fn pile(kind: &str, pile: Pile, place: (u64, u64)) -> Value {
 }
 
 /// A time in milliseconds, or a delay in microseconds.
-fn time_or_delay(When { absolute, millis }: When) -> (Option<i64>, Option<i64>) {
+pub(super) fn time_or_delay(When { absolute, millis }: When) -> (Option<i64>, Option<i64>) {
     if absolute { (Some(millis as i64), None) } else { (None, Some(micros(millis))) }
 }
 
@@ -94,8 +94,13 @@ fn micros(millis: f64) -> i64 {
 }
 
 /// A bound as a `bigint`. No queue can reach a larger one, so capping it changes nothing.
-fn bound(count: u64) -> i64 {
+pub(super) fn bound(count: u64) -> i64 {
     count.try_into().unwrap_or(i64::MAX)
+}
+
+/// `timeout` is how long a trip may be repeated.
+pub(super) fn memo_life(timeout: Duration) -> i64 {
+    rules::millis(MEMO_LIFE.max(timeout.saturating_mul(2))) as i64
 }
 
 /// The fields of `private.client` that are the same in every trip.
@@ -106,7 +111,6 @@ pub(super) struct Preamble {
 }
 
 impl Preamble {
-    /// `timeout` is how long a trip may be repeated.
     pub(super) fn new(client: i64, queue: &str, settings: &Settings, timeout: Duration) -> Self {
         let Ladder { attempts, jitter, waits } = Ladder::from(&settings.retry);
         let fields = json!({
@@ -121,7 +125,7 @@ impl Preamble {
             "evicts": settings.evicts(),
             "max_dead": settings.max_dead.map(bound),
             "usual_max_dead": bound(settings.usual_max_dead()),
-            "memo_life": rules::millis(MEMO_LIFE.max(timeout.saturating_mul(2))) as u64,
+            "memo_life": memo_life(timeout),
             "slice": SLICE,
             "slice_per_insert": SLICE_PER_INSERT,
             "max_batch": MAX_BATCH,
@@ -146,7 +150,7 @@ impl Preamble {
         let steps =
             Value::from_iter(groups.iter().map(|group| step_of(group, &mut drafts, counted)));
         let adds = |group: &Group<'_>| match group {
-            Group::Alike(steps) => steps[0].1.newcomers() > 0,
+            Group::Alike(steps) => steps[0].step.newcomers() > 0,
             Group::Step(step) => step.newcomers() > 0,
             Group::Inserts(_) => true,
             Group::Open(_) => false,
@@ -245,14 +249,14 @@ impl<'a> Drafts<'a> {
     }
 }
 
-fn alike(steps: &[(u64, &Step)]) -> Value {
-    let ids = json!({ "ids": array(steps.iter().map(|&(id, _)| Some(id))) });
+fn alike(steps: &[Member<'_>]) -> Value {
+    let ids = json!({ "ids": array(steps.iter().map(|member| Some(member.id))) });
     let range = |kind| json!({ "kind": kind, "first": 1, "last": steps.len() });
-    let acts = steps.iter().filter_map(|(_, step)| match step {
+    let acts = steps.iter().filter_map(|member| match member.step {
         Step::Act(act) => Some(act),
         _ => None,
     });
-    match steps[0].1 {
+    match steps[0].step {
         Step::Act(first) => {
             let receipts = array(acts.clone().map(|act| act.receipt));
             let own = json!({ "receipts": receipts, "error": first.error.as_deref().map(bytea) });

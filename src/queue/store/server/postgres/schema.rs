@@ -41,6 +41,7 @@ pub const POSTGRES_SCHEMA: &str = concat!(
     include_str!("sql/many.sql"),
     include_str!("sql/steps.sql"),
     include_str!("sql/run.sql"),
+    include_str!("sql/shortcut.sql"),
     include_str!("sql/checks.sql"),
     "$sql$;\n  for_callers CONSTANT text := $sql$\n",
     include_str!("sql/callers.sql"),
@@ -54,8 +55,14 @@ pub const POSTGRES_SCHEMA: &str = concat!(
 /// The number of the last migration.
 pub(super) const VERSION: i32 = 2;
 
-/// The library's one entry.
+/// The library's entry.
 pub(super) const RUN: &str = concat!("tickwheel.r", revision!(), "_run");
+
+pub(super) const SEND_ONE: &str = concat!(
+    "SELECT * FROM tickwheel.r",
+    revision!(),
+    "_send_one($1,$2,$3,$4,$5,$6,$7,$8,$9,$10,$11,$12,$13)"
+);
 
 /// After a migration has given way to a transaction that holds a table.
 const PAUSE: Duration = Duration::from_millis(400);

@@ -20,7 +20,7 @@ pub(super) struct Session {
     client: Client,
     wire: Wire,
     /// Whether the default isolation is `READ COMMITTED`, so that a trip needs no `BEGIN` to ask for it.
-    reads_committed: bool,
+    pub(super) reads_committed: bool,
 }
 
 impl Session {

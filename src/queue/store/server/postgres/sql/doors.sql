@@ -26,9 +26,9 @@ BEGIN
   RETURN ids;
 END $$;
 
--- Removes messages; with `receipts`, only those that are held under them. With `ended_at`, each
--- series goes on, and if there is a reason `why`, each becomes a dead letter. Returns those that are
--- gone, each with the next occurrence if it has added one.
+-- Removes messages; with `receipts`, only those that are held under them, and then `ids` must rise. With
+-- `ended_at`, each series goes on, and if there is a reason `why`, each becomes a dead letter. Returns
+-- those that are gone, each with the next occurrence if it has added one.
 CREATE FUNCTION private.leave(
   c private.client, ids bigint[], receipts bigint[] DEFAULT NULL,
   ended_at bigint DEFAULT NULL, why text DEFAULT NULL, last_error bytea DEFAULT NULL
@@ -43,7 +43,7 @@ BEGIN
   FOR m IN
     DELETE FROM tickwheel.messages
     WHERE id = ANY (ids)
-      AND (receipts IS NULL OR private.is_held(receipt, lease_end, receipts[array_position(ids, id)], c.now))
+      AND (receipts IS NULL OR private.is_held(receipt, lease_end, receipts[private.place(id, ids)], c.now))
     RETURNING *
   LOOP
     gone := m.id;

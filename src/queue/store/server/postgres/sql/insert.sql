@@ -83,6 +83,13 @@ BEGIN
   END LOOP;
 END $$;
 
+-- A sender looks for overdue messages once a second, and for as long as it finds any.
+CREATE FUNCTION private.calm_since(b private.bookmark) RETURNS bigint LANGUAGE sql IMMUTABLE
+AS 'SELECT CASE WHEN b.overdue = 0 THEN b.lowered_at END';
+
+CREATE FUNCTION private.must_look(calm_since bigint, now bigint) RETURNS boolean LANGUAGE sql IMMUTABLE
+AS 'SELECT (now - calm_since BETWEEN 0 AND 999) IS NOT TRUE';
+
 -- Answers with a verdict, the new id and the other message, for each draft.
 CREATE FUNCTION private.insert(
   c private.client, INOUT b private.bookmark, s private.step, drafts private.draft[],
@@ -99,8 +106,7 @@ BEGIN
     ids[n] := nextval('tickwheel.ids');
     has_keys := has_keys OR (drafts[n]).key IS NOT NULL;
   END LOOP;
-  -- A sender looks for overdue messages once a second, and for as long as it finds any.
-  IF coalesce(c.now NOT BETWEEN b.lowered_at AND b.lowered_at + 999 OR b.overdue > 0, true) THEN
+  IF private.must_look(private.calm_since(b), c.now) THEN
     b := private.catch_up(c, b, c.slice_per_insert * count);
   END IF;
   b.is_full := false;

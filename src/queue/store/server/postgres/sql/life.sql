@@ -1,7 +1,7 @@
 -- The effects of `rules/life.rs`, and the lapses and expiries that happen while nobody looks.
 
--- Applies an effect, which happens `at` and may name a time for each, to locked messages. Returns the
--- next occurrence, if it ends a single message that has one.
+-- Applies an effect, which happens `at` and may name a time for each, to locked messages whose `ids` rise.
+-- Returns the next occurrence, if it ends a single message that has one.
 CREATE FUNCTION private.apply(
   c private.client, ids bigint[], effect text, at bigint, times bigint[], why text, last_error bytea
 ) RETURNS bigint LANGUAGE plpgsql AS $$
@@ -13,7 +13,7 @@ BEGIN
     PERFORM private.leave(c, ids);
   WHEN 'return', 'refund' THEN
     UPDATE tickwheel.messages
-    SET due = coalesce(times[array_position(ids, id)], due), expires = int8larger(expires, at),
+    SET due = coalesce(times[private.place(id, ids)], due), expires = int8larger(expires, at),
         error = coalesce(last_error, error), attempts = attempts - (effect = 'refund')::integer,
         lease_end = NULL, receipt = NULL, lapse = NULL, written = DEFAULT
     WHERE id = ANY (ids);
@@ -24,11 +24,11 @@ BEGIN
              CASE WHEN ended IS NULL THEN slot ELSE new_time END,
              CASE WHEN ended IS NOT NULL THEN NULL WHEN start <> slot THEN start
                   WHEN schedule IS NOT NULL AND greatest(new_time, at) < slot THEN slot END
-      FROM (SELECT times[array_position(ids, id)] OFFSET 0) own(new_time))
+      FROM (SELECT times[private.place(id, ids)] OFFSET 0) own(new_time))
     WHERE id = ANY (ids);
   WHEN 'hold' THEN
     UPDATE tickwheel.messages
-    SET lease_end = greatest(lease_end, times[array_position(ids, id)]),
+    SET lease_end = greatest(lease_end, times[private.place(id, ids)]),
         error = coalesce(last_error, error), written = DEFAULT
     WHERE id = ANY (ids);
   END CASE;

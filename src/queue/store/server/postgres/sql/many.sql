@@ -21,31 +21,31 @@ DECLARE
   successors bigint[];
   times bigint[];
   answer text[];
-  place integer;
+  place integer := 1;
 BEGIN
   IF s.effect = 'end' THEN
     -- These are acknowledgements.
     SELECT array_agg(gone), array_agg(successor) INTO done, successors
-    FROM private.leave(c, ids, receipts, c.now);
+    FROM (SELECT * FROM private.leave(c, ids, receipts, c.now) ORDER BY gone) ended;
     IF cardinality(done) = cardinality(ids) AND array_remove(successors, NULL) = '{}' AND NOT c.careful THEN
       RETURN '{}';
     END IF;
   ELSE
     SELECT array_agg(id), array_agg(standing), array_agg(coalesce(ats[n], private.after(c.clock, delays[n])))
     INTO done, standings, times
-    FROM (SELECT id, receipt, lease_end, ended, array_position(ids, id) AS n FROM tickwheel.messages
+    FROM (SELECT id, receipt, lease_end, ended, private.place(id, ids) AS n FROM tickwheel.messages
           WHERE id = ANY (ids) AND queue = c.queue AND (coalesce(lease_end, expires) <= c.now) IS NOT TRUE
-          OFFSET 0 FOR UPDATE) m,
+          ORDER BY id OFFSET 0 FOR UPDATE) m,
       LATERAL (SELECT private.standing(receipt, lease_end, ended, receipts[n], c.now)) its(standing)
     WHERE standing = ANY (s.applies_to);
     PERFORM private.apply(c, done, s.effect, c.now, times, NULL, s.error);
   END IF;
   FOR n IN 1..cardinality(ids) LOOP
-    place := array_position(done, ids[n]);
-    IF place IS NOT NULL THEN
+    IF done[place] = ids[n] THEN
       answer[3 * n - 2] := coalesce(standings[place], 'held');
       answer[3 * n - 1] := successors[place];
       answer[3 * n] := NULL;
+      place := place + 1;
     ELSE
       SELECT ids[n], receipts[n], ats[n], delays[n] INTO s.id, s.receipt, s.at, s.delay;
       answer := answer || private.act(c, s);
@@ -66,6 +66,7 @@ DECLARE
   new_ids bigint[];
   drafts private.draft[];
   added bigint[];
+  place integer := 1;
   result record;
 BEGIN
   PERFORM private.bring_all_up_to_date(c, ids);
@@ -86,22 +87,22 @@ BEGIN
     END LOOP;
     added := private.enter(c.queue, new_ids, drafts, true);
     IF cardinality(added) < cardinality(letters) THEN
-      letters := ARRAY(SELECT letters[array_position(new_ids, id)] FROM unnest(added) id);
-      new_ids := added;
+      SELECT array_agg(letter), array_agg(id) INTO letters, new_ids
+      FROM unnest(letters, new_ids) pair(letter, id) WHERE id = ANY (added);
     END IF;
     PERFORM private.remove_dead(c, letters);
-    -- `array_position` would rebuild an array that has been appended to, on each call.
-    letters := letters[:];
   END IF;
   FOR n IN 1..cardinality(ids) LOOP
-    answer[3 * n - 2] := NULL;
-    answer[3 * n - 1] := new_ids[array_position(letters, ids[n])];
-    answer[3 * n] := NULL;
-    IF answer[3 * n - 1] IS NULL THEN
+    IF letters[place] = ids[n] THEN
+      answer[3 * n - 2] := NULL;
+      answer[3 * n - 1] := new_ids[place];
+      answer[3 * n] := NULL;
+      place := place + 1;
+    ELSE
       s.id := ids[n];
       result := private.resend(c, b, s);
       b := result.b;
-      answer[3 * n - 2:3 * n] := result.answer;
+      answer := answer || result.answer;
     END IF;
   END LOOP;
 END $$;

@@ -9,6 +9,9 @@ CREATE FUNCTION private.recheck() RETURNS bigint LANGUAGE sql IMMUTABLE AS 'SELE
 CREATE FUNCTION private.is_soon(millis bigint, now bigint) RETURNS boolean LANGUAGE sql IMMUTABLE
 AS 'SELECT millis < now + private.recheck() + 2000';
 
+CREATE FUNCTION private.notify(its_queue bytea, due bigint, death bigint, client bigint) RETURNS void LANGUAGE sql
+AS $$ SELECT pg_notify(tickwheel.channel(its_queue), array_to_string(ARRAY[due, death, client], ' ', '-')) $$;
+
 -- Returns the two times for all that this transaction has written, and notifies if one is soon.
 CREATE FUNCTION private.announce(c private.client) RETURNS bigint[] LANGUAGE plpgsql AS $$
 DECLARE
@@ -26,8 +29,7 @@ BEGIN
     PERFORM pg_notify('tickwheel', '');
   END IF;
   IF private.is_soon(least(first_due, first_death), c.now) THEN
-    PERFORM pg_notify(tickwheel.channel(c.queue),
-                      array_to_string(ARRAY[first_due, first_death, c.id], ' ', '-'));
+    PERFORM private.notify(c.queue, first_due, first_death, c.id);
   END IF;
   RETURN ARRAY[first_due, first_death];
 END $$;

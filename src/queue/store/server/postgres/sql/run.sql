@@ -1,5 +1,9 @@
--- The library's one entry. It takes a client's steps in one transaction, and returns the messages and the
--- answer of each; and last the clock, the news, whether there is a memo, and the bookmark.
+-- A warning is all that tells of a commit that has stopped waiting for the synchronous standby.
+CREATE FUNCTION private.mind_the_standby() RETURNS text LANGUAGE sql
+AS $$ SELECT set_config('client_min_messages', 'warning', true) $$;
+
+-- The library's entry. It takes a client's steps in one transaction, and returns the messages and the
+-- answer of each; and last the clock, the news, whether there is a memo, `calm_since` and the bookmark.
 --
 -- A client numbers its runs, and sends one again if the reply is lost. The memo holds the bookmark and the
 -- answers to all steps that are meant to change something, so a repeat does not take those twice. Reads
@@ -55,7 +59,7 @@ BEGIN
   repeats := c.unheard AND memo.serial = c.serial;
   IF memo.serial > c.serial THEN
     RAISE 'a later run has overtaken this one';
-  ELSIF c.unheard THEN
+  ELSIF memo.answers[1] IS NOT NULL THEN
     b := memo.answers[1]::private.bookmark;
   END IF;
   IF b.era IS DISTINCT FROM era THEN
@@ -136,7 +140,8 @@ BEGIN
   END IF;
   answer := private.announce(c);
   -- This run cannot tell what an unheard one wrote, so it has all who wait look again.
-  reply.answer := c.clock::text || CASE WHEN c.unheard THEN '{0,0}' ELSE answer END || writes::integer::text;
+  reply.answer := c.clock::text || CASE WHEN c.unheard THEN '{0,0}' ELSE answer END
+                  || writes::integer::text || private.calm_since(b)::text;
   RETURN NEXT reply;
 
   -- A client that freezes or is cut off before the commit must not keep its locks for long.
@@ -144,6 +149,5 @@ BEGIN
   IF version() LIKE '%linux%' THEN
     done := set_config('tcp_user_timeout', c.patience::text, true);
   END IF;
-  -- A warning is all that tells of a commit that has stopped waiting for the standby.
-  done := set_config('client_min_messages', 'warning', true);
+  done := private.mind_the_standby();
 END $$;

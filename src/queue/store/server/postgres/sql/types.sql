@@ -31,7 +31,7 @@ CREATE TYPE private.client AS (
 
 CREATE TYPE private.step AS (
   kind text,
-  -- The messages that it is about: one, or a range of the run's drafts or of `ids`, which all differ.
+  -- The messages that it is about: one, or a range of the run's drafts or of `ids`, which all differ and for acts rise.
   id bigint, key bytea, first integer, last integer, ids bigint[],
   -- The `FlatRule` of `rules.rs`. Its time is `at`, or `delay` microseconds from now.
   receipt bigint, applies_to text[], effect text, at bigint, delay bigint, reason text, error bytea,
@@ -110,6 +110,10 @@ $$;
 -- Whether this statement has taken more than so many milliseconds.
 CREATE FUNCTION private.has_taken(millis bigint) RETURNS boolean LANGUAGE sql
 AS $$ SELECT clock_timestamp() > statement_timestamp() + millis * interval '1ms' $$;
+
+-- Where an id stands among `ids`, which rise, if it is one of them. This is a binary search.
+CREATE FUNCTION private.place(id bigint, ids bigint[]) RETURNS integer LANGUAGE sql IMMUTABLE
+AS 'SELECT width_bucket(id, ids)';
 
 CREATE FUNCTION private.has_successor(schedule bytea, remaining bigint) RETURNS boolean LANGUAGE sql IMMUTABLE
 AS 'SELECT schedule IS NOT NULL AND remaining IS DISTINCT FROM 0';
