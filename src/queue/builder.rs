@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use super::rules::Settings;
 use super::runs::Runs;
+use super::store::memory::Memory;
 use super::store::{Lobbies, Step};
 use super::telemetry;
 use super::types::time;
-use super::store::memory::Memory;
 use super::{DelayQueue, Overflow, StoreBuilder, Undecodable};
 use crate::{Backoff, Wheel};
 
@@ -141,7 +141,8 @@ impl<T> QueueBuilder<T> {
 
     pub(super) fn history_step(&self) -> Option<Step> {
         // No queue gets so far, and a number in Lua holds no more.
-        let (span, most) = (self.history.map(time::ceil), self.max_history.map(|most| most.min(1 << 52)));
+        let (span, most) =
+            (self.history.map(time::ceil), self.max_history.map(|most| most.min(1 << 52)));
         span.or(most).map(|_| Step::KeepHistory { span, most })
     }
 
@@ -204,9 +205,15 @@ impl<T: Send + Sync + 'static> QueueBuilder<T> {
     #[must_use]
     pub fn in_memory(self) -> DelayQueue<T> {
         let lobbies = Lobbies::new(&self.wheel);
-        let store = Memory::new(self.wheel.clone(), self.settings.clone(), lobbies.clone(), telemetry::witness(self.label.as_deref().unwrap_or("memory")));
+        let store = Memory::new(
+            self.wheel.clone(),
+            self.settings.clone(),
+            lobbies.clone(),
+            telemetry::witness(self.label.as_deref().unwrap_or("memory")),
+        );
         let runs = Runs::new(&self.wheel, Arc::default());
-        let (history, queue) = (self.history_step(), DelayQueue::new(self, lobbies, Box::new(store), runs));
+        let (history, queue) =
+            (self.history_step(), DelayQueue::new(self, lobbies, Box::new(store), runs));
         drop(history.map(|step| queue.hub().store.submit(step)));
         queue
     }

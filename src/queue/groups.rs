@@ -46,7 +46,11 @@ impl<T> DelayQueue<T> {
 
     /// Lists the groups that have live messages or a limit of their own, by name, from the start or `after`
     /// a page. `limit` is brought into the range 1 to 1,000.
-    pub fn list_groups(&self, after: Option<String>, limit: usize) -> Result<Page<GroupInfo, String>, QueueError> {
+    pub fn list_groups(
+        &self,
+        after: Option<String>,
+        limit: usize,
+    ) -> Result<Page<GroupInfo, String>, QueueError> {
         let step = Step::Groups { after: after.map(Into::into), limit: limit.clamp(1, MAX_BATCH) };
         match block_on(self.hub().ask(step, Caller::Thread))? {
             Answer::Groups(mut items, more) => {

@@ -30,7 +30,11 @@ impl<T> DelayQueue<T> {
     }
 
     /// Lists the history, newest first, in pages as [`list`](Self::list) does.
-    pub fn list_history(&self, after: Option<Cursor>, limit: usize) -> Result<Page<Finished<T>>, QueueError> {
+    pub fn list_history(
+        &self,
+        after: Option<Cursor>,
+        limit: usize,
+    ) -> Result<Page<Finished<T>>, QueueError> {
         block_on(self.recall(None, after, limit.clamp(1, MAX_BATCH), Caller::Thread))
     }
 

@@ -175,17 +175,19 @@ impl<T> DelayQueue<T> {
         })
     }
 
-fn info(&self, mut record: Record<Contents<T>>, now: Millis) -> MessageInfo<T> {
-    // An occurrence that is stored without its slot is shown with the one that it will get.
-    if let Some(Event::Plan(Some(slot))) = slots::plan(record.notes(), now, self.hub().runs.name.lead()) {
-        record.due = slot;
-        Notes::edit(&mut record.notes).slot = Some(slot);
+    fn info(&self, mut record: Record<Contents<T>>, now: Millis) -> MessageInfo<T> {
+        // An occurrence that is stored without its slot is shown with the one that it will get.
+        if let Some(Event::Plan(Some(slot))) =
+            slots::plan(record.notes(), now, self.hub().runs.name.lead())
+        {
+            record.due = slot;
+            Notes::edit(&mut record.notes).slot = Some(slot);
+        }
+        let state = match record.status {
+            Status::Leased { .. } => MessageState::Leased,
+            _ if record.due <= now => MessageState::Ready,
+            _ => MessageState::Delayed,
+        };
+        MessageInfo { record, state }
     }
-    let state = match record.status {
-        Status::Leased { .. } => MessageState::Leased,
-        _ if record.due <= now => MessageState::Ready,
-        _ => MessageState::Delayed,
-    };
-    MessageInfo { record, state }
-}
 }

@@ -81,8 +81,9 @@ pub use self::supervision::Interruption;
 #[cfg(feature = "serde")]
 pub use self::types::Json;
 pub use self::types::{
-    ConsumerInfo, Cursor, DeadLetter, DeadReason, Due, Ending, FailedAttempt, Finished, GroupInfo, Limit, MAX_FAILURES, MAX_HEADERS_LEN, MAX_KEY_LEN, MAX_PAYLOAD_LEN, Message,
-    MessageId, MessageInfo, MessageState, Outcome, Page, ParseCursorError, ParseIdError, Payload,
-    QueueError, QueueStats, Recurrence, Replaced, SendError, StoreError, StoreErrorKind,
+    ConsumerInfo, Cursor, DeadLetter, DeadReason, Due, Ending, FailedAttempt, Finished, GroupInfo,
+    Limit, MAX_FAILURES, MAX_HEADERS_LEN, MAX_KEY_LEN, MAX_PAYLOAD_LEN, Message, MessageId,
+    MessageInfo, MessageState, Outcome, Page, ParseCursorError, ParseIdError, Payload, QueueError,
+    QueueStats, Recurrence, Replaced, SendError, StoreError, StoreErrorKind,
 };
 pub use self::within::{AsyncTransaction, DeliveryWithin, Transaction, Within};

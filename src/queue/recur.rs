@@ -111,7 +111,8 @@ impl<T> DelayQueue<T> {
         payload: T,
         recurrence: &Recurrence,
     ) -> Result<Reply<Sent<T>>, QueueError> {
-        let (series, slot) = slots::first(recurrence, self.hub().wheel.system_time(), self.hub().runs.name.lead())?;
+        let (series, slot) =
+            slots::first(recurrence, self.hub().wheel.system_time(), self.hub().runs.name.lead())?;
         let message = Message { timing: Timing::Due(slot), ..Message::new(payload).key(key) };
         Ok(self.insert(message, Intent::Recur(Arc::new(series))))
     }

@@ -110,7 +110,9 @@ impl<T> DelayQueue<T> {
         let mut messages = messages.into_iter().fuse();
         let mut results = Vec::with_capacity(messages.size_hint().0.min(MAX_BATCH));
         while let Some(reply) = self.insert_some(&mut messages, &results) {
-            results.extend(reply.wait().into_iter().map(|result| self.count(result).map(|sent| sent.id)));
+            results.extend(
+                reply.wait().into_iter().map(|result| self.count(result).map(|sent| sent.id)),
+            );
         }
         results
     }
@@ -124,7 +126,9 @@ impl<T> DelayQueue<T> {
         let mut messages = messages.into_iter().fuse();
         let mut results = Vec::with_capacity(messages.size_hint().0.min(MAX_BATCH));
         while let Some(reply) = self.insert_some(&mut messages, &results) {
-            results.extend(reply.get().await.into_iter().map(|result| self.count(result).map(|sent| sent.id)));
+            results.extend(
+                reply.get().await.into_iter().map(|result| self.count(result).map(|sent| sent.id)),
+            );
         }
         results
     }

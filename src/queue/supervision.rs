@@ -181,7 +181,13 @@ pub(super) enum Tenure {
 impl Supervision {
     pub(super) fn new(lease: Term, switches: Arc<Switches>, locked_out: Duration) -> Self {
         let tenure = Mutex::new(Tenure::Until(lease.end()));
-        Self { time_up: OnceLock::new(), switches, tenure, has_ended: AtomicBool::new(false), locked_out }
+        Self {
+            time_up: OnceLock::new(),
+            switches,
+            tenure,
+            has_ended: AtomicBool::new(false),
+            locked_out,
+        }
     }
 
     pub(super) fn start(&self, time_up: Deadline) {

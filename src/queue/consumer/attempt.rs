@@ -51,7 +51,9 @@ impl<T> Assignment<T> {
         let delivery = self.delivery();
         let (hub, supervision, now) = (&delivery.hub, delivery.supervision(), delivery.now());
         let Tenure::Until(lease_ends) = supervision.tenure() else { return None };
-        let is_lost = lease_ends.max(self.lease.at_least(SHORTEST_START).end()).has_come(delivery.lease_time(now));
+        let is_lost = lease_ends
+            .max(self.lease.at_least(SHORTEST_START).end())
+            .has_come(delivery.lease_time(now));
         if is_lost || self.is_prefetched && delivery.is_stopping() {
             return None;
         }
@@ -100,7 +102,8 @@ impl<T> Attempt<T> {
         let delivery = self.delivery();
         delivery.hub.telemetry.handler_ended(&self.handling, &delivery.hub.wheel);
         // If that transaction has committed, the store refuses this failure, and the ledger counts a success.
-        let result = if delivery.is_acked_within() { result.and(Err(NOT_COMMITTED.into())) } else { result };
+        let result =
+            if delivery.is_acked_within() { result.and(Err(NOT_COMMITTED.into())) } else { result };
         let Err(Failure { remedy, why }) = result else {
             return self.assignment.submit(Event::Ack, None);
         };

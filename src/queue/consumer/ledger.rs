@@ -157,7 +157,9 @@ impl<T> Ledger<T> {
                 }
                 // The handler's own transaction has the message locked, so it cannot lapse meanwhile.
                 Err(QueueError::Store(error))
-                    if error.kind() == StoreErrorKind::InUse && errand.delivery.is_acked_within() && !errand.is_verdict() =>
+                    if error.kind() == StoreErrorKind::InUse
+                        && errand.delivery.is_acked_within()
+                        && !errand.is_verdict() =>
                 {
                     self.renew_later(&errand, now);
                     contain(|| drop(errand));
@@ -171,7 +173,9 @@ impl<T> Ledger<T> {
     }
 
     fn renew_later(&mut self, errand: &Errand<T>, now: Instant) {
-        if let (Purpose::Renewal { key, .. }, false) = (&errand.purpose, errand.delivery.supervision().has_ended()) {
+        if let (Purpose::Renewal { key, .. }, false) =
+            (&errand.purpose, errand.delivery.supervision().has_ended())
+        {
             let lease = Term { asked: now, span: self.hub.settings.lease };
             errand.delivery.supervision().learn(Tenure::Until(lease.end()));
             self.running[*key].renew_at = Some(Deadline::At(now));

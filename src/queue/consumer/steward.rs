@@ -8,8 +8,8 @@ use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
 use super::appetite::Appetite;
-use super::attendance::Attendance;
 use super::attempt::Assignment;
+use super::attendance::Attendance;
 use super::claimer::Claimer;
 use super::inbox::Inbox;
 use super::ledger::Ledger;
@@ -291,7 +291,8 @@ impl<'a, T: Send + Sync + 'a> Steward<'a, T> {
     }
 
     fn assign(&mut self, delivery: Delivery<T>, lease: Term) -> Assignment<T> {
-        let supervision = Supervision::new(lease, self.switches.clone(), self.hub.time_locked_out());
+        let supervision =
+            Supervision::new(lease, self.switches.clone(), self.hub.time_locked_out());
         let delivery = Arc::new(delivery.supervised(supervision));
         let is_prefetched = self.ledger.running() >= self.options.concurrency;
         let key = self.ledger.begin(delivery.clone(), lease);

@@ -190,9 +190,11 @@ impl<T: Payload> QueueBuilder<T> {
         }
         let (Self { wheel, settings, .. }, depot) = (&self, &store.0.depot);
         let (runs, lobbies) = (store.enrol(name, wheel), Lobbies::new(wheel));
-        let (audience, witness) = (&runs.name.audience, telemetry::witness(self.label.as_deref().unwrap_or(name)));
-        let stored =
-            Box::new(Stored::new(depot.open(Opening { name, settings, wheel, audience }, witness)?));
+        let (audience, witness) =
+            (&runs.name.audience, telemetry::witness(self.label.as_deref().unwrap_or(name)));
+        let stored = Box::new(Stored::new(
+            depot.open(Opening { name, settings, wheel, audience }, witness)?,
+        ));
         audience.add(&lobbies);
         let is_misled = depot.has_own_clock() && wheel.clock().manual().is_some();
         self.label.get_or_insert_with(|| name.into());

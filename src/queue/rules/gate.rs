@@ -3,8 +3,8 @@
 //! A rate becomes *bursts* with a *gap* after each. No stretch of the rate's span has room for more gaps than
 //! it has bursts, so one count and one time are all that must be kept.
 
-use crate::queue::types::time::{self, Millis, NEVER};
 use crate::queue::types::Limit;
+use crate::queue::types::time::{self, Millis, NEVER};
 
 /// With shorter gaps, the time that it takes to wake a receiver would lower the rate by much.
 const SHORTEST_GAP: Millis = 50;
@@ -35,7 +35,10 @@ impl From<Limit> for Allowance {
         };
         let burst = count.div_ceil((span / SHORTEST_GAP).max(1));
         // Of the sizes that keep the gaps long, the one that wastes least of the count.
-        let burst = (burst..=count.min(2 * burst)).take(64).min_by_key(|size| count % size).unwrap_or(burst);
+        let burst = (burst..=count.min(2 * burst))
+            .take(64)
+            .min_by_key(|size| count % size)
+            .unwrap_or(burst);
         Self { at_once, burst: burst as u32, gap: span.div_ceil(count / burst) }
     }
 }
@@ -73,16 +76,24 @@ mod tests {
         for round in 0..300 {
             let (count, span) = (random.u32(1..400), random.u64(1..3000));
             let allowance = Allowance::from(Limit { at_once: None, rate: Some((count, span)) });
-            let (mut pace, mut now, mut times, pauses) = (Pace::default(), 10_000, Vec::new(), round % 2 == 0);
+            let (mut pace, mut now, mut times, pauses) =
+                (Pace::default(), 10_000, Vec::new(), round % 2 == 0);
             while times.len() < 5 * count as usize {
-                now += if pauses && random.u8(..9) == 0 { random.u64(..span.div_ceil(4) + 1) } else { 0 };
+                now += if pauses && random.u8(..9) == 0 {
+                    random.u64(..span.div_ceil(4) + 1)
+                } else {
+                    0
+                };
                 now = now.max(allowance.opens_at(0, pace));
                 pace = allowance.after_delivery(pace, time::Now::new(Duration::from_millis(now)));
                 times.push(now);
             }
             let too_close = |run: &[Millis]| run[count as usize] - run[0] < span;
             assert!(!times.windows(count as usize + 1).any(too_close), "{count} in {span}");
-            assert!(pauses || now - 10_000 <= 5 * span * 11 / 10, "{count} in {span}: {allowance:?}");
+            assert!(
+                pauses || now - 10_000 <= 5 * span * 11 / 10,
+                "{count} in {span}: {allowance:?}"
+            );
         }
     }
 }

@@ -155,7 +155,9 @@ impl Event {
             Self::Release => (&[Held], Return { due: None, refund: true }),
             Self::Postpone(delay) => (&[Held], Return { due: after(delay), refund: true }),
             Self::Extend(lease) => (&[Held], Hold(lease)),
-            Self::Cancel | Self::Replace | Self::Purge | Self::Depart => (&[Waiting, Unplanned], Remove),
+            Self::Cancel | Self::Replace | Self::Purge | Self::Depart => {
+                (&[Waiting, Unplanned], Remove)
+            }
             Self::Skip => (&[Waiting], End(None)),
             Self::Revoke => (&[Waiting, Unplanned, InFlight], Remove),
             Self::Reschedule(due) => (&[Waiting, Unplanned], Move(due)),

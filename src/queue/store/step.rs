@@ -7,7 +7,8 @@ use crate::queue::rules::admit::Draft;
 use crate::queue::rules::life::{Event, Standing};
 use crate::queue::types::time::{Millis, Next};
 use crate::queue::types::{
-    ConsumerInfo, Cursor, GroupInfo, Limit, MessageId, QueueError, QueueStats, Receipt, Record, Replaced, Status, StoreErrorKind,
+    ConsumerInfo, Cursor, GroupInfo, Limit, MessageId, QueueError, QueueStats, Receipt, Record,
+    Replaced, Status, StoreErrorKind,
 };
 
 #[derive(Clone, Debug)]

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use metrics::{
-    Key, Label, Level, Metadata, counter, describe_counter, describe_gauge, describe_histogram, gauge,
-    with_recorder,
+    Key, Label, Level, Metadata, counter, describe_counter, describe_gauge, describe_histogram,
+    gauge, with_recorder,
 };
 
 use crate::queue::rules::life::Event;
@@ -81,8 +81,16 @@ impl Meters {
             ..
         } = self;
         with_recorder(|recorder| {
-            for key in [acknowledged, retried, dead, postponed, released, lost_leases, store_errors, &self.sent]
-            {
+            for key in [
+                acknowledged,
+                retried,
+                dead,
+                postponed,
+                released,
+                lost_leases,
+                store_errors,
+                &self.sent,
+            ] {
                 recorder.register_counter(key, &METADATA).increment(0);
             }
             for key in [&self.lateness, &self.handler_time] {
@@ -143,7 +151,12 @@ impl Meters {
             gauge!(name, vec![self.queue.clone()]).set(value);
         }
         let QueueStats { total_sent, total_acknowledged, total_failed, total_dead, .. } = *stats;
-        for (event, total) in [("sent", total_sent), ("acknowledged", total_acknowledged), ("failed", total_failed), ("dead", total_dead)] {
+        for (event, total) in [
+            ("sent", total_sent),
+            ("acknowledged", total_acknowledged),
+            ("failed", total_failed),
+            ("dead", total_dead),
+        ] {
             counter!(STORED, vec![self.queue.clone(), Label::new("event", event)]).absolute(total);
         }
     }

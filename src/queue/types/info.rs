@@ -53,8 +53,9 @@ pub struct QueueStats {
 
 impl PartialEq for QueueStats {
     fn eq(&self, other: &Self) -> bool {
-        let state =
-            |it: &Self| (it.delayed, it.ready, it.leased, it.dead, it.dead_dropped, it.paused, it.held);
+        let state = |it: &Self| {
+            (it.delayed, it.ready, it.leased, it.dead, it.dead_dropped, it.paused, it.held)
+        };
         state(self) == state(other)
     }
 }

@@ -82,7 +82,9 @@ impl Ties {
 pub(crate) fn check_tie(kind: &str, name: &str) -> Result<(), QueueError> {
     match name.len() {
         1..=MAX_KEY_LEN => Ok(()),
-        len => Err(QueueError::InvalidArgument(format!("a {kind}'s name has 1 to {MAX_KEY_LEN} bytes, not {len}"))),
+        len => Err(QueueError::InvalidArgument(format!(
+            "a {kind}'s name has 1 to {MAX_KEY_LEN} bytes, not {len}"
+        ))),
     }
 }
 

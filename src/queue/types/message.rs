@@ -98,7 +98,8 @@ impl<T> Message<T> {
     /// Puts it in a group, such as a merchant's. Groups take turns for the handlers, and each can have a
     /// [`Limit`](crate::queue::Limit). The name is as for a [key](Self::key).
     pub fn group(mut self, name: impl AsRef<str>) -> Self {
-        Notes::edit(&mut self.notes).ties.get_or_insert_default().group = Some(name.as_ref().into());
+        Notes::edit(&mut self.notes).ties.get_or_insert_default().group =
+            Some(name.as_ref().into());
         self
     }
 
@@ -121,7 +122,8 @@ impl<T> Message<T> {
     /// # Ok::<(), QueueError>(())
     /// ```
     pub fn chain(mut self, name: impl AsRef<str>) -> Self {
-        Notes::edit(&mut self.notes).ties.get_or_insert_default().chain = Some(name.as_ref().into());
+        Notes::edit(&mut self.notes).ties.get_or_insert_default().chain =
+            Some(name.as_ref().into());
         self
     }
 

@@ -28,6 +28,8 @@ pub use self::info::{MessageInfo, MessageState, Outcome, Page, QueueStats, Repla
 #[cfg(feature = "serde")]
 pub use self::json::Json;
 pub use self::letter::{DeadLetter, DeadReason};
+pub use self::limit::{GroupInfo, Limit};
+pub(crate) use self::limit::{Ties, check_tie};
 pub(crate) use self::limits::{MAX_BATCH, MAX_STEP_BYTES, check_key, check_name, error_text};
 pub use self::limits::{MAX_HEADERS_LEN, MAX_KEY_LEN, MAX_PAYLOAD_LEN};
 pub use self::message::Message;
@@ -38,8 +40,6 @@ pub(crate) use self::record::{
 };
 pub use self::recurrence::Recurrence;
 pub(crate) use self::recurrence::Rhythm;
-pub use self::limit::{GroupInfo, Limit};
-pub(crate) use self::limit::{Ties, check_tie};
 pub(crate) use self::story::Story;
 pub use self::story::{ConsumerInfo, Ending, FailedAttempt, Finished, MAX_FAILURES};
 pub use self::time::Due;

@@ -209,7 +209,9 @@ pub(crate) use record_getters;
 #[cfg(feature = "test-util")]
 impl Notes {
     pub(crate) fn move_back(notes: &mut Option<Arc<Self>>, by: Millis) {
-        let Some(Self { slot, series, story, .. }) = notes.as_mut().map(Arc::make_mut) else { return };
+        let Some(Self { slot, series, story, .. }) = notes.as_mut().map(Arc::make_mut) else {
+            return;
+        };
         let of_series = series.iter_mut().flat_map(|series| [&mut series.ended, &mut series.start]);
         for time in of_series.chain([slot]).flatten() {
             *time = super::time::earlier(*time, by);
@@ -222,7 +224,9 @@ impl Notes {
 impl Story {
     pub(crate) fn move_back(&mut self, by: Millis) {
         let failures = self.failures.iter_mut().map(|failure| &mut failure.time);
-        failures.chain(&mut self.first_due).for_each(|time| *time = super::time::earlier(*time, by));
+        failures
+            .chain(&mut self.first_due)
+            .for_each(|time| *time = super::time::earlier(*time, by));
     }
 }
 

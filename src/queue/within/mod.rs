@@ -160,7 +160,8 @@ impl<T: Payload, X> Within<'_, T, X> {
         X: Transaction<D>,
     {
         let (message, step) = self.draft(message, intent)?;
-        self.queue.count(sent(message, visit::blocking(self.queue.hub(), &mut self.transaction, step)))
+        self.queue
+            .count(sent(message, visit::blocking(self.queue.hub(), &mut self.transaction, step)))
     }
 
     async fn insert_async<D>(&mut self, message: Message<T>, intent: Intent) -> Sent<T>
@@ -168,7 +169,10 @@ impl<T: Payload, X> Within<'_, T, X> {
         X: AsyncTransaction<D>,
     {
         let (message, step) = self.draft(message, intent)?;
-        self.queue.count(sent(message, visit::awaiting(self.queue.hub(), &mut self.transaction, step).await))
+        self.queue.count(sent(
+            message,
+            visit::awaiting(self.queue.hub(), &mut self.transaction, step).await,
+        ))
     }
 
     fn draft(

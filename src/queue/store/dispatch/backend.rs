@@ -79,7 +79,14 @@ pub(crate) struct Part<'a, Q> {
 
 impl<'a, Q> Part<'a, Q> {
     pub(crate) fn new(queue: &'a mut Q, steps: &'a [Step]) -> Self {
-        Self { queue, steps, is_repeat: false, news: News::NONE, notices: Vec::new(), answers: None }
+        Self {
+            queue,
+            steps,
+            is_repeat: false,
+            news: News::NONE,
+            notices: Vec::new(),
+            answers: None,
+        }
     }
 }
 

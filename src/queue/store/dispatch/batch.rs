@@ -46,7 +46,15 @@ pub(super) fn no_answer() -> QueueError {
 
 /// Whether it is a step on the whole queue, which works off any backlog first.
 pub(super) fn may_take_a_slice(step: &Step) -> bool {
-    matches!(step, Step::Stats | Step::List { .. } | Step::Purge { .. } | Step::Groups { .. } | Step::History { of: None, .. } | Step::Import { .. })
+    matches!(
+        step,
+        Step::Stats
+            | Step::List { .. }
+            | Step::Purge { .. }
+            | Step::Groups { .. }
+            | Step::History { of: None, .. }
+            | Step::Import { .. }
+    )
 }
 
 impl Batch {

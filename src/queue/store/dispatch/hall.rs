@@ -217,7 +217,9 @@ impl<B: Backend> Hall<B> {
             }
             self.waiting += line.len() - before;
             tidings.news.extend((news != News::NONE).then(|| (seat.audience.clone(), news)));
-            tidings.notices.extend(notices.into_iter().map(|notice| (seat.witness.clone(), notice)));
+            tidings
+                .notices
+                .extend(notices.into_iter().map(|notice| (seat.witness.clone(), notice)));
             *place = Some(seat);
             self.ready.extend((line.len() > 0).then_some(key));
         }

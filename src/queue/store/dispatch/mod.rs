@@ -69,8 +69,13 @@ impl<B: Backend> Depot for Dispatched<B> {
         let (wheel, audience) = (opening.wheel.clone(), opening.audience.clone());
         let queue = self.backend.open(opening)?;
         let lodging = self.backend.lodging(&queue);
-        let desk =
-            self.dispatcher.seat(Seat { backend: self.backend.clone(), queue, wheel, audience, witness })?;
+        let desk = self.dispatcher.seat(Seat {
+            backend: self.backend.clone(),
+            queue,
+            wheel,
+            audience,
+            witness,
+        })?;
         Ok(Opened { desk, lodging, has_plain_ids: B::HAS_PLAIN_IDS })
     }
 }

@@ -100,7 +100,12 @@ impl Table {
 }
 
 fn open_in(depot: &dyn Depot, wheel: &Wheel, audience: &Audience) -> Opened {
-    depot.open(Opening { name: "q", settings: &Settings::default(), wheel, audience }, Arc::new(|_| ())).unwrap()
+    depot
+        .open(
+            Opening { name: "q", settings: &Settings::default(), wheel, audience },
+            Arc::new(|_| ()),
+        )
+        .unwrap()
 }
 
 impl Backend for Table {
@@ -162,7 +167,16 @@ impl Rows {
             (*fate, self.leases) = (Fate::Leased, self.leases + 1);
             let (id, status) =
                 (MessageId::stored(serial), Status::Leased { until: NEVER, receipt: 1 });
-            Record { id, rank: 0, status, due: 0, sent: None, attempts: 1, notes: None, payload: Vec::new() }
+            Record {
+                id,
+                rank: 0,
+                status,
+                due: 0,
+                sent: None,
+                attempts: 1,
+                notes: None,
+                payload: Vec::new(),
+            }
         };
         waiting.take(max).map(lease).collect()
     }

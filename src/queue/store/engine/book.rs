@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use crate::queue::rules::gate::{Allowance, Pace};
-use crate::queue::types::time::{Millis, NEVER};
 use crate::queue::types::Limit;
+use crate::queue::types::time::{Millis, NEVER};
 
 /// A gate's place among those that wait to be served: a time, and a number that rises with each turn.
 pub(crate) type Turn = (Millis, u64);
@@ -81,14 +81,16 @@ impl Gate {
 
     /// Works out `turn` and `held`, and keeps the book's counts of them.
     pub(crate) fn settle(&mut self, book: &mut Book, now: Millis) {
-        let (opens_at, rested_at) = (self.opens_at(book), Allowance::from(self.limit(book)).rested_at(self.pace));
+        let (opens_at, rested_at) =
+            (self.opens_at(book), Allowance::from(self.limit(book)).rested_at(self.pace));
         let time = match self.parked {
             0 => Some(rested_at).filter(|&time| self.is_unused() && time > now),
             _ => Some(opens_at.max(self.served.0.min(now)).min(NEVER)),
         };
         let held = if opens_at > now { self.parked } else { 0 };
         book.held = (book.held + held).saturating_sub(self.held);
-        book.queuing = (book.queuing + u64::from(time.is_some())).saturating_sub(self.turn.is_some().into());
+        book.queuing =
+            (book.queuing + u64::from(time.is_some())).saturating_sub(self.turn.is_some().into());
         (self.turn, self.held) = (time.map(|time| (time, self.served.1)), held);
     }
 }

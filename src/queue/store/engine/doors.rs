@@ -29,7 +29,12 @@ impl<R: Records> Engine<'_, R> {
 
     /// Gives a message a new life, in which it is not parked.
     #[inline(always)]
-    pub(super) fn update(&mut self, head: &Head, life: &Life, error: Option<&Arc<str>>) -> Result<(), R::Error> {
+    pub(super) fn update(
+        &mut self,
+        head: &Head,
+        life: &Life,
+        error: Option<&Arc<str>>,
+    ) -> Result<(), R::Error> {
         let life = Life { marks: life.marks.without(Marks::PARKED), ..*life };
         self.tell(&life);
         if life.lease.is_none() {
@@ -39,7 +44,12 @@ impl<R: Records> Engine<'_, R> {
     }
 
     #[inline(always)]
-    pub(super) fn store(&mut self, head: &Head, life: &Life, error: Option<&Arc<str>>) -> Result<(), R::Error> {
+    pub(super) fn store(
+        &mut self,
+        head: &Head,
+        life: &Life,
+        error: Option<&Arc<str>>,
+    ) -> Result<(), R::Error> {
         self.records.update(head, life, error)?;
         if life.marks.has(Marks::TIED) {
             let ties = self.records.ties(head)?;
@@ -49,7 +59,12 @@ impl<R: Records> Engine<'_, R> {
     }
 
     #[inline(always)]
-    pub(super) fn remove(&mut self, head: &Head, ending: Option<Ending>, time: Millis) -> Result<(), R::Error> {
+    pub(super) fn remove(
+        &mut self,
+        head: &Head,
+        ending: Option<Ending>,
+        time: Millis,
+    ) -> Result<(), R::Error> {
         if let Some(ending) = ending.filter(|_| self.records.book().history > 0) {
             self.keep(head.id, ending, time)?;
         }

@@ -43,7 +43,9 @@ impl<'a, R: Records> Engine<'a, R> {
     pub(crate) fn act(&mut self, act: &Act) -> Result<Acted, R::Error> {
         let Some(head) = self.find(&act.target)? else { return Ok(Acted::default()) };
         let successor = match life::decide(&head.life, act.event, act.receipt, self.now) {
-            Some(change) => self.write(&head, act.event, change, act.error.as_ref(), self.now.millis())?,
+            Some(change) => {
+                self.write(&head, act.event, change, act.error.as_ref(), self.now.millis())?
+            }
             None => None,
         };
         Ok(Acted { standing: Some(head.life.standing(act.receipt)), successor })
@@ -103,7 +105,8 @@ impl<'a, R: Records> Engine<'a, R> {
         let time = head.life.alarm();
         let change = life::decide(&head.life, event, receipt, self.now.back_at(time));
         let Some(change) = change else { return Ok(false) };
-        let notice = Notice { id: head.id, attempts: head.life.attempts, has_expired: receipt.is_none() };
+        let notice =
+            Notice { id: head.id, attempts: head.life.attempts, has_expired: receipt.is_none() };
         self.records.notices().push(notice);
         self.write(&head, event, change, error.as_ref(), time).map(|_| true)
     }
@@ -128,7 +131,9 @@ impl<'a, R: Records> Engine<'a, R> {
         let gained = if is_notable { self.narrate(head, event, error, time)? } else { Marks::NONE };
         self.records.book().acknowledged += u64::from(event == Event::Ack);
         match change {
-            Change::End(None) if head.life.kind == Kind::Single => self.remove(head, event.ending(), time)?,
+            Change::End(None) if head.life.kind == Kind::Single => {
+                self.remove(head, event.ending(), time)?
+            }
             Change::Remove => self.remove(head, event.ending(), time)?,
             Change::End(reason) => return self.end(*head, event, reason, error, time),
             Change::Become(life) => {
@@ -168,7 +173,9 @@ impl<'a, R: Records> Engine<'a, R> {
             self.leave(head, |records| records.bury(head, reason, time, error))?;
             self.records.book().died += 1;
             self.news.may_die_at(time);
-            if self.records.counts().dead > self.given_bound().unwrap_or(self.settings.usual_max_dead()) {
+            if self.records.counts().dead
+                > self.given_bound().unwrap_or(self.settings.usual_max_dead())
+            {
                 self.records.drop_dead()?;
             }
         } else {

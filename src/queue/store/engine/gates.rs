@@ -32,23 +32,35 @@ fn place_in_chain(life: &Life) -> Millis {
 impl<R: Records> Engine<'_, R> {
     /// Keeps a message's chain and group in step with its change from one life to another.
     #[cold]
-    pub(super) fn retie(&mut self, id: MessageId, ties: &Ties, old: Option<&Life>, new: Option<&Life>) -> Result<(), R::Error> {
-        let has = |life: Option<&Life>, marks| u64::from(life.is_some_and(|life| life.marks.has(marks)));
-        let recount = |count: &mut u64, marks| *count = (*count + has(new, marks)).saturating_sub(has(old, marks));
+    pub(super) fn retie(
+        &mut self,
+        id: MessageId,
+        ties: &Ties,
+        old: Option<&Life>,
+        new: Option<&Life>,
+    ) -> Result<(), R::Error> {
+        let has =
+            |life: Option<&Life>, marks| u64::from(life.is_some_and(|life| life.marks.has(marks)));
+        let recount = |count: &mut u64, marks| {
+            *count = (*count + has(new, marks)).saturating_sub(has(old, marks))
+        };
         let book = self.records.book();
         recount(&mut book.tied, Marks::TIED);
         recount(&mut book.parked, Marks::PARKED);
         recount(&mut book.held, Marks::AT_CHAIN);
 
         if let Some(name) = &ties.group {
-            let parked_at = |life: Option<&Life>| life.filter(|it| it.marks.has(Marks::AT_GROUP)).map(|it| it.due);
+            let parked_at = |life: Option<&Life>| {
+                life.filter(|it| it.marks.has(Marks::AT_GROUP)).map(|it| it.due)
+            };
             self.records.refile(&Line::Group(name.clone()), id, parked_at(old), parked_at(new))?;
             let is_leased = |life: Option<&Life>| life.is_some_and(|life| life.lease.is_some());
             let now = self.now;
             self.edit_gate(name, |gate, book| {
                 recount(&mut gate.members, Marks::TIED);
                 recount(&mut gate.parked, Marks::AT_GROUP);
-                gate.leases = (gate.leases + u64::from(is_leased(new))).saturating_sub(is_leased(old).into());
+                gate.leases =
+                    (gate.leases + u64::from(is_leased(new))).saturating_sub(is_leased(old).into());
                 if is_leased(new) && !is_leased(old) {
                     book.last_turn += 1;
                     gate.served = (now.millis(), book.last_turn);
@@ -57,19 +69,27 @@ impl<R: Records> Engine<'_, R> {
             })?;
         }
         let places = [old, new].map(|life| life.map(place_in_chain));
-        let Some(name) = ties.chain.as_ref().filter(|_| places[0] != places[1]) else { return Ok(()) };
+        let Some(name) = ties.chain.as_ref().filter(|_| places[0] != places[1]) else {
+            return Ok(());
+        };
         let chain = Line::Chain(name.clone());
         self.records.refile(&chain, id, places[0], places[1])?;
         if old.is_none() || places[1] == Some(0) || self.records.book().parked == 0 {
             return Ok(());
         }
         match self.first_in(&chain)? {
-            Some(first) if first.life.marks.has(Marks::AT_CHAIN) => self.update(&first, &first.life, None),
+            Some(first) if first.life.marks.has(Marks::AT_CHAIN) => {
+                self.update(&first, &first.life, None)
+            }
             _ => Ok(()),
         }
     }
 
-    fn edit_gate(&mut self, name: &Arc<str>, edit: impl FnOnce(&mut Gate, &mut super::Book)) -> Result<(), R::Error> {
+    fn edit_gate(
+        &mut self,
+        name: &Arc<str>,
+        edit: impl FnOnce(&mut Gate, &mut super::Book),
+    ) -> Result<(), R::Error> {
         let old = self.records.gate(name)?;
         let book = self.records.book();
         let mut gate = old.clone().unwrap_or_else(|| {
@@ -98,13 +118,23 @@ impl<R: Records> Engine<'_, R> {
     }
 
     fn is_first_in_chain(&mut self, head: &Head, ties: &Ties) -> Result<bool, R::Error> {
-        let Some(name) = ties.chain.as_ref().filter(|_| !head.life.marks.has(Marks::HAS_TURN)) else { return Ok(true) };
-        Ok(self.records.first_in(&Line::Chain(name.clone()))?.is_none_or(|(_, first)| first == head.id))
+        let Some(name) = ties.chain.as_ref().filter(|_| !head.life.marks.has(Marks::HAS_TURN))
+        else {
+            return Ok(true);
+        };
+        Ok(self
+            .records
+            .first_in(&Line::Chain(name.clone()))?
+            .is_none_or(|(_, first)| first == head.id))
     }
 
     fn park(&mut self, head: &Head, at: Marks, budget: &mut Budget) -> Result<(), R::Error> {
         budget.parks = budget.parks.saturating_sub(1);
-        self.store(head, &Life { marks: head.life.marks.without(Marks::PARKED).with(at), ..head.life }, None)
+        self.store(
+            head,
+            &Life { marks: head.life.marks.without(Marks::PARKED).with(at), ..head.life },
+            None,
+        )
     }
 
     /// When the whole queue's limit lets another message through.
@@ -114,19 +144,29 @@ impl<R: Records> Engine<'_, R> {
     }
 
     /// The part of a claim that leases, in a queue that has gates. Returns when to look again.
-    pub(super) fn claim_through_gates(&mut self, max: usize, look: &mut Look<R::Payload>) -> Result<Millis, R::Error> {
+    pub(super) fn claim_through_gates(
+        &mut self,
+        max: usize,
+        look: &mut Look<R::Payload>,
+    ) -> Result<Millis, R::Error> {
         let now = self.now.millis();
         let mut budget = Budget { bytes: MAX_STEP_BYTES, parks: MAX_BATCH, pass_overs: SLICE };
         let is_reviewed = self.review_gates()?;
         let (mut due, mut may_have_more) = (VecDeque::new(), true);
-        while look.found.len() < max && budget.bytes > 0 && budget.pass_overs > 0 && self.opens_at() <= now {
+        while look.found.len() < max
+            && budget.bytes > 0
+            && budget.pass_overs > 0
+            && self.opens_at() <= now
+        {
             if due.is_empty() && may_have_more && budget.parks > 0 {
                 // While it parks a backlog, it reads ever more at a time.
-                let wanted = (max - look.found.len()).max(MAX_BATCH - budget.parks).min(budget.parks);
+                let wanted =
+                    (max - look.found.len()).max(MAX_BATCH - budget.parks).min(budget.parks);
                 due.extend(self.records.first_due(now, wanted)?);
                 may_have_more = !due.is_empty();
             }
-            let gate = self.first_gate()?.filter(|gate| gate.turn.is_some_and(|(time, _)| time <= now));
+            let gate =
+                self.first_gate()?.filter(|gate| gate.turn.is_some_and(|(time, _)| time <= now));
             let head = due.front().copied().filter(|_| budget.parks > 0);
             let chosen = match (head, gate) {
                 (None, None) => break,
@@ -163,13 +203,20 @@ impl<R: Records> Engine<'_, R> {
     }
 
     /// Decides on the first message in the due order. `gate` is the first that could be served.
-    fn sort(&mut self, head: &Head, gate: Option<&Gate>, budget: &mut Budget) -> Result<Sorted, R::Error> {
-        let ties = if head.life.marks.has(Marks::TIED) { self.records.ties(head)? } else { Ties::NONE };
+    fn sort(
+        &mut self,
+        head: &Head,
+        gate: Option<&Gate>,
+        budget: &mut Budget,
+    ) -> Result<Sorted, R::Error> {
+        let ties =
+            if head.life.marks.has(Marks::TIED) { self.records.ties(head)? } else { Ties::NONE };
         if !self.is_first_in_chain(head, &ties)? {
             return self.park(head, Marks::AT_CHAIN, budget).map(|()| Sorted::Parked);
         }
         let turn = gate.and_then(|gate| gate.turn);
-        let Some(own) = ties.group.map(|name| self.records.gate(&name)).transpose()?.flatten() else {
+        let Some(own) = ties.group.map(|name| self.records.gate(&name)).transpose()?.flatten()
+        else {
             let book = self.records.book();
             if turn.is_some_and(|(_, number)| number < book.plain_turn) {
                 return Ok(Sorted::AfterGate);
@@ -183,7 +230,11 @@ impl<R: Records> Engine<'_, R> {
         if own.parked > 0 || has_had_turn || own.opens_at(self.records.book()) > self.now.millis() {
             return self.park(head, Marks::AT_GROUP, budget).map(|()| Sorted::Parked);
         }
-        Ok(if turn.is_some_and(|(time, _)| time < head.life.due) { Sorted::AfterGate } else { Sorted::Next })
+        Ok(if turn.is_some_and(|(time, _)| time < head.life.due) {
+            Sorted::AfterGate
+        } else {
+            Sorted::Next
+        })
     }
 
     /// Gives a gate its turn. Returns the message to lease, unless there was other work to do.
@@ -222,8 +273,14 @@ impl<R: Records> Engine<'_, R> {
     /// Forgets a slice of the groups that had only their pace left.
     pub(super) fn forget_gates(&mut self) -> Result<(), R::Error> {
         for _ in 0..SLICE {
-            let is_over = |gate: &Gate| gate.parked == 0 && gate.turn.is_some_and(|(time, _)| time <= self.now.millis());
-            let first = if self.records.book().queuing > 0 { self.records.gates_in_turn(None, 1)?.pop() } else { None };
+            let is_over = |gate: &Gate| {
+                gate.parked == 0 && gate.turn.is_some_and(|(time, _)| time <= self.now.millis())
+            };
+            let first = if self.records.book().queuing > 0 {
+                self.records.gates_in_turn(None, 1)?.pop()
+            } else {
+                None
+            };
             let Some(gate) = first.filter(is_over) else { break };
             self.edit_gate(&gate.name, |_, _| ())?;
         }
@@ -242,7 +299,11 @@ impl<R: Records> Engine<'_, R> {
         self.review_gates().map(drop)
     }
 
-    pub(super) fn groups(&mut self, after: Option<&str>, limit: usize) -> Result<(Vec<GroupInfo>, bool), R::Error> {
+    pub(super) fn groups(
+        &mut self,
+        after: Option<&str>,
+        limit: usize,
+    ) -> Result<(Vec<GroupInfo>, bool), R::Error> {
         let (gates, book) = (self.records.gates_by_name(after, limit + 1)?, *self.records.book());
         let info = |gate: &Gate| GroupInfo {
             name: gate.name.to_string(),

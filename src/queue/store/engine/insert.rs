@@ -159,7 +159,10 @@ impl<R: Records> Engine<'_, R> {
         match step {
             Step::Insert(drafts) => self.insert_all(drafts, payload).map(Ok),
             Step::Import { records, memento } => match self.import(records, payload)? {
-                Ok(()) => self.records.memento(memento.as_deref()).map(|memento| Ok(Answer::Memento(memento))),
+                Ok(()) => self
+                    .records
+                    .memento(memento.as_deref())
+                    .map(|memento| Ok(Answer::Memento(memento))),
                 Err(refusal) => Ok(Err(refusal)),
             },
             _ => self.run(step),
@@ -204,7 +207,15 @@ impl<R: Records> Engine<'_, R> {
         self.make_way(way)?;
         let life = Life::new(self.now.millis(), notes.time_to_live, Kind::Single);
         let story = Story { resent_from: Some(id), ..Story::NONE }.unless_empty();
-        let notes = Notes { key, extras: notes.extras.clone(), slot: notes.slot, ties: notes.ties.clone(), story, ..Notes::NONE };
-        self.add(letter.payload.into(), notes.unless_empty(), &life, Some(life.due)).map(|id| Ok(Some(id)))
+        let notes = Notes {
+            key,
+            extras: notes.extras.clone(),
+            slot: notes.slot,
+            ties: notes.ties.clone(),
+            story,
+            ..Notes::NONE
+        };
+        self.add(letter.payload.into(), notes.unless_empty(), &life, Some(life.due))
+            .map(|id| Ok(Some(id)))
     }
 }

@@ -17,7 +17,9 @@ pub(crate) use self::effects::Engine;
 use super::{Mark, Notice, Pile, Target};
 use crate::queue::rules::life::Life;
 use crate::queue::types::time::Millis;
-use crate::queue::types::{ConsumerInfo, Cursor, DeadReason, Ending, MessageId, Notes, Receipt, Record, Story, Ties};
+use crate::queue::types::{
+    ConsumerInfo, Cursor, DeadReason, Ending, MessageId, Notes, Receipt, Record, Story, Ties,
+};
 
 /// A live message, without its notes and payload.
 #[derive(Clone, Copy, Debug)]
@@ -141,10 +143,24 @@ pub(crate) trait Indexes {
     fn gate(&mut self, name: &str) -> Result<Option<Gate>, Self::Error>;
     fn replace_gate(&mut self, old: Option<&Gate>, new: Option<Gate>) -> Result<(), Self::Error>;
     /// Of those that have a turn.
-    fn gates_in_turn(&mut self, after: Option<Turn>, limit: usize) -> Result<Vec<Gate>, Self::Error>;
-    fn gates_by_name(&mut self, after: Option<&str>, limit: usize) -> Result<Vec<Gate>, Self::Error>;
+    fn gates_in_turn(
+        &mut self,
+        after: Option<Turn>,
+        limit: usize,
+    ) -> Result<Vec<Gate>, Self::Error>;
+    fn gates_by_name(
+        &mut self,
+        after: Option<&str>,
+        limit: usize,
+    ) -> Result<Vec<Gate>, Self::Error>;
     /// Moves a message in a line from one time to another. `None` is outside the line.
-    fn refile(&mut self, line: &Line, id: MessageId, old: Option<Millis>, new: Option<Millis>) -> Result<(), Self::Error>;
+    fn refile(
+        &mut self,
+        line: &Line,
+        id: MessageId,
+        old: Option<Millis>,
+        new: Option<Millis>,
+    ) -> Result<(), Self::Error>;
     fn first_in(&mut self, line: &Line) -> Result<Option<(Millis, MessageId)>, Self::Error>;
 }
 
@@ -154,19 +170,40 @@ pub(crate) trait Archive: Indexes {
     type Payload;
 
     /// `edit` is also given the process that has the message's lease.
-    fn edit_story(&mut self, head: &Head, edit: impl FnOnce(&mut Story, Arc<str>)) -> Result<(), Self::Error>;
+    fn edit_story(
+        &mut self,
+        head: &Head,
+        edit: impl FnOnce(&mut Story, Arc<str>),
+    ) -> Result<(), Self::Error>;
     /// What its story says.
     fn first_due_of(&mut self, head: &Head) -> Result<Option<Millis>, Self::Error>;
 
     /// Copies a live message into the history, or with [`Ending::Resent`] a dead letter.
-    fn keep(&mut self, id: MessageId, rank: u64, ending: Ending, time: Millis) -> Result<(), Self::Error>;
+    fn keep(
+        &mut self,
+        id: MessageId,
+        rank: u64,
+        ending: Ending,
+        time: Millis,
+    ) -> Result<(), Self::Error>;
     /// Drops the oldest finished message, if there is one and it ended by `horizon`.
     fn drop_finished(&mut self, horizon: Millis) -> Result<bool, Self::Error>;
     /// Newest first.
-    fn finished(&mut self, of: Option<&Target>, before: u64, limit: usize) -> Result<Listed<Self::Payload>, Self::Error>;
+    fn finished(
+        &mut self,
+        of: Option<&Target>,
+        before: u64,
+        limit: usize,
+    ) -> Result<Listed<Self::Payload>, Self::Error>;
 
     /// Also forgets those that were last seen before `horizon`.
-    fn attend(&mut self, id: u64, concurrency: Option<u32>, now: Millis, horizon: Millis) -> Result<(), Self::Error>;
+    fn attend(
+        &mut self,
+        id: u64,
+        concurrency: Option<u32>,
+        now: Millis,
+        horizon: Millis,
+    ) -> Result<(), Self::Error>;
     fn consumers(&mut self, horizon: Millis) -> Result<Vec<ConsumerInfo>, Self::Error>;
     /// Replaces it if one is given, and returns it. An empty one is none.
     fn memento(&mut self, new: Option<&str>) -> Result<Option<Arc<str>>, Self::Error>;

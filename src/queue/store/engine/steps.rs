@@ -21,7 +21,9 @@ impl<R: Records> Engine<'_, R> {
     ) -> Result<Result<Answer<R::Payload>, QueueError>, R::Error> {
         Ok(Ok(match *step {
             // Only a store that keeps bytes has these steps, and it calls `run_on_bytes`.
-            Step::Insert(_) | Step::Import { .. } => return Ok(Err(Answer::<()>::Done.unexpected())),
+            Step::Insert(_) | Step::Import { .. } => {
+                return Ok(Err(Answer::<()>::Done.unexpected()));
+            }
             Step::Claim { max } => Answer::Found(self.claim(max)?),
             Step::Act(ref act) => Answer::Acted(self.act(act)?),
             Step::Get(ref target) => {
@@ -43,7 +45,9 @@ impl<R: Records> Engine<'_, R> {
                 Answer::Purged { count, rest }
             }
             Step::Purge { mark, .. } => self.purge(mark)?,
-            Step::Stats => self.stats()?.map_or(Answer::Behind, |stats| Answer::Stats(stats.into())),
+            Step::Stats => {
+                self.stats()?.map_or(Answer::Behind, |stats| Answer::Stats(stats.into()))
+            }
             Step::Limit(ref scope, limit) => self.set_limit(scope, limit).map(|()| Answer::Done)?,
             Step::Groups { .. } if !self.catch_up(SLICE)? => Answer::Behind,
             Step::Groups { ref after, limit } => {
@@ -52,10 +56,13 @@ impl<R: Records> Engine<'_, R> {
             }
             Step::KeepHistory { span, most } => {
                 let book = self.records.book();
-                (book.history, book.max_history) = (span.unwrap_or(book.history), most.or(book.max_history));
+                (book.history, book.max_history) =
+                    (span.unwrap_or(book.history), most.or(book.max_history));
                 Answer::Done
             }
-            Step::History { ref of, before, limit } => Answer::Found(self.history(of.as_ref(), before, limit)?),
+            Step::History { ref of, before, limit } => {
+                Answer::Found(self.history(of.as_ref(), before, limit)?)
+            }
             Step::Attend { id, concurrency } => {
                 let now = self.now.to_wall(self.now.millis());
                 self.records.attend(id, concurrency, now, now.saturating_sub(ABSENCE))?;
@@ -95,18 +102,28 @@ impl<R: Records> Engine<'_, R> {
             self.claim_in_order(max, &mut look)?
         };
         // Receivers trim the history too, so that it ages while no message ends.
-        let next = if look.found.is_empty() && !self.trim_history(TRIM_SLICE)? { next.min(self.now.millis() + 1) } else { next };
+        let next = if look.found.is_empty() && !self.trim_history(TRIM_SLICE)? {
+            next.min(self.now.millis() + 1)
+        } else {
+            next
+        };
         look.next = self.now.next(next.min(self.records.alarm_floor()));
         Ok(look)
     }
 
     /// Returns when to look again.
-    fn claim_in_order(&mut self, max: usize, look: &mut Look<R::Payload>) -> Result<Millis, R::Error> {
+    fn claim_in_order(
+        &mut self,
+        max: usize,
+        look: &mut Look<R::Payload>,
+    ) -> Result<Millis, R::Error> {
         let (now, mut bytes, mut passed_over) = (self.now.millis(), 0, 0);
         look.found.reserve(max.min(self.records.counts().waiting.try_into().unwrap_or(max)));
         while look.found.len() < max && bytes < MAX_STEP_BYTES && passed_over < SLICE {
             let before = look.found.len() + passed_over;
-            for (head, record) in self.records.ready(now, max - look.found.len(), MAX_STEP_BYTES - bytes)? {
+            for (head, record) in
+                self.records.ready(now, max - look.found.len(), MAX_STEP_BYTES - bytes)?
+            {
                 bytes += head.size;
                 if self.passes_over(&head, look)? {
                     passed_over += 1;
@@ -123,7 +140,11 @@ impl<R: Records> Engine<'_, R> {
 
     /// Deals with a due message that is unplanned or has expired.
     #[inline(always)]
-    pub(super) fn passes_over(&mut self, head: &Head, look: &mut Look<R::Payload>) -> Result<bool, R::Error> {
+    pub(super) fn passes_over(
+        &mut self,
+        head: &Head,
+        look: &mut Look<R::Payload>,
+    ) -> Result<bool, R::Error> {
         if head.life.kind == Kind::Unplanned {
             look.unplanned.push(head.id);
             self.update(head, &Life { due: self.now.after(TIME_TO_PLAN), ..head.life }, None)?;
@@ -140,7 +161,8 @@ impl<R: Records> Engine<'_, R> {
         for head in &heads {
             // The end of one in its chain may have called it.
             let is_parked = head.life.marks.has(Marks::PARKED);
-            let head = if is_parked { self.records.find(&Target::Id(head.id))? } else { Some(*head) };
+            let head =
+                if is_parked { self.records.find(&Target::Id(head.id))? } else { Some(*head) };
             head.map_or(Ok(()), |head| self.apply(&head, Event::Purge))?;
         }
         Ok(Answer::Purged { count: heads.len() as u64, rest })
@@ -150,7 +172,10 @@ impl<R: Records> Engine<'_, R> {
     #[inline(always)]
     pub(crate) fn claim_one(&mut self) -> Result<Option<Record<R::Payload>>, R::Error> {
         let now = self.now.millis();
-        if self.records.alarm_floor() <= now || self.records.counts().paused || self.records.book().has_gates() {
+        if self.records.alarm_floor() <= now
+            || self.records.counts().paused
+            || self.records.book().has_gates()
+        {
             return Ok(None);
         }
         match self.records.ready(now, 1, MAX_STEP_BYTES)?.into_iter().next() {
@@ -169,7 +194,8 @@ impl<R: Records> Engine<'_, R> {
     ) -> Result<Record<R::Payload>, R::Error> {
         let (until, receipt) = (self.now.after(self.settings.lease), self.records.new_receipt());
         let life = head.life.leased(until, receipt, |attempt| self.settings.lapse(attempt));
-        let marks = if life.marks.has(Marks::TIED) { life.marks.with(Marks::HAS_TURN) } else { life.marks };
+        let marks =
+            if life.marks.has(Marks::TIED) { life.marks.with(Marks::HAS_TURN) } else { life.marks };
         self.update(head, &Life { marks, ..life }, None)?;
         let status = Status::Leased { until, receipt };
         Ok(self.show(Record { status, attempts: life.attempts, ..record }))
@@ -213,15 +239,21 @@ impl<R: Records> Engine<'_, R> {
             self.trim_history(TRIM_SLICE)?;
         }
         let first_ready = self.first_ready()?;
-        let first_due = self.first_in(&Line::Returned)?.map(|head| self.records.first_due_of(&head)).transpose()?;
+        let first_due = self
+            .first_in(&Line::Returned)?
+            .map(|head| self.records.first_due_of(&head))
+            .transpose()?;
         let first_due = first_due.map(|time| time.map_or(NEVER, |time| self.now.to_own(time)));
         if first_due.is_none() {
             // A process of an earlier release may have ended them.
             self.records.book().retrying = 0;
         }
-        let oldest = self.records.first_due_aside()?.min(first_ready).min(first_due.unwrap_or(NEVER));
-        let (counts, book, is_shut) = (self.records.counts(), *self.records.book(), self.opens_at() > now);
-        let (due, age) = (ready + book.parked, |since| now.checked_sub(since).map(Duration::from_millis));
+        let oldest =
+            self.records.first_due_aside()?.min(first_ready).min(first_due.unwrap_or(NEVER));
+        let (counts, book, is_shut) =
+            (self.records.counts(), *self.records.book(), self.opens_at() > now);
+        let (due, age) =
+            (ready + book.parked, |since| now.checked_sub(since).map(Duration::from_millis));
         let held = if is_shut { due } else { book.held.min(due) };
         Ok(Some(QueueStats {
             delayed: counts.waiting.saturating_sub(due),
@@ -248,7 +280,8 @@ impl<R: Records> Engine<'_, R> {
     /// The due time of the first message in the due order, or of the first whose group is next.
     fn first_ready(&mut self) -> Result<Millis, R::Error> {
         let gate = self.first_gate()?.filter(|gate| gate.parked > gate.held);
-        let parked = gate.map(|gate| self.records.first_in(&Line::Group(gate.name))).transpose()?.flatten();
+        let parked =
+            gate.map(|gate| self.records.first_in(&Line::Group(gate.name))).transpose()?.flatten();
         Ok(self.records.due_floor()?.min(parked.map_or(NEVER, |(due, _)| due)))
     }
 
@@ -266,8 +299,9 @@ impl<R: Records> Engine<'_, R> {
     fn show(&self, mut record: Record<R::Payload>) -> Record<R::Payload> {
         record.due = self.now.to_wall(record.due);
         record.sent = record.sent.map(|sent| self.now.to_wall(sent));
-        if let Status::Leased { until: time, .. } | Status::Dead { died: time, .. } | Status::Finished { ended: time, .. } =
-            &mut record.status
+        if let Status::Leased { until: time, .. }
+        | Status::Dead { died: time, .. }
+        | Status::Finished { ended: time, .. } = &mut record.status
         {
             *time = self.now.to_wall(*time);
         }

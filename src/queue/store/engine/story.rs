@@ -13,9 +13,16 @@ use crate::queue::types::{Ending, FailedAttempt, MessageId, Notes, QueueError, R
 impl<R: Records> Engine<'_, R> {
     /// Writes what an event adds to a message's story. Returns the marks that it gains.
     #[cold]
-    pub(super) fn narrate(&mut self, head: &Head, event: Event, error: Option<&Arc<str>>, time: Millis) -> Result<Marks, R::Error> {
+    pub(super) fn narrate(
+        &mut self,
+        head: &Head,
+        event: Event,
+        error: Option<&Arc<str>>,
+        time: Millis,
+    ) -> Result<Marks, R::Error> {
         let Life { due, attempts, marks, .. } = head.life;
-        let (fails, is_first) = (event.is_failure(), event.puts_off() && !marks.has(Marks::RETURNED));
+        let (fails, is_first) =
+            (event.is_failure(), event.puts_off() && !marks.has(Marks::RETURNED));
         let (first_due, time) = (self.now.to_wall(due), self.now.to_wall(time));
         if fails || is_first {
             self.records.edit_story(head, |story, process| {
@@ -23,7 +30,12 @@ impl<R: Records> Engine<'_, R> {
                     story.first_due = Some(first_due);
                 }
                 if fails {
-                    story.fail(FailedAttempt { attempt: attempts, time, process, error: error.cloned() });
+                    story.fail(FailedAttempt {
+                        attempt: attempts,
+                        time,
+                        process,
+                        error: error.cloned(),
+                    });
                 }
             })?;
         }
@@ -35,7 +47,12 @@ impl<R: Records> Engine<'_, R> {
 
     /// Puts a live message, or a dead letter, in the history. It is still to be removed.
     #[cold]
-    pub(super) fn keep(&mut self, id: MessageId, ending: Ending, time: Millis) -> Result<(), R::Error> {
+    pub(super) fn keep(
+        &mut self,
+        id: MessageId,
+        ending: Ending,
+        time: Millis,
+    ) -> Result<(), R::Error> {
         let book = self.records.book();
         (book.finished, book.last_finished) = (book.finished + 1, book.last_finished + 1);
         let rank = book.last_finished;
@@ -77,15 +94,26 @@ impl<R: Records> Engine<'_, R> {
         Ok(false)
     }
 
-    pub(super) fn history(&mut self, of: Option<&Target>, before: Option<u64>, limit: usize) -> Result<Look<R::Payload>, R::Error> {
+    pub(super) fn history(
+        &mut self,
+        of: Option<&Target>,
+        before: Option<u64>,
+        limit: usize,
+    ) -> Result<Look<R::Payload>, R::Error> {
         let (horizon, book) = (self.history_horizon(), *self.records.book());
         if book.finished == 0 {
             return Ok(self.look(None, Next::NEVER));
         }
         let (mut found, more) = self.records.finished(of, before.unwrap_or(u64::MAX), limit)?;
         // What is still to be trimmed is as good as gone.
-        let (all, least_rank) = (found.len(), book.last_finished.saturating_sub(book.max_history.unwrap_or(USUAL_MAX_HISTORY)));
-        found.retain(|it| it.rank > least_rank && matches!(it.status, Status::Finished { ended, .. } if ended > horizon));
+        let (all, least_rank) = (
+            found.len(),
+            book.last_finished.saturating_sub(book.max_history.unwrap_or(USUAL_MAX_HISTORY)),
+        );
+        found.retain(|it| {
+            it.rank > least_rank
+                && matches!(it.status, Status::Finished { ended, .. } if ended > horizon)
+        });
         Ok(Look { more: more && found.len() == all, ..self.look(found, Next::NEVER) })
     }
 
@@ -107,14 +135,29 @@ impl<R: Records> Engine<'_, R> {
                 Some(_) => Kind::Unplanned,
                 None => Kind::Occurrence,
             });
-            let first = Life::new(self.now.to_own(story.first_due.unwrap_or(record.due)), notes.time_to_live, kind);
-            let mut life = Life { due: self.now.to_own(record.due), attempts: record.attempts, ..first };
+            let first = Life::new(
+                self.now.to_own(story.first_due.unwrap_or(record.due)),
+                notes.time_to_live,
+                kind,
+            );
+            let mut life =
+                Life { due: self.now.to_own(record.due), attempts: record.attempts, ..first };
             let sent = record.sent.map(|sent| self.now.to_own(sent));
             if let Status::Dead { reason, died } = record.status {
                 // Its key may be a live message's.
                 let key = notes.key.take();
-                let id = self.records.add(payload(&record.payload), notes.unless_empty(), &life, sent)?;
-                self.records.bury(&Head { id, life, size: 0 }, reason, self.now.to_own(died), None)?;
+                let id = self.records.add(
+                    payload(&record.payload),
+                    notes.unless_empty(),
+                    &life,
+                    sent,
+                )?;
+                self.records.bury(
+                    &Head { id, life, size: 0 },
+                    reason,
+                    self.now.to_own(died),
+                    None,
+                )?;
                 key.map_or(Ok(()), |key| self.records.set_dead_key(id, key))?;
                 self.news.may_die_at(0);
                 continue;

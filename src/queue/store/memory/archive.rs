@@ -44,14 +44,19 @@ impl<T> Archive for Shelves<T> {
         if let Some(record) = live.or(self.read_dead(id)?) {
             self.past.by_id.insert(id, rank);
             self.past.by_key.extend(record.notes().key.clone().map(|key| (key, rank)));
-            self.past.finished.push_back(Record { rank, status: Status::Finished { ending, ended }, ..record });
+            self.past.finished.push_back(Record {
+                rank,
+                status: Status::Finished { ending, ended },
+                ..record
+            });
         }
         Ok(())
     }
 
     fn drop_finished(&mut self, horizon: Millis) -> Sure<bool> {
         let Past { finished, by_id, by_key, .. } = &mut self.past;
-        if !matches!(finished.front(), Some(&Record { status: Status::Finished { ended, .. }, .. }) if ended <= horizon) {
+        if !matches!(finished.front(), Some(&Record { status: Status::Finished { ended, .. }, .. }) if ended <= horizon)
+        {
             return Ok(false);
         }
         if let Some(record) = finished.pop_front() {
@@ -69,8 +74,12 @@ impl<T> Archive for Shelves<T> {
         let Past { finished, by_id, by_key, .. } = &self.past;
         let first = finished.front().map_or(0, |first| first.rank);
         let mut ranks = match of {
-            None => Vec::from_iter((first..before.min(first + finished.len() as u64)).rev().take(limit + 1)),
-            Some(Target::Id(id)) => Vec::from_iter(by_id.get(id).copied().filter(|&rank| rank < before)),
+            None => Vec::from_iter(
+                (first..before.min(first + finished.len() as u64)).rev().take(limit + 1),
+            ),
+            Some(Target::Id(id)) => {
+                Vec::from_iter(by_id.get(id).copied().filter(|&rank| rank < before))
+            }
             Some(Target::Key(key)) => {
                 let entries = by_key.range((key.clone(), 0)..(key.clone(), before));
                 entries.rev().take(limit + 1).map(|&(_, rank)| rank).collect()
@@ -78,10 +87,19 @@ impl<T> Archive for Shelves<T> {
         };
         let more = ranks.len() > limit;
         ranks.truncate(limit);
-        Ok((ranks.into_iter().map(|rank| finished[(rank - first) as usize].clone()).collect(), more))
+        Ok((
+            ranks.into_iter().map(|rank| finished[(rank - first) as usize].clone()).collect(),
+            more,
+        ))
     }
 
-    fn attend(&mut self, id: u64, concurrency: Option<u32>, now: Millis, horizon: Millis) -> Sure<()> {
+    fn attend(
+        &mut self,
+        id: u64,
+        concurrency: Option<u32>,
+        now: Millis,
+        horizon: Millis,
+    ) -> Sure<()> {
         self.past.consumers.retain(|&other, &mut (_, seen)| other != id && seen >= horizon);
         self.past.consumers.extend(concurrency.map(|concurrency| (id, (concurrency, now))));
         Ok(())
@@ -89,7 +107,11 @@ impl<T> Archive for Shelves<T> {
 
     fn consumers(&mut self, horizon: Millis) -> Sure<Vec<ConsumerInfo>> {
         let present = self.past.consumers.values().filter(|&&(_, seen)| seen >= horizon);
-        let info = |&(concurrency, seen)| ConsumerInfo { process: process().to_string(), concurrency, last_seen: time::system_time(seen) };
+        let info = |&(concurrency, seen)| ConsumerInfo {
+            process: process().to_string(),
+            concurrency,
+            last_seen: time::system_time(seen),
+        };
         Ok(present.map(info).collect())
     }
 

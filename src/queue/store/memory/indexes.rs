@@ -24,7 +24,8 @@ impl Gates {
         use crate::queue::types::time::earlier;
 
         for gate in self.by_name.values_mut() {
-            (gate.pace.last, gate.served.0) = (earlier(gate.pace.last, by), earlier(gate.served.0, by));
+            (gate.pace.last, gate.served.0) =
+                (earlier(gate.pace.last, by), earlier(gate.served.0, by));
         }
         let moved = |(line, time, id)| {
             let least = Millis::from(matches!(line, Line::Chain(_)) && time > 0);
@@ -62,18 +63,26 @@ impl<T> Indexes for Shelves<T> {
     }
 
     fn gates_by_name(&mut self, after: Option<&str>, limit: usize) -> Sure<Vec<Gate>> {
-        let gates = self.gates.by_name.range::<str, _>((after.map_or(Unbounded, Excluded), Unbounded));
+        let gates =
+            self.gates.by_name.range::<str, _>((after.map_or(Unbounded, Excluded), Unbounded));
         Ok(gates.take(limit).map(|(_, gate)| gate.clone()).collect())
     }
 
-    fn refile(&mut self, line: &Line, id: MessageId, old: Option<Millis>, new: Option<Millis>) -> Sure<()> {
+    fn refile(
+        &mut self,
+        line: &Line,
+        id: MessageId,
+        old: Option<Millis>,
+        new: Option<Millis>,
+    ) -> Sure<()> {
         old.map(|time| self.gates.lines.remove(&(line.clone(), time, id)));
         self.gates.lines.extend(new.map(|time| (line.clone(), time, id)));
         Ok(())
     }
 
     fn first_in(&mut self, line: &Line) -> Sure<Option<(Millis, MessageId)>> {
-        let first = self.gates.lines.range((line.clone(), 0, MessageId { serial: 0, index: 0 })..).next();
+        let first =
+            self.gates.lines.range((line.clone(), 0, MessageId { serial: 0, index: 0 })..).next();
         Ok(first.filter(|(found, ..)| found == line).map(|&(_, time, id)| (time, id)))
     }
 }

@@ -150,7 +150,11 @@ impl<T> Messages<T> {
     }
 
     pub(super) fn first_due_aside(&self) -> Millis {
-        let leased = self.leases.iter().map(|(_, _, &(key, _))| key).chain(self.newest_lease.map(|(key, _)| key));
+        let leased = self
+            .leases
+            .iter()
+            .map(|(_, _, &(key, _))| key)
+            .chain(self.newest_lease.map(|(key, _)| key));
         let dues = leased.filter_map(|key| self.wheel.deadline(key));
         dues.chain(self.parked.first().map(|&(due, _)| due)).min().unwrap_or(NEVER)
     }
@@ -227,8 +231,17 @@ impl<T> Messages<T> {
         sent: Millis,
     ) -> MessageId {
         let Life { kind, marks, attempts, expires, .. } = *life;
-        let mut entry =
-            Entry { body, notes, berth: Berth::Sent, kind, marks, attempts, sent, expires, alarm: None };
+        let mut entry = Entry {
+            body,
+            notes,
+            berth: Berth::Sent,
+            kind,
+            marks,
+            attempts,
+            sent,
+            expires,
+            alarm: None,
+        };
         // Whoever plans an occurrence reads its time to live in the notes.
         if life.time_to_live != self.time_to_live || kind != Kind::Single {
             entry.notes_mut().time_to_live = life.time_to_live;

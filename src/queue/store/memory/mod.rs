@@ -20,7 +20,9 @@ use self::entry::Body;
 use self::records::Shelves;
 pub(crate) use self::shared::Shared;
 use super::engine::Engine;
-use super::{Act, Acted, Answer, Checked, Lobbies, News, Reply, Sent, Step, Storage, Target, Witness};
+use super::{
+    Act, Acted, Answer, Checked, Lobbies, News, Reply, Sent, Step, Storage, Target, Witness,
+};
 use crate::Wheel;
 use crate::queue::rules::Settings;
 use crate::queue::rules::admit::{Intent, Terms};
@@ -46,7 +48,12 @@ struct Open<'a, T> {
 }
 
 impl<T> Memory<T> {
-    pub(crate) fn new(wheel: Wheel, settings: Settings, lobbies: Lobbies, witness: Witness) -> Self {
+    pub(crate) fn new(
+        wheel: Wheel,
+        settings: Settings,
+        lobbies: Lobbies,
+        witness: Witness,
+    ) -> Self {
         let shelves = PatientMutex::new(Some(Shelves::new(&settings)));
         Self { clock: Clock::new(wheel), settings, lobbies, witness, shelves }
     }
@@ -115,7 +122,8 @@ impl<T> Open<'_, T> {
         let result = step(&mut Engine::new(shelves, &store.settings, now, &mut news));
 
         let removed = shelves.trash.first.take();
-        if !shelves.trash.rest.is_empty() || !shelves.notices.is_empty() || shelves.live.has_spare() {
+        if !shelves.trash.rest.is_empty() || !shelves.notices.is_empty() || shelves.live.has_spare()
+        {
             Self { store, guard, news }.tidy();
         } else {
             drop(guard);

@@ -4,10 +4,10 @@ use std::convert::Infallible;
 use std::sync::Arc;
 
 use super::archive::Past;
-use super::indexes::Gates;
 use super::clock::Clock;
 use super::entry::Body;
 use super::graveyard::Graveyard;
+use super::indexes::Gates;
 use super::messages::Messages;
 use crate::queue::rules::Settings;
 use crate::queue::rules::life::Life;
@@ -102,7 +102,6 @@ impl<T> Shelves<T> {
         };
         Some(places.into_iter().filter_map(record).collect())
     }
-
 }
 
 pub(super) type Sure<V> = Result<V, Infallible>;
@@ -184,7 +183,13 @@ impl<T> Records for Shelves<T> {
     }
 
     #[inline(always)]
-    fn add(&mut self, payload: Body<T>, notes: Option<Arc<Notes>>, life: &Life, sent: Option<Millis>) -> Sure<MessageId> {
+    fn add(
+        &mut self,
+        payload: Body<T>,
+        notes: Option<Arc<Notes>>,
+        life: &Life,
+        sent: Option<Millis>,
+    ) -> Sure<MessageId> {
         Ok(self.live.add(payload, notes, life, sent.unwrap_or(NEVER)))
     }
 
@@ -231,7 +236,16 @@ impl<T> Records for Shelves<T> {
         let notes = Notes { last_error, time_to_live, series: None, ..entry.notes().clone() };
         let (status, notes) = (Status::Dead { reason, died }, notes.unless_empty());
         let payload = entry.body.share();
-        self.dead.add(Record { id: head.id, rank: 0, status, due, sent: entry.sent(), attempts, notes, payload });
+        self.dead.add(Record {
+            id: head.id,
+            rank: 0,
+            status,
+            due,
+            sent: entry.sent(),
+            attempts,
+            notes,
+            payload,
+        });
         Ok(())
     }
 
@@ -283,7 +297,8 @@ impl<T> Records for Shelves<T> {
 
     /// The mark's place is the number of pages that are left.
     fn purgeable(&mut self, mark: Option<Mark>) -> Sure<(Vec<Head>, Option<Mark>)> {
-        let start = Mark { newest: self.live.last_serial, place: (self.live.page_count() as u64, 0) };
+        let start =
+            Mark { newest: self.live.last_serial, place: (self.live.page_count() as u64, 0) };
         let Mark { newest, place: (pages, _) } = mark.unwrap_or(start);
         let Some(page) = pages.checked_sub(1) else { return Ok((Vec::new(), None)) };
         let mut heads = self.live.page(page as usize);
@@ -317,7 +332,10 @@ impl<T> Records for Shelves<T> {
             entry.sent = earlier(entry.sent, by);
             Notes::move_back(&mut entry.notes, by);
         }
-        self.dead.letters_mut().chain(&mut self.past.finished).for_each(|record| record.move_back(by));
+        self.dead
+            .letters_mut()
+            .chain(&mut self.past.finished)
+            .for_each(|record| record.move_back(by));
         self.gates.move_back(by);
         Ok(())
     }

@@ -14,7 +14,10 @@ pub(super) const MAX_WORK: usize = 2 * MAX_BATCH;
 pub(super) fn work(step: &Step) -> usize {
     match step {
         Step::Insert(drafts) => drafts.len() + step.bytes() / (MAX_STEP_BYTES / MAX_BATCH),
-        Step::Claim { max: count } | Step::List { limit: count, .. } | Step::Groups { limit: count, .. } | Step::History { limit: count, .. } => *count,
+        Step::Claim { max: count }
+        | Step::List { limit: count, .. }
+        | Step::Groups { limit: count, .. }
+        | Step::History { limit: count, .. } => *count,
         Step::Purge { .. } | Step::Import { .. } => MAX_WORK,
         _ => 1,
     }

@@ -27,7 +27,8 @@ macro_rules! keep_from {
 impl Tables<'_, '_> {
     pub(super) fn write_story(&mut self, id: MessageId, story: &Story) -> Result<()> {
         let sql = "UPDATE messages SET first_due = ?, failures = ?, resent_from = ? WHERE id = ?";
-        let (failures, letter) = (encode_failures(&story.failures), story.resent_from.map(|id| int(id.serial)));
+        let (failures, letter) =
+            (encode_failures(&story.failures), story.resent_from.map(|id| int(id.serial)));
         self.execute(sql, (story.first_due.map(int), failures, letter, int(id.serial))).map(drop)
     }
 
@@ -36,12 +37,17 @@ impl Tables<'_, '_> {
     pub(super) fn move_failures_back(&mut self, by: Millis) -> Result<()> {
         macro_rules! of {
             ($table:literal) => {
-                (concat!("FROM ", $table, " WHERE queue = ? AND failures IS NOT NULL"), concat!("UPDATE ", $table, " SET failures = ? WHERE id = ?"))
+                (
+                    concat!("FROM ", $table, " WHERE queue = ? AND failures IS NOT NULL"),
+                    concat!("UPDATE ", $table, " SET failures = ? WHERE id = ?"),
+                )
             };
         }
         for (from, update) in [of!("messages"), of!("dead_letters"), of!("finished")] {
             let sql = Query(Columns::Only("id, NULL, failures, NULL"), from);
-            for (id, mut story) in self.session.all(sql, [self.queue], usize::MAX, |row| Ok((number(row, 0), row::story(row, 1)?)))? {
+            for (id, mut story) in self.session.all(sql, [self.queue], usize::MAX, |row| {
+                Ok((number(row, 0), row::story(row, 1)?))
+            })? {
                 story.move_back(by);
                 self.execute(update, (encode_failures(&story.failures), id.map(int)))?;
             }
@@ -55,8 +61,13 @@ impl Archive for Tables<'_, '_> {
 
     fn edit_story(&mut self, head: &Head, edit: impl FnOnce(&mut Story, Arc<str>)) -> Result<()> {
         self.session.upgrade()?;
-        let sql = Query(Columns::Only("first_due, failures, resent_from, process"), "FROM messages WHERE id = ?");
-        let found = self.first(sql, [int(head.id.serial)], |row| Ok((row::story(row, 0)?, row::text(row, 3)?)))?;
+        let sql = Query(
+            Columns::Only("first_due, failures, resent_from, process"),
+            "FROM messages WHERE id = ?",
+        );
+        let found = self.first(sql, [int(head.id.serial)], |row| {
+            Ok((row::story(row, 0)?, row::text(row, 3)?))
+        })?;
         let (mut story, process) = found.unwrap_or_default();
         edit(&mut story, process.unwrap_or_default());
         self.logged += head.size;
@@ -69,21 +80,36 @@ impl Archive for Tables<'_, '_> {
     }
 
     fn keep(&mut self, id: MessageId, rank: u64, ending: Ending, time: Millis) -> Result<()> {
-        let sql = if ending == Ending::Resent { keep_from!("dead_letters") } else { keep_from!("messages") };
+        let sql = if ending == Ending::Resent {
+            keep_from!("dead_letters")
+        } else {
+            keep_from!("messages")
+        };
         self.execute(sql, (int(rank), ending.name(), int(time), int(id.serial))).map(drop)
     }
 
     fn drop_finished(&mut self, horizon: Millis) -> Result<bool> {
         // Unlike a `DELETE` that finds nothing, this needs no write lock.
-        let sql = Query(Columns::Only("id, ended"), "FROM finished INDEXED BY finished_by_number WHERE queue = ? ORDER BY number");
+        let sql = Query(
+            Columns::Only("id, ended"),
+            "FROM finished INDEXED BY finished_by_number WHERE queue = ? ORDER BY number",
+        );
         match self.first(sql, [self.queue], |row| Ok((number(row, 0), number(row, 1))))? {
-            Some((Some(id), ended)) if ended <= Some(horizon) => self.execute("DELETE FROM finished WHERE id = ?", [int(id)]).map(|_| true),
+            Some((Some(id), ended)) if ended <= Some(horizon) => {
+                self.execute("DELETE FROM finished WHERE id = ?", [int(id)]).map(|_| true)
+            }
             _ => Ok(false),
         }
     }
 
-    fn finished(&mut self, of: Option<&Target>, before: u64, limit: usize) -> Result<Listed<Vec<u8>>> {
-        let (queue, before, budget) = (self.queue, int(before), &mut Budget { rows: limit + 1, bytes: MAX_STEP_BYTES });
+    fn finished(
+        &mut self,
+        of: Option<&Target>,
+        before: u64,
+        limit: usize,
+    ) -> Result<Listed<Vec<u8>>> {
+        let (queue, before, budget) =
+            (self.queue, int(before), &mut Budget { rows: limit + 1, bytes: MAX_STEP_BYTES });
         let query = |rest| Query(Columns::Finished, rest);
         let found = match of {
             None => {
@@ -103,7 +129,13 @@ impl Archive for Tables<'_, '_> {
         Ok((found.into_iter().take(limit).map(|(_, record)| record).collect(), more))
     }
 
-    fn attend(&mut self, id: u64, concurrency: Option<u32>, now: Millis, horizon: Millis) -> Result<()> {
+    fn attend(
+        &mut self,
+        id: u64,
+        concurrency: Option<u32>,
+        now: Millis,
+        horizon: Millis,
+    ) -> Result<()> {
         let sql = "DELETE FROM consumers WHERE queue = ? AND (id = ? OR seen < ?)";
         self.execute(sql, (self.queue, int(id), int(horizon)))?;
         let Some(concurrency) = concurrency else { return Ok(()) };
@@ -115,7 +147,10 @@ impl Archive for Tables<'_, '_> {
         if !self.session.format.has_stories {
             return Ok(Vec::new());
         }
-        let sql = Query(Columns::Only("process, concurrency, seen"), "FROM consumers WHERE queue = ? AND seen >= ?");
+        let sql = Query(
+            Columns::Only("process, concurrency, seen"),
+            "FROM consumers WHERE queue = ? AND seen >= ?",
+        );
         self.session.all(sql, (self.queue, int(horizon)), usize::MAX, |row: &dyn Cells| {
             Ok(ConsumerInfo {
                 process: row::text(row, 0)?.unwrap_or_default().to_string(),
@@ -127,8 +162,12 @@ impl Archive for Tables<'_, '_> {
 
     fn memento(&mut self, new: Option<&str>) -> Result<Option<Arc<str>>> {
         match new {
-            Some("") => self.execute("DELETE FROM mementos WHERE queue = ?", [self.queue]).map(|_| None),
-            Some(new) => self.execute("REPLACE INTO mementos VALUES (?, ?)", (self.queue, new)).map(|_| Some(new.into())),
+            Some("") => {
+                self.execute("DELETE FROM mementos WHERE queue = ?", [self.queue]).map(|_| None)
+            }
+            Some(new) => self
+                .execute("REPLACE INTO mementos VALUES (?, ?)", (self.queue, new))
+                .map(|_| Some(new.into())),
             None if !self.session.format.has_stories => Ok(None),
             None => {
                 let sql = Query(Columns::Only("memento"), "FROM mementos WHERE queue = ?");

@@ -1,9 +1,9 @@
 //! A round as one transaction.
 
 use std::borrow::Cow;
-use std::{mem, slice};
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
+use std::{mem, slice};
 
 use rusqlite::ErrorCode;
 
@@ -268,5 +268,13 @@ impl Handle {
 }
 
 fn is_read(step: &Step) -> bool {
-    matches!(step, Step::Get(_) | Step::List { .. } | Step::Stats | Step::Groups { .. } | Step::History { .. } | Step::Consumers)
+    matches!(
+        step,
+        Step::Get(_)
+            | Step::List { .. }
+            | Step::Stats
+            | Step::Groups { .. }
+            | Step::History { .. }
+            | Step::Consumers
+    )
 }

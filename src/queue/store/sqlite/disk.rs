@@ -45,7 +45,11 @@ impl Space {
 
     /// Takes what a step needs, if there is that much.
     pub(super) fn take(&mut self, step: &Step) -> bool {
-        let rows = if let Step::Import { records, .. } = step { records.len() } else { step.drafts().len() };
+        let rows = if let Step::Import { records, .. } = step {
+            records.len()
+        } else {
+            step.drafts().len()
+        };
         let bytes = (step.bytes() + rows * ROW_BYTES) as u64;
         // Once in the log, and once in the file. The log of a send into free pages may borrow from
         // the reserve, for consumers use the same log.

@@ -109,7 +109,11 @@ impl Format {
 }
 
 fn has_table(connection: &Connection, name: &str) -> Result<bool> {
-    connection.query_row("SELECT EXISTS (SELECT * FROM sqlite_master WHERE name = ?)", [name], |row| row.get(0))
+    connection.query_row(
+        "SELECT EXISTS (SELECT * FROM sqlite_master WHERE name = ?)",
+        [name],
+        |row| row.get(0),
+    )
 }
 
 /// What a database holds.
@@ -126,7 +130,9 @@ impl Occupant {
                    FROM pragma_application_id, pragma_user_version";
         Ok(match connection.query_row(sql, [], |row| row.try_into())? {
             (0, 0, false) => Self::Nothing,
-            (APPLICATION_ID, 3, _) if has_table(connection, Format::LATEST.table)? => Self::Queues { home: Home::Own, format: 4 },
+            (APPLICATION_ID, 3, _) if has_table(connection, Format::LATEST.table)? => {
+                Self::Queues { home: Home::Own, format: 4 }
+            }
             (APPLICATION_ID, format @ 1.., _) => Self::Queues { home: Home::Own, format },
             _ if has_table(connection, "tickwheel_format")? => {
                 let format =

@@ -12,7 +12,17 @@ pub(crate) enum Home {
 }
 
 /// An index is named after its table, with `_by_`.
-const TABLES: [&str; 9] = ["queues", "messages", "dead_letters", "series", "gates", "lines", "finished", "consumers", "mementos"];
+const TABLES: [&str; 9] = [
+    "queues",
+    "messages",
+    "dead_letters",
+    "series",
+    "gates",
+    "lines",
+    "finished",
+    "consumers",
+    "mementos",
+];
 
 impl Home {
     /// All SQL is written for a file of our own. This makes it fit.

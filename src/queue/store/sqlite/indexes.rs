@@ -12,7 +12,8 @@ use crate::queue::types::{MessageId, Ties};
 const GATE: Columns = Columns::Only("name, state, turn_time, turn_number");
 
 fn gate(row: &dyn Cells) -> Result<Gate> {
-    let (name, state) = (row::text(row, 0)?.unwrap_or_default(), row::text(row, 1)?.unwrap_or_default());
+    let (name, state) =
+        (row::text(row, 0)?.unwrap_or_default(), row::text(row, 1)?.unwrap_or_default());
     Ok(Gate { name, turn: number(row, 2).zip(number(row, 3)), ..Gate::decode(&state) })
 }
 
@@ -45,7 +46,8 @@ impl Indexes for Tables<'_, '_> {
             return Ok(ties.clone());
         }
         let sql = Query(Columns::Only("grp, chain"), "FROM messages WHERE id = ?");
-        let ties = self.first(sql, [int(head.id.serial)], |row| row::ties(row, 0))?.unwrap_or_default();
+        let ties =
+            self.first(sql, [int(head.id.serial)], |row| row::ties(row, 0))?.unwrap_or_default();
         Ok(self.last_ties.insert((head.id, ties)).1.clone())
     }
 
@@ -55,7 +57,11 @@ impl Indexes for Tables<'_, '_> {
         } else if !self.session.format.has_stories {
             return Ok(None);
         }
-        self.last_gate = self.first(Query(GATE, "FROM gates WHERE queue = ? AND name = ?"), (self.queue, name), gate)?;
+        self.last_gate = self.first(
+            Query(GATE, "FROM gates WHERE queue = ? AND name = ?"),
+            (self.queue, name),
+            gate,
+        )?;
         Ok(self.last_gate.clone())
     }
 
@@ -67,11 +73,17 @@ impl Indexes for Tables<'_, '_> {
                 self.execute(sql, (new.encode(), self.queue, &*new.name))?;
             }
             (_, Some(new)) => {
-                let (time, number) = new.turn.map(|(time, number)| (int(time), int(number))).unzip();
+                let (time, number) =
+                    new.turn.map(|(time, number)| (int(time), int(number))).unzip();
                 let values = (self.queue, &*new.name, new.encode(), time, number);
                 self.execute("REPLACE INTO gates VALUES (?, ?, ?, ?, ?)", values)?;
             }
-            (Some(old), None) => _ = self.execute("DELETE FROM gates WHERE queue = ? AND name = ?", (self.queue, &*old.name))?,
+            (Some(old), None) => {
+                _ = self.execute(
+                    "DELETE FROM gates WHERE queue = ? AND name = ?",
+                    (self.queue, &*old.name),
+                )?
+            }
             (None, None) => {}
         }
         self.last_gate = new;
@@ -99,7 +111,13 @@ impl Indexes for Tables<'_, '_> {
         self.session.all(sql, (self.queue, after.unwrap_or("")), limit, gate)
     }
 
-    fn refile(&mut self, line: &Line, id: MessageId, old: Option<Millis>, new: Option<Millis>) -> Result<()> {
+    fn refile(
+        &mut self,
+        line: &Line,
+        id: MessageId,
+        old: Option<Millis>,
+        new: Option<Millis>,
+    ) -> Result<()> {
         let (queue, (kind, name), id) = (self.queue, kind_and_name(line), int(id.serial));
         match (old.map(int), new.map(int)) {
             (old, new) if old == new => Ok(0),
@@ -121,8 +139,12 @@ impl Indexes for Tables<'_, '_> {
             return Ok(None);
         }
         let (kind, name) = kind_and_name(line);
-        let sql = Query(Columns::Only("time, id"), "FROM lines WHERE queue = ? AND kind = ? AND name = ? ORDER BY time, id");
-        let first = self.first(sql, (self.queue, kind, name), |row| Ok(number(row, 0).zip(number(row, 1))))?;
+        let sql = Query(
+            Columns::Only("time, id"),
+            "FROM lines WHERE queue = ? AND kind = ? AND name = ? ORDER BY time, id",
+        );
+        let first = self
+            .first(sql, (self.queue, kind, name), |row| Ok(number(row, 0).zip(number(row, 1))))?;
         Ok(first.flatten().map(|(time, id)| (time, MessageId::stored(id))))
     }
 }

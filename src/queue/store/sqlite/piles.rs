@@ -7,7 +7,7 @@ use std::cmp::Ordering;
 
 use rusqlite::Result;
 
-use super::row::{self, Cells, Columns, PARKED, Query, Stored, int, number};
+use super::row::{self, Cells, Columns, PARKED, Query, int, number};
 use super::session::Session;
 use super::tables::{Budget, Tables};
 use crate::queue::store::engine::{DueCount, Head, Listed, Records};
@@ -69,16 +69,25 @@ impl Tables<'_, '_> {
                 budget.rows.min(self.tally.counts.leased.try_into().unwrap_or(usize::MAX));
         }
         let found = match pile {
-            Pile::Waiting => self.merged(budget, |tables, offset, budget| {
-                let (due, end) = (rank.min(int(NEVER)) + offset, offset + PARKED);
-                let sql = waiting!(Columns::Message, "AND due = ?2 AND id > ?3 ORDER BY id");
-                let mut found = tables.messages(sql, (queue, due, id), budget)?;
-                let sql = waiting!(Columns::Message, "AND due > ?2 AND due < ?3 ORDER BY due, id");
-                found.extend(tables.messages(sql, (queue, due, end), budget)?);
-                Ok(found)
-            }, Ord::cmp)?,
+            Pile::Waiting => self.merged(
+                budget,
+                |tables, offset, budget| {
+                    let (due, end) = (rank.min(int(NEVER)) + offset, offset + PARKED);
+                    let sql = waiting!(Columns::Message, "AND due = ?2 AND id > ?3 ORDER BY id");
+                    let mut found = tables.messages(sql, (queue, due, id), budget)?;
+                    let sql =
+                        waiting!(Columns::Message, "AND due > ?2 AND due < ?3 ORDER BY due, id");
+                    found.extend(tables.messages(sql, (queue, due, end), budget)?);
+                    Ok(found)
+                },
+                Ord::cmp,
+            )?,
             Pile::Leased => {
-                let mut found = self.messages(leased!("= ?2 AND id > ?3 ORDER BY id"), (queue, rank, id), budget)?;
+                let mut found = self.messages(
+                    leased!("= ?2 AND id > ?3 ORDER BY id"),
+                    (queue, rank, id),
+                    budget,
+                )?;
                 let sql = leased!("> ?2 ORDER BY coalesce(leased_until, expires), id");
                 found.extend(self.messages(sql, (queue, rank), budget)?);
                 found
@@ -129,14 +138,22 @@ impl Tables<'_, '_> {
         let (Mark { newest, place: (due, id) }, queue) = (mark.unwrap_or(start), self.queue);
         let budget = &mut Budget { rows: MAX_BATCH, bytes: MAX_STEP_BYTES };
         let search = |tables: &mut Self, offset: i64, budget: &mut Budget| {
-            let (least, due) = (if offset > 0 { offset } else { i64::MIN }, if mark.is_some() { int(due) + offset } else { offset + PARKED });
+            let (least, due) = (
+                if offset > 0 { offset } else { i64::MIN },
+                if mark.is_some() { int(due) + offset } else { offset + PARKED },
+            );
             let sql = waiting!(Columns::Head, "AND due = ?2 AND id < ?3 ORDER BY id DESC");
             let mut heads = tables.some(sql, (queue, due, int(id)), budget, head_only)?;
-            let sql = waiting!(Columns::Head, "AND due < ?2 AND due >= ?4 AND +id <= ?3 ORDER BY due DESC, id DESC");
+            let sql = waiting!(
+                Columns::Head,
+                "AND due < ?2 AND due >= ?4 AND +id <= ?3 ORDER BY due DESC, id DESC"
+            );
             heads.extend(tables.some(sql, (queue, due, int(newest), least), budget, head_only)?);
             Ok(heads)
         };
-        let heads = Vec::from_iter(self.merged(budget, search, |a, b| b.cmp(a))?.into_iter().map(|(head, ())| head));
+        let heads = Vec::from_iter(
+            self.merged(budget, search, |a, b| b.cmp(a))?.into_iter().map(|(head, ())| head),
+        );
         let last = heads.last().filter(|_| budget.is_spent());
         let rest = last.map(|head| Mark { newest, place: (head.life.due, head.id.serial) });
         Ok((heads, rest))

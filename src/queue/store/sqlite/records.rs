@@ -75,7 +75,9 @@ impl<'s> Records for Tables<'s, '_> {
     }
 
     fn first_due_aside(&mut self) -> Result<Millis> {
-        let due = |row: &dyn row::Cells| Ok(number(row, 0).map_or(0, |due| due % row::PARKED.unsigned_abs()));
+        let due = |row: &dyn row::Cells| {
+            Ok(number(row, 0).map_or(0, |due| due % row::PARKED.unsigned_abs()))
+        };
         // Leases share their index with expiries. Stopping at the last spares a walk over those.
         let leased = self.tally.counts.leased.try_into().unwrap_or(usize::MAX);
         let sql = Query(
@@ -85,7 +87,12 @@ impl<'s> Records for Tables<'s, '_> {
         );
         let dues = self.session.all(sql, [self.queue], leased, due)?;
         let sql = waiting!(Columns::Only("due"), "AND due >= ?2 ORDER BY due");
-        let parked = self.session.all(sql, (self.queue, row::PARKED), (self.tally.book.parked > 0).into(), due)?;
+        let parked = self.session.all(
+            sql,
+            (self.queue, row::PARKED),
+            (self.tally.book.parked > 0).into(),
+            due,
+        )?;
         Ok(dues.into_iter().chain(parked).min().unwrap_or(NEVER))
     }
 
@@ -136,19 +143,50 @@ impl<'s> Records for Tables<'s, '_> {
     ) -> Result<MessageId> {
         self.tally.last_id += 1;
         let (id, notes) = (MessageId::stored(self.tally.last_id), Notes::or_none(&notes));
-        let (row, (due, marks), expires) = (int(id.serial), row::due_values(life), unless_never(life.expires));
+        let (row, (due, marks), expires) =
+            (int(id.serial), row::due_values(life), unless_never(life.expires));
         let (span, key, sent) = (life.time_to_live.map(int), notes.key.as_deref(), sent.map(int));
-        if life.attempts == 0 && matches!(notes, Notes { slot: None, ties: None, story: None, last_error: None, .. }) && notes.extras == Extras::NONE {
-            let sql = "INSERT INTO messages (id, queue, due, expires, time_to_live, key, payload, sent)
+        if life.attempts == 0
+            && matches!(notes, Notes { slot: None, ties: None, story: None, last_error: None, .. })
+            && notes.extras == Extras::NONE
+        {
+            let sql =
+                "INSERT INTO messages (id, queue, due, expires, time_to_live, key, payload, sent)
                        VALUES (?, ?, ?, ?, ?, ?, ?, ?)";
             self.execute(sql, (row, self.queue, due, expires, span, key, &*payload, sent))?;
         } else {
-            let sql = "INSERT INTO messages (id, queue, due, expires, time_to_live, key, payload, sent,
+            let sql =
+                "INSERT INTO messages (id, queue, due, expires, time_to_live, key, payload, sent,
                            planned, slot, headers, grp, chain, marks, attempts, last_error)
                        VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)";
-            let (planned, slot, extras) = (row::planned_value(life.kind), notes.slot.map(int), notes.extras.encode());
-            let (group, chain, error) = (notes.ties().group.as_deref(), notes.ties().chain.as_deref(), notes.last_error.as_deref());
-            self.execute(sql, (row, self.queue, due, expires, span, key, &*payload, sent, planned, slot, extras, group, chain, marks, life.attempts, error))?;
+            let (planned, slot, extras) =
+                (row::planned_value(life.kind), notes.slot.map(int), notes.extras.encode());
+            let (group, chain, error) = (
+                notes.ties().group.as_deref(),
+                notes.ties().chain.as_deref(),
+                notes.last_error.as_deref(),
+            );
+            self.execute(
+                sql,
+                (
+                    row,
+                    self.queue,
+                    due,
+                    expires,
+                    span,
+                    key,
+                    &*payload,
+                    sent,
+                    planned,
+                    slot,
+                    extras,
+                    group,
+                    chain,
+                    marks,
+                    life.attempts,
+                    error,
+                ),
+            )?;
             notes.series.iter().try_for_each(|series| self.write_series(id, series))?;
             notes.story.iter().try_for_each(|story| self.write_story(id, story))?;
         }
@@ -160,7 +198,8 @@ impl<'s> Records for Tables<'s, '_> {
     fn update(&mut self, head: &Head, life: &Life, error: Option<&Arc<str>>) -> Result<()> {
         let ([until, receipt, lapse], id) = (row::lease_values(life.lease), int(head.id.serial));
         let ((due, marks), process) = (row::due_values(life), life.lease.map(|_| &**process()));
-        let only_leases = Life { attempts: life.attempts, lease: life.lease, marks: life.marks, ..head.life };
+        let only_leases =
+            Life { attempts: life.attempts, lease: life.lease, marks: life.marks, ..head.life };
         if error.is_none() && *life == only_leases && due == row::due_values(&head.life).0 {
             let sql = "UPDATE messages SET attempts = ?, leased_until = ?, receipt = ?, lapse = ?, marks = ?, process = ?
                        WHERE id = ?";
@@ -169,8 +208,27 @@ impl<'s> Records for Tables<'s, '_> {
             let sql = "UPDATE messages SET due = ?, attempts = ?, expires = ?, planned = ?, leased_until = ?,
                        receipt = ?, lapse = ?, marks = ?, process = ?, last_error = coalesce(?, last_error)
                        WHERE id = ?";
-            let (expires, planned, error) = (unless_never(life.expires), row::planned_value(life.kind), error.map(|error| &**error));
-            self.execute(sql, (due, life.attempts, expires, planned, until, receipt, lapse, marks, process, error, id))?;
+            let (expires, planned, error) = (
+                unless_never(life.expires),
+                row::planned_value(life.kind),
+                error.map(|error| &**error),
+            );
+            self.execute(
+                sql,
+                (
+                    due,
+                    life.attempts,
+                    expires,
+                    planned,
+                    until,
+                    receipt,
+                    lapse,
+                    marks,
+                    process,
+                    error,
+                    id,
+                ),
+            )?;
         }
         self.count(head.id, &head.life, -1);
         self.count(head.id, life, 1);
@@ -240,7 +298,8 @@ impl<'s> Records for Tables<'s, '_> {
     }
 
     fn set_dead_key(&mut self, id: MessageId, key: Arc<str>) -> Result<()> {
-        self.execute("UPDATE dead_letters SET key = ? WHERE id = ?", (&*key, int(id.serial))).map(drop)
+        self.execute("UPDATE dead_letters SET key = ? WHERE id = ?", (&*key, int(id.serial)))
+            .map(drop)
     }
 
     fn remove_dead(&mut self, id: MessageId) -> Result<bool> {
@@ -313,6 +372,9 @@ impl<'s> Records for Tables<'s, '_> {
         }
         (self.due_count, self.alarm_floor) = (Default::default(), 0);
         self.move_failures_back(by)?;
-        self.edit_gates(|gate| (gate.pace.last, gate.served.0) = (earlier(gate.pace.last, by), earlier(gate.served.0, by)))
+        self.edit_gates(|gate| {
+            (gate.pace.last, gate.served.0) =
+                (earlier(gate.pace.last, by), earlier(gate.served.0, by))
+        })
     }
 }

@@ -11,7 +11,9 @@ use super::text::decode_failures;
 use crate::queue::rules::life::{Kind, Lapse, Lease, Life, Marks};
 use crate::queue::store::engine::Head;
 use crate::queue::types::time::{Millis, NEVER};
-use crate::queue::types::{DeadReason, Ending, Extras, MessageId, Notes, Record, Series, Status, Story, Ties};
+use crate::queue::types::{
+    DeadReason, Ending, Extras, MessageId, Notes, Record, Series, Status, Story, Ties,
+};
 
 pub(super) trait Cells {
     fn cell(&self, column: usize) -> Result<ValueRef<'_>>;
@@ -41,15 +43,22 @@ pub(super) enum Columns {
 
 impl Query {
     pub(super) fn sql(self, format: &Format) -> Cow<'static, str> {
-        let (Self(columns, rest), Format { lease_columns, note_columns, story_columns, .. }) = (self, format);
+        let (Self(columns, rest), Format { lease_columns, note_columns, story_columns, .. }) =
+            (self, format);
         let head = "id, due, attempts, leased_until, expires, time_to_live, length(payload)";
-        let ended = "id, due, attempts, NULL, NULL, time_to_live, length(payload), NULL, NULL, NULL, NULL";
-        let contents = || format!("key, last_error, CAST(payload AS BLOB), {note_columns}, {story_columns}");
+        let ended =
+            "id, due, attempts, NULL, NULL, time_to_live, length(payload), NULL, NULL, NULL, NULL";
+        let contents =
+            || format!("key, last_error, CAST(payload AS BLOB), {note_columns}, {story_columns}");
         Cow::Owned(match columns {
             Columns::Head => format!("SELECT {head}, {lease_columns} {rest}"),
             Columns::Message => format!("SELECT {head}, {lease_columns}, {} {rest}", contents()),
-            Columns::DeadLetter => format!("SELECT {ended}, {}, number, reason, died {rest}", contents()),
-            Columns::Finished => format!("SELECT {ended}, {}, number, ending, ended {rest}", contents()),
+            Columns::DeadLetter => {
+                format!("SELECT {ended}, {}, number, reason, died {rest}", contents())
+            }
+            Columns::Finished => {
+                format!("SELECT {ended}, {}, number, ending, ended {rest}", contents())
+            }
             Columns::Only(columns) => format!("SELECT {columns} {rest}"),
             Columns::None => return rest.into(),
         })
@@ -99,9 +108,13 @@ pub(super) fn message(row: &dyn Cells) -> Result<(Head, Stored)> {
         story: story(row, 17)?.unless_empty(),
         ties: ties(row, 20)?.unless_empty(),
     };
-    let status = lease.map_or(Status::Waiting, |Lease { until, receipt, .. }| Status::Leased { until, receipt });
+    let status = lease
+        .map_or(Status::Waiting, |Lease { until, receipt, .. }| Status::Leased { until, receipt });
     let (notes, payload) = (notes.unless_empty(), bytes(row, 13)?.unwrap_or_default().to_vec());
-    Ok((head, Record { id, rank: due, status, due, sent: time(row, 16)?, attempts, notes, payload }))
+    Ok((
+        head,
+        Record { id, rank: due, status, due, sent: time(row, 16)?, attempts, notes, payload },
+    ))
 }
 
 pub(super) fn dead_letter(row: &dyn Cells) -> Result<(Head, Stored)> {
@@ -121,7 +134,11 @@ fn ended(row: &dyn Cells, status: fn(&str, Millis) -> Status) -> Result<(Head, S
 /// Reads `first_due, failures, resent_from`, from this column on.
 pub(super) fn story(row: &dyn Cells, first: usize) -> Result<Story> {
     let failures = text(row, first + 1)?.map_or(Vec::new(), |text| decode_failures(&text));
-    Ok(Story { first_due: time(row, first)?, failures, resent_from: number(row, first + 2).map(MessageId::stored) })
+    Ok(Story {
+        first_due: time(row, first)?,
+        failures,
+        resent_from: number(row, first + 2).map(MessageId::stored),
+    })
 }
 
 /// Reads `grp, chain`, from this column on.

@@ -74,22 +74,32 @@ impl<'a> Session<'a> {
 
     /// Call this on storing what release 0.2 would not honour.
     pub(super) fn keep_out_earlier_releases(&mut self) -> Result<()> {
-        let (Wire::Own(connection), Home::Own, false) = (self.wire, self.home, self.keeps_out) else { return Ok(()) };
+        let (Wire::Own(connection), Home::Own, false) = (self.wire, self.home, self.keeps_out)
+        else {
+            return Ok(());
+        };
         self.upgrade()?;
         self.keeps_out = true;
-        let version: i64 = connection.prepare_cached("PRAGMA user_version")?.query_row([], |row| row.get(0))?;
+        let version: i64 =
+            connection.prepare_cached("PRAGMA user_version")?.query_row([], |row| row.get(0))?;
         let latest = int(Format::LATEST.number());
-        if version < latest { connection.pragma_update(None, "user_version", latest) } else { Ok(()) }
+        if version < latest {
+            connection.pragma_update(None, "user_version", latest)
+        } else {
+            Ok(())
+        }
     }
 
     /// Changes rows, and returns how many.
     pub(super) fn execute(&mut self, sql: &'static str, values: impl Values) -> Result<u64> {
         let values = values.list();
         match self.wire {
-            Wire::Own(connection) => {
-                Ok(self.statement(connection, Query(Columns::None, sql))?.execute(values.as_ref())? as u64)
+            Wire::Own(connection) => Ok(self
+                .statement(connection, Query(Columns::None, sql))?
+                .execute(values.as_ref())? as u64),
+            Wire::Callers(transcript) => {
+                remote::execute(transcript, &self.home.sql(sql), values.as_ref())
             }
-            Wire::Callers(transcript) => remote::execute(transcript, &self.home.sql(sql), values.as_ref()),
         }
     }
 

@@ -6,8 +6,8 @@ use super::row::{self, Columns, Query, Stored, int};
 use super::session::{Reader, Session, Values};
 use super::tally::Tally;
 use crate::queue::rules::life::{Kind, Life, Marks};
-use crate::queue::store::engine::{DueCount, Gate, Head};
 use crate::queue::store::Notice;
+use crate::queue::store::engine::{DueCount, Gate, Head};
 use crate::queue::types::time::Millis;
 use crate::queue::types::{MessageId, Notes, Series, Ties};
 
@@ -66,7 +66,10 @@ impl Budget {
     /// Counts a row in, unless it is spent.
     pub(super) fn take(&mut self, head: &Head) -> bool {
         let has_room = !self.is_spent();
-        *self = Self { rows: self.rows.saturating_sub(1), bytes: self.bytes.saturating_sub(head.size * usize::from(has_room)) };
+        *self = Self {
+            rows: self.rows.saturating_sub(1),
+            bytes: self.bytes.saturating_sub(head.size * usize::from(has_room)),
+        };
         has_room
     }
 }

@@ -6,8 +6,8 @@ use rusqlite::{Error, Result};
 
 use super::format::Format;
 use super::row::{Columns, Query, int, number, text};
-use super::text::Numbers;
 use super::session::Session;
+use super::text::Numbers;
 use crate::queue::rules::life::Life;
 use crate::queue::store::engine::{Book, Counts};
 use crate::queue::types::Receipt;
@@ -57,14 +57,30 @@ impl Tally {
 
     pub(super) fn write(&self, session: &mut Session<'_>, queue: i64) -> Result<()> {
         let Counts { waiting, leased, dead, dead_dropped, paused, max_dead } = self.counts;
-        let sql =
-            "UPDATE queues SET waiting = ?, leased = ?, dead = ?, dead_dropped = ?, paused = ?,
-                   last_id = ?, last_death = ?, last_receipt = ?, guest_commits = ?, max_dead = ?
-                   WHERE id = ?";
-        let Self { last_id, last_death, last_receipt, guest_commits, .. } = *self;
+        let Self { last_id, last_death, last_receipt, guest_commits, book, .. } = *self;
         let [a, b, c, d] = [waiting, leased, dead, dead_dropped].map(int);
         let [e, f, g, h] = [last_id, last_death, last_receipt, guest_commits].map(int);
-        session.execute(sql, (a, b, c, d, paused, e, f, g, h, max_dead.map(int), queue)).map(drop)
+        let max_dead = max_dead.map(int);
+        macro_rules! update {
+            ($more:literal) => {
+                concat!(
+                    "UPDATE queues SET waiting = ?, leased = ?, dead = ?, dead_dropped = ?, paused = ?, last_id = ?,
+                     last_death = ?, last_receipt = ?, guest_commits = ?, max_dead = ?", $more, " WHERE id = ?"
+                )
+            };
+        }
+        if book == Book::default() && !session.format.has_stories {
+            session.upgrade_to(Format::THIRD)?;
+            return session
+                .execute(update!(""), (a, b, c, d, paused, e, f, g, h, max_dead, queue))
+                .map(drop);
+        }
+        session.upgrade()?;
+        if book.has_gates() || book.history > 0 || !book.group_limit.is_none() {
+            session.keep_out_earlier_releases()?;
+        }
+        let values = (a, b, c, d, paused, e, f, g, h, max_dead, book.encode(), queue);
+        session.execute(update!(", book = ?"), values).map(drop)
     }
 
     /// Counts a message in, with 1, or out, with -1.

@@ -6,7 +6,7 @@ use crate::queue::store::engine::{Book, Gate};
 use crate::queue::types::{FailedAttempt, Limit};
 
 /// A field that is stored as a number. It is left out if it has its default.
-trait Number {
+pub(super) trait Number {
     fn get(&self) -> Option<u64>;
     fn set(&mut self, number: u64);
 }
@@ -50,12 +50,15 @@ pub(super) trait Numbers: Clone + Default {
 
     fn encode(&self) -> String {
         let mut text = String::with_capacity(96);
-        self.clone().visit(&mut |name, number| _ = number.get().map(|number| write!(text, "{name}={number} ")));
+        self.clone().visit(&mut |name, number| {
+            _ = number.get().map(|number| write!(text, "{name}={number} "))
+        });
         text
     }
 
     fn decode(text: &str) -> Self {
-        let (mut value, mut rest) = (Self::default(), text.split(' ').filter_map(|pair| pair.split_once('=')).peekable());
+        let (mut value, mut rest) =
+            (Self::default(), text.split(' ').filter_map(|pair| pair.split_once('=')).peekable());
         value.visit(&mut |name, number| {
             if let Some((_, digits)) = rest.next_if(|&(found, _)| found == name) {
                 number.set(digits.parse().unwrap_or(0));
@@ -65,7 +68,11 @@ pub(super) trait Numbers: Clone + Default {
     }
 }
 
-fn visit_pair<A: Number + Copy + Default>(pair: &mut Option<(A, u64)>, names: [&'static str; 2], visit: Visit<'_>) {
+fn visit_pair<A: Number + Copy + Default>(
+    pair: &mut Option<(A, u64)>,
+    names: [&'static str; 2],
+    visit: Visit<'_>,
+) {
     let (mut first, mut second) = pair.unzip();
     visit(names[0], &mut first);
     visit(names[1], &mut second);
@@ -139,7 +146,12 @@ pub(super) fn decode_failures(mut text: &str) -> Vec<FailedAttempt> {
     };
     let failure = || {
         let (attempt, time) = (field()?.parse().ok()?, field()?.parse().ok()?);
-        Some(FailedAttempt { attempt, time, process: field()?.into(), error: field()?.strip_prefix('!').map(Into::into) })
+        Some(FailedAttempt {
+            attempt,
+            time,
+            process: field()?.into(),
+            error: field()?.strip_prefix('!').map(Into::into),
+        })
     };
     std::iter::from_fn(failure).collect()
 }
