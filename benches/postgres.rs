@@ -1,15 +1,15 @@
-//! The PostgreSQL store beside graphile-worker, on a server of its own with the default settings.
+//! What only the PostgreSQL store has to show, on a server of its own with the default settings. The
+//! race against other queues is in `rivals`.
 //!
-//! `cargo bench --bench postgres --features postgres [-- one | many | batches | drain | lateness | backlog | churn]`
+//! `cargo bench --bench postgres --features postgres [-- sql | backlog | churn]`
 //!
-//! The comparison needs Node.js, and installs the peer under `target`. `backlog` and `churn` time a
-//! receive among 10 million messages, and after ten minutes of traffic. They take each figure in a new
-//! process, which runs under the command in `MEASURE_UNDER` if that is set.
+//! `sql` times `tickwheel.send` beside the library's. `backlog` and `churn` time a receive among 10 million
+//! messages, and after ten minutes of traffic. They take each figure in a new process, which runs under
+//! the command in `MEASURE_UNDER` if that is set.
 
-use std::path::Path;
 use std::process::Command;
 use std::sync::Mutex;
-use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
+use std::time::{Duration, Instant};
 use std::{env, thread};
 
 use futures_lite::future::block_on;
@@ -18,7 +18,6 @@ use tickwheel::Wheel;
 use tickwheel::queue::{DelayQueue, Message};
 
 const RUNS: usize = 5;
-const PEER: &str = "graphile-worker@0.17.3";
 
 fn open(url: &str) -> DelayQueue<String> {
     let builder = DelayQueue::builder(&Wheel::new()).store_timeout(Duration::from_secs(60));
@@ -70,22 +69,10 @@ fn sql_sends<const SENDERS: usize>(url: &str, count: usize) -> f64 {
     send_singly(count, &sessions.map(|session| move || drop(session.run(sql))))
 }
 
-fn batches(url: &str, count: usize) -> f64 {
-    let queue = open(url);
-    send_all(&queue, (0..1000).map(|_| later()));
-    micros_each(count, || send_all(&queue, (0..count).map(|_| later())))
-}
-
 /// Handles `count` messages.
-fn consume(
-    queue: &DelayQueue<String>,
-    handlers: usize,
-    count: usize,
-    mut handle: impl FnMut(&str),
-) {
-    let (consumer, mut left) = (queue.consumer().concurrency(handlers), count);
-    let run = consumer.run_async(|delivery| {
-        handle(delivery.payload());
+fn consume(queue: &DelayQueue<String>, count: usize) {
+    let (consumer, mut left) = (queue.consumer().concurrency(64), count);
+    let run = consumer.run_async(|_| {
         left -= 1;
         if left == 0 {
             consumer.stop(Duration::from_secs(10));
@@ -95,53 +82,10 @@ fn consume(
     block_on(run).unwrap();
 }
 
-fn drain<const HANDLERS: usize>(url: &str, count: usize) -> f64 {
-    let (queue, mut start) = (open(url), None);
-    send_all(&queue, (0..count as u128).map(message));
-    Session::open(url).run("ANALYZE");
-    consume(&queue, HANDLERS, count, |_| _ = start.get_or_insert_with(Instant::now));
-    start.unwrap().elapsed().as_secs_f64() * 1e6 / count as f64
-}
-
-/// The 99th percentile in milliseconds, of messages that another connection sends 2 ms apart.
-fn lateness(url: &str, count: usize) -> f64 {
-    let now = || SystemTime::now().duration_since(UNIX_EPOCH).unwrap();
-    let (producer, consumer, mut late) = (open(url), open(url), Vec::new());
-    thread::scope(|scope| {
-        scope.spawn(|| {
-            thread::sleep(Duration::from_millis(300));
-            for _ in 0..count {
-                let due = now().as_millis() as u64 + fastrand::u64(1..=500);
-                producer
-                    .send(message(due.into()).at(UNIX_EPOCH + Duration::from_millis(due)))
-                    .unwrap();
-                thread::sleep(Duration::from_millis(2));
-            }
-        });
-        let due = |payload: &str| Duration::from_millis(payload.trim().parse().unwrap());
-        consume(&consumer, 64, count, |payload| {
-            late.push(now().checked_sub(due(payload)).expect("it is early"))
-        });
-    });
-    late.sort();
-    late[count * 99 / 100].as_secs_f64() * 1e3
-}
-
 fn figure(command: &mut Command) -> String {
     let output = command.output().unwrap();
     assert!(output.status.success(), "{output:?}");
     String::from_utf8(output.stdout).unwrap().trim().to_owned()
-}
-
-fn graphile_worker(url: &str, workload: &str, count: usize) -> f64 {
-    let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join(PEER);
-    if !folder.join("node_modules").exists() {
-        figure(Command::new("npm").args(["install", PEER, "--prefix"]).arg(&folder));
-    }
-    let mut node = Command::new("node");
-    node.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/postgres.cjs"));
-    node.args([url, workload, &count.to_string()]).env("NODE_PATH", folder.join("node_modules"));
-    figure(&mut node).parse().unwrap()
 }
 
 fn summary(mut figures: [f64; RUNS]) -> String {
@@ -152,80 +96,26 @@ fn summary(mut figures: [f64; RUNS]) -> String {
 /// Takes a URL and a number of messages, and returns a figure.
 type Contender = fn(&str, usize) -> f64;
 
-struct Workload {
-    name: &'static str,
-    title: &'static str,
-    /// Each with its label and its number of messages.
-    contenders: &'static [(&'static str, usize, Contender)],
-}
-
-const WORKLOADS: [Workload; 5] = [
-    Workload {
-        name: "one",
-        title: "One sender, µs",
-        contenders: &[
-            ("tickwheel", 500, library_sends::<1>),
-            ("tickwheel.send", 500, sql_sends::<1>),
-            (PEER, 500, |url, count| graphile_worker(url, "one", count)),
-        ],
-    },
-    Workload {
-        name: "many",
-        title: "64 senders, µs",
-        contenders: &[
-            ("tickwheel", 6400, library_sends::<64>),
-            ("tickwheel.send", 1280, sql_sends::<64>),
-            (PEER, 1280, |url, count| graphile_worker(url, "many", count)),
-        ],
-    },
-    Workload {
-        name: "batches",
-        title: "Batches of 1,000, µs",
-        contenders: &[
-            ("tickwheel", 10_000, batches),
-            (PEER, 10_000, |url, count| graphile_worker(url, "batches", count)),
-        ],
-    },
-    Workload {
-        name: "drain",
-        title: "Drain with 64 handlers, µs",
-        contenders: &[
-            ("tickwheel", 15_000, drain::<64>),
-            ("tickwheel with 500 handlers", 15_000, drain::<500>),
-            ("the peer, fetching 500 ahead", 15_000, |url, n| graphile_worker(url, "drain", n)),
-            ("the peer, by default", 1000, |url, n| graphile_worker(url, "drainSingly", n)),
-        ],
-    },
-    Workload {
-        name: "lateness",
-        title: "99th percentile of lateness, ms",
-        contenders: &[
-            ("tickwheel", 400, lateness),
-            (PEER, 400, |url, count| graphile_worker(url, "lateness", count)),
-        ],
-    },
+/// Each with its label and its number of messages.
+const SENDS: [(&str, usize, Contender); 4] = [
+    ("One sender, send", 500, library_sends::<1>),
+    ("One sender, tickwheel.send", 500, sql_sends::<1>),
+    ("64 senders, send", 6400, library_sends::<64>),
+    ("64 senders, tickwheel.send", 1280, sql_sends::<64>),
 ];
 
 /// The contenders take turns, each on an emptied database.
-fn compare(only: Option<&str>) {
-    let chosen = WORKLOADS.iter().filter(|workload| only.is_none_or(|only| only == workload.name));
-    let chosen = Vec::from_iter(chosen);
-    assert!(!chosen.is_empty(), "choose one, many, batches, drain, lateness, backlog or churn");
-    let server = Server::start("");
+fn compare_sends(server: &Server) {
     let (url, admin) = (server.tcp_url("postgres"), Session::open(&server.url()));
-    println!("Median (range) of {RUNS} runs. The peer is {PEER}.");
-    for Workload { title, contenders, .. } in chosen {
-        admin.run("CHECKPOINT");
-        let runs = [(); RUNS].map(|()| {
-            Vec::from_iter(contenders.iter().map(|&(_, count, contender)| {
-                admin.run("DROP SCHEMA IF EXISTS tickwheel, graphile_worker CASCADE");
-                contender(&url, count)
-            }))
-        });
-        println!("{title}");
-        for (n, (label, ..)) in contenders.iter().enumerate() {
-            println!("  {label:30} {}", summary(runs.each_ref().map(|run| run[n])));
-        }
+    let runs = [(); RUNS].map(|()| {
+        SENDS.map(|(_, count, contender)| {
+            admin.run("DROP SCHEMA IF EXISTS tickwheel CASCADE");
+            contender(&url, count)
+        })
+    });
+    println!("Microseconds a message: median (range) of {RUNS} runs");
+    for (n, (label, ..)) in SENDS.iter().enumerate() {
+        println!("  {label:30} {}", summary(runs.map(|run| run[n])));
     }
 }
 
@@ -287,7 +177,7 @@ fn churn(server: &Server, name: &str, holds_snapshot: bool) {
     };
     let mut sizes = vec![size()];
     thread::scope(|scope| {
-        scope.spawn(|| consume(&open(&url), 64, 10 * PER_MINUTE, |_| {}));
+        scope.spawn(|| consume(&open(&url), 10 * PER_MINUTE));
         for n in (0..10 * PER_MINUTE).step_by(50) {
             let new = |n: usize| message(0).key(n.to_string()).after(Duration::from_secs(1));
             send_all(&queue, (n..n + 50).map(new));
@@ -315,6 +205,7 @@ fn main() {
             scope.spawn(|| churn(&Server::start(""), "with_an_old_snapshot", true));
             churn(&Server::start(""), "plain", false);
         }),
-        only => compare(only),
+        Some("sql") | None => compare_sends(&Server::start("")),
+        Some(other) => panic!("{other:?} is none of sql, backlog and churn"),
     }
 }
