@@ -171,7 +171,7 @@ impl Reader {
             (Step::Purge { .. }, &[Some(count), Some(newest), Some(rank), Some(id)]) => {
                 Answer::Purged { count, rest: Some(Mark { newest, place: (rank, id) }) }
             }
-            (Step::Pause(_), _) => Answer::Done,
+            (Step::Pause(_) | Step::Attend { .. }, _) => Answer::Done,
             #[cfg(feature = "test-util")]
             (Step::Advance { .. }, _) => Answer::Done,
             (Step::Stats, _) => self.stats(numbers)?,
@@ -194,7 +194,7 @@ impl Reader {
             return Ok(Answer::Behind);
         }
         let waited = first_due.and_then(|due| self.now.millis().checked_sub(due));
-        Ok(Answer::Stats(QueueStats {
+        Ok(Answer::Stats(Box::new(QueueStats {
             delayed: waiting.saturating_sub(ready),
             ready,
             leased,
@@ -202,7 +202,8 @@ impl Reader {
             dead_dropped: dropped.unwrap_or(0),
             oldest_ready: waited.map(Duration::from_millis),
             paused: paused == Some(1),
-        }))
+            ..QueueStats::default()
+        })))
     }
 
     fn next(&self, at: Millis) -> Next {

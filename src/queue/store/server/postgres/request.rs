@@ -318,5 +318,6 @@ fn step_of<'a>(group: &Group<'a>, drafts: &mut Drafts<'a>, counted: (u64, u64)) 
         Group::Step(Step::Stats) => {
             merged([pile("count", Pile::Waiting, counted), json!({ "most": COUNT_SLICE })])
         }
+        Group::Step(_) => json!({ "kind": "get", "id": 0 }),
     }
 }

@@ -66,12 +66,14 @@ pub(super) fn record(row: &Row, pile: Pile, receipt: Receipt) -> Read<Record<Vec
         time_to_live: number(row, Column::TimeToLive)?,
         slot: number(row, Column::Slot)?,
         series: text(Column::Schedule)?.map(series).transpose()?,
+        ..Notes::NONE
     };
     Ok(Record {
         id: MessageId::stored(count(Column::Id)?),
         rank: if pile == Pile::Series { 0 } else { rank },
         status,
         due,
+        sent: None,
         attempts: count(Column::Attempts)?.try_into().unwrap_or(u32::MAX),
         notes: notes.unless_empty(),
         payload: column(row, Column::Payload)?,
