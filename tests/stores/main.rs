@@ -6,10 +6,14 @@
 mod advance;
 #[cfg(feature = "sqlite")]
 mod app_file;
+mod chains;
 mod debounce;
 mod examples;
 #[cfg(any(feature = "sqlite", all(any(feature = "redis", feature = "postgres"), unix)))]
 mod fixtures;
+mod gate_model;
+mod groups;
+mod history;
 #[cfg(all(feature = "sqlite", target_os = "linux"))]
 mod killed_upgrade;
 mod leases;

@@ -23,10 +23,11 @@ impl Player {
             format!("{:?}", result.map_err(|e| std::mem::discriminant(&e)))
         };
         let new = message(seed).key(&key).after(time).header("seed", seed.to_string());
-        let (pick, action) = (random.usize(..3), random.u8(..20));
+        let (pick, action) = (random.usize(..3), random.u8(..21));
         match action {
             0 | 1 => sent(queue.send(new).map(drop).map_err(Into::into)),
             2 => sent(queue.replace(new).map(drop).map_err(Into::into)),
+            20 => sent(queue.debounce(new).map(drop).map_err(Into::into)),
             3..=5 => {
                 let missed = [Missed::Skip, Missed::Burst, Missed::Delay][pick];
                 let every = Recurrence::every(20 * MILLI).missed(missed);
@@ -46,7 +47,7 @@ impl Player {
             9 => format!("{:?}", if pick == 0 { queue.pause() } else { queue.resume() }),
             10..=13 => {
                 let mut ready = Vec::from_iter(std::iter::from_fn(|| queue.try_recv().unwrap()));
-                ready.sort_by(|a, b| a.key().cmp(&b.key()));
+                ready.sort_by(|a, b| (a.key(), a.payload()).cmp(&(b.key(), b.payload())));
                 let story = |d: &Delivery<_>| {
                     format!("{:?}", (d.payload(), d.due(), d.attempt(), d.slot()))
                 };
@@ -72,7 +73,8 @@ impl Player {
         let stats = self.queue.stats().unwrap();
         let live = (0..4).map(|key| self.queue.get_key(&key.to_string()).unwrap());
         let live = live.flatten().map(|it| {
-            let notes = (it.header("seed"), it.slot(), it.recurrence(), it.last_error());
+            let notes =
+                (it.header("seed"), it.slot(), it.recurrence(), it.last_error(), it.failures());
             format!(
                 "{:?}\n",
                 (it.payload(), it.state(), it.due(), it.attempts(), it.leased_until(), notes)
@@ -81,10 +83,23 @@ impl Player {
         let letters = dead(&self.queue).into_iter().map(|it| {
             format!(
                 "{:?}\n",
-                (it.died_at(), it.payload(), it.reason(), it.slot(), it.header("seed"))
+                (
+                    it.died_at(),
+                    it.payload(),
+                    it.reason(),
+                    it.slot(),
+                    it.header("seed"),
+                    it.failures()
+                )
             )
         });
-        let mut lines = Vec::from_iter(live.chain(letters));
+        let finished = self.queue.list_history(None, 1000).unwrap().items.into_iter().map(|it| {
+            format!(
+                "{:?}\n",
+                (it.ended_at(), it.payload(), it.ending(), it.attempts(), it.failures())
+            )
+        });
+        let mut lines = Vec::from_iter(live.chain(letters).chain(finished));
         lines.sort();
         let series = self.queue.list_series(None, 10).unwrap().items.len();
         format!("{stats:?}, {series} series\n{}", lines.concat())
@@ -96,7 +111,7 @@ fn agrees_with_the_memory_store(site: &Site) {
     for case in 0..4 {
         let mut builder = site.builder().lease(40 * MILLI).retry(Backoff::ladder([10 * MILLI]));
         if case % 2 == 1 {
-            builder = builder.time_to_live(30 * MILLI);
+            builder = builder.time_to_live(30 * MILLI).history(300 * MILLI);
         }
         if case % 4 >= 2 {
             builder = builder.max_len(3).overflow(Overflow::DeadLetterOldest);
