@@ -55,8 +55,9 @@ pub(crate) enum Step {
     /// Adds waiting messages and dead letters from another store, as they are but for their ids, whatever
     /// `max_len` and `max_dead` say. It is bounded as an insert is. If a key is taken, nothing changes and it
     /// fails with `Duplicate`. A `memento` replaces the queue's in the same change, and an empty one removes
-    /// that. Gives [`Answer::Memento`].
-    Import { records: Vec<Record<Vec<u8>>>, memento: Option<Arc<str>> },
+    /// that. Before all else, the queue's memento is compared with `expected`, which is empty for none. If
+    /// they differ, nothing changes: of two imports that race, one takes effect. Gives [`Answer::Memento`].
+    Import { records: Vec<Record<Vec<u8>>>, expected: Arc<str>, memento: Option<Arc<str>> },
     /// Moves each time of the queue back, lease ends only if `leases`. Gives [`Answer::Done`].
     #[cfg(feature = "test-util")]
     Advance { by: Millis, leases: bool },

@@ -158,13 +158,16 @@ impl<R: Records> Engine<'_, R> {
     ) -> Result<OrRefusal<Answer<R::Payload>>, R::Error> {
         match step {
             Step::Insert(drafts) => self.insert_all(drafts, payload).map(Ok),
-            Step::Import { records, memento } => match self.import(records, payload)? {
-                Ok(()) => self
-                    .records
-                    .memento(memento.as_deref())
-                    .map(|memento| Ok(Answer::Memento(memento))),
-                Err(refusal) => Ok(Err(refusal)),
-            },
+            Step::Import { records, expected, memento } => {
+                let present = self.records.memento(None)?;
+                if present.as_deref().unwrap_or_default() != &**expected {
+                    return Ok(Ok(Answer::Memento(present)));
+                }
+                match self.import(records, payload)? {
+                    Ok(()) => Ok(Ok(Answer::Memento(self.records.memento(memento.as_deref())?))),
+                    Err(refusal) => Ok(Err(refusal)),
+                }
+            }
             _ => self.run(step),
         }
     }
