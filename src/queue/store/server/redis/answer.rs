@@ -125,7 +125,7 @@ fn answer(step: &Step, value: Value, now: Now, receipt: Receipt) -> Parsed<Answe
         Step::Stats => {
             let (delayed, ready, leased, dead, dead_dropped, waited, paused) = parse(value)?;
             let oldest_ready = Option::map(waited, Duration::from_millis);
-            Answer::Stats(QueueStats {
+            Answer::Stats(Box::new(QueueStats {
                 delayed,
                 ready,
                 leased,
@@ -133,8 +133,10 @@ fn answer(step: &Step, value: Value, now: Now, receipt: Receipt) -> Parsed<Answe
                 dead_dropped,
                 oldest_ready,
                 paused,
-            })
+                ..QueueStats::default()
+            }))
         }
+        _ => return Err(unreadable()),
     })
 }
 
@@ -172,6 +174,7 @@ fn record(value: Value, receipt: Receipt) -> Parsed<Record<Vec<u8>>> {
         rank: due,
         status,
         due,
+        sent: None,
         attempts: attempts.try_into().unwrap_or(u32::MAX),
         notes,
         payload,
@@ -190,6 +193,7 @@ fn notes(value: Value) -> Parsed<Notes> {
         time_to_live: optional(time_to_live)?,
         slot: optional(slot)?,
         series: text(schedule).map(|schedule| Series { schedule, left, ended, start }),
+        ..Notes::NONE
     })
 }
 

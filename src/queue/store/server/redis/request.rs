@@ -110,6 +110,7 @@ fn add_bundle(command: &mut Cmd, bundle: Bundle<'_>, receipt: Receipt) {
         #[cfg(feature = "test-util")]
         Bundle::Step(Step::Advance { by, leases }) => command.arg(("advance", 2, by, leases)),
         Bundle::Step(Step::Stats) => command.arg(("stats", 0)),
+        Bundle::Step(_) => command.arg(("unknown", 0)),
     };
 }
 
