@@ -71,6 +71,19 @@ fn sleeping_receiver<'a>(
     receiver
 }
 
+/// Until the session that it returns is dropped, `statement` waits wherever it calls `tickwheel.stall()`.
+fn stall(database: &Database, statement: &str) -> Session {
+    let session = database.session();
+    session.run(&format!(
+        "CREATE FUNCTION tickwheel.stall() RETURNS boolean LANGUAGE sql SET lock_timeout = 0
+         AS 'SELECT true FROM pg_advisory_xact_lock_shared(7)';
+         CREATE FUNCTION tickwheel.stall_row() RETURNS trigger LANGUAGE plpgsql
+         AS 'BEGIN PERFORM tickwheel.stall(); RETURN NULL; END';
+         {statement}; SELECT pg_advisory_lock(7)"
+    ));
+    session
+}
+
 /// The index entries and the rows that the library reads for `work`, on a connection of its own.
 /// `tables` is a pattern for `LIKE`.
 fn reads(database: &Database, tables: &str, builder: Builder, work: impl FnOnce(&Queue)) -> u64 {

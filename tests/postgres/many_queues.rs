@@ -1,10 +1,11 @@
 //! The queues of one store: what they share, and what they keep apart.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::future;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::sync::{Arc, mpsc};
 
 use testkit::postgres::proxy::{self, Way};
-use testkit::{counts, drain, message};
+use testkit::{child, counts, drain, message, take};
 use tickwheel::queue::Store;
 
 use super::*;
@@ -123,4 +124,108 @@ fn a_shared_round_whose_reply_is_lost_takes_effect_once() {
     assert!(send_to_each(&queues).iter().all(Result::is_ok));
     assert!(shared.load(SeqCst));
     assert!(queues.iter().all(|queue| counts(queue) == [0, 1, 0, 0] && drain(queue) == ["x"]));
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_slow_queue_and_a_large_batch_hold_up_no_other_queues_calls_or_renewals() {
+    let database = Database::create();
+    let (holds_back, held_back) = (Arc::new(AtomicBool::new(false)), Arc::new(AtomicUsize::new(0)));
+    let (holds, count) = (holds_back.clone(), held_back.clone());
+    let url = proxy::start(&database, move |way, _| {
+        if way == Way::Request && holds.load(SeqCst) {
+            count.fetch_add(1, SeqCst);
+            wait_until(|| !holds.load(SeqCst));
+        }
+        true
+    });
+    let queues = open(&url, 30);
+    queues[2].send(message("held")).unwrap();
+    let held = take(&queues[2]);
+    let stalled = stall(
+        &database,
+        "CREATE TRIGGER stall AFTER INSERT ON tickwheel.messages
+         FOR EACH ROW WHEN (NEW.payload = 'slow') EXECUTE FUNCTION tickwheel.stall_row()",
+    );
+    let mut batch = Task::new(queues[0].send_batch_async(vec![message("slow"); 1000]));
+    assert!(batch.poll().is_pending());
+    wait_for_waiters(&stalled, "advisory", 1);
+
+    // Two sends that are held back take the other lanes, so the rest gather for one round.
+    holds_back.store(true, SeqCst);
+    let text = |n| if n == 10 { "slow" } else { "x" };
+    let send = |n: usize| {
+        let mut send = Task::new(queues[n].send_async(message(text(n))));
+        assert!(send.poll().is_pending());
+        wait_until(|| held_back.load(SeqCst) >= n.min(2));
+        send
+    };
+    let mut sends = Vec::from_iter((1..30).map(send));
+    let slow = sends.remove(9);
+    holds_back.store(false, SeqCst);
+    sends.into_iter().for_each(|send| _ = send.finish().unwrap());
+    wait_for_waiters(&stalled, "advisory", 2);
+    held.extend(2 * HOUR).and_then(|()| held.ack()).unwrap();
+
+    drop(stalled);
+    assert!(slow.finish().is_ok() && batch.finish().iter().all(Result::is_ok));
+    assert_eq!([counts(&queues[0]), counts(&queues[10])], [[0, 1000, 0, 0], [0, 1, 0, 0]]);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn sixty_queues_go_on_with_the_last_free_connection_also_after_a_restart() {
+    let mut server =
+        Server::start("-c fsync=off -c max_connections=3 -c superuser_reserved_connections=0");
+    let queues = open(&server.url(), 60);
+    let receivers = Vec::from_iter(queues.iter().map(|it| Task::waiting(it, it.recv_async())));
+    server.restart();
+    let admin = Session::open(&server.url());
+    let mut _another = None;
+    wait_until(|| {
+        admin.run(&format!("SELECT pg_terminate_backend(pid) {OURS}"));
+        _another = Session::try_open(&server.url()).ok();
+        _another.is_some()
+    });
+
+    assert!(send_to_each(&queues).iter().all(Result::is_ok));
+    receivers.into_iter().for_each(|receiver| receiver.finish().unwrap().ack().unwrap());
+    assert_eq!(admin.run(&format!("SELECT count(*) {OURS} AND query NOT LIKE 'LISTEN%'")), "1");
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+#[ignore = "needs PostgreSQL"]
+fn five_hundred_queues_with_consumers_share_a_few_threads_and_handle_a_message_each() {
+    const QUEUES: usize = 500;
+    let Some((url, _)) = child::role() else {
+        // Other tests have threads too.
+        let database = Database::create();
+        return assert!(child::Child::start(database.url.as_ref(), 0).wait().success());
+    };
+    let url = url.to_str().unwrap();
+    let threads = || std::fs::read_dir("/proc/self/task").unwrap().count();
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).build().unwrap();
+    let (session, before) = (Session::open(url), threads());
+    let (wheel, store) = (Wheel::new(), Store::builder().timeout(LIMIT).open(url).unwrap());
+    let open = |n| DelayQueue::builder(&wheel).lease(HOUR).open(&store, &format!("q{n}")).unwrap();
+    let (queues, (report, handled)) = (Vec::from_iter((0..QUEUES).map(open)), mpsc::channel());
+    let run = |queue: &Queue| {
+        let report = report.clone();
+        runtime
+            .spawn(queue.consumer().run_async(move |_| future::ready(Ok(report.send(()).unwrap()))))
+    };
+    let runs = Vec::from_iter(queues.iter().map(run));
+
+    let assert_few = || {
+        let (threads, connections) = (threads() - before, connections(&session));
+        assert!(threads <= 12 && connections <= 4, "{threads} threads, {connections} connections");
+    };
+    assert!(send_to_each(&queues).iter().all(Result::is_ok));
+    assert_few();
+    (0..QUEUES).for_each(|_| handled.recv_timeout(LIMIT).unwrap());
+    assert_few();
+    store.stop(HOUR);
+    runs.into_iter().for_each(|run| runtime.block_on(run).unwrap().unwrap());
+    assert_eq!(session.run("SELECT count(*) FROM tickwheel.messages"), "0");
 }

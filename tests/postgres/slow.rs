@@ -11,19 +11,6 @@ fn hasty(url: &str) -> Queue {
     builder().store_timeout(1000 * MILLI).connect_postgres(url, "q").unwrap()
 }
 
-/// Until the session that it returns is dropped, `statement` waits wherever it calls `tickwheel.stall()`.
-fn stall(database: &Database, statement: &str) -> Session {
-    let session = database.session();
-    session.run(&format!(
-        "CREATE FUNCTION tickwheel.stall() RETURNS boolean LANGUAGE sql SET lock_timeout = 0
-         AS 'SELECT true FROM pg_advisory_xact_lock_shared(7)';
-         CREATE FUNCTION tickwheel.stall_row() RETURNS trigger LANGUAGE plpgsql
-         AS 'BEGIN PERFORM tickwheel.stall(); RETURN NULL; END';
-         {statement}; SELECT pg_advisory_lock(7)"
-    ));
-    session
-}
-
 fn attempts(session: &Session) -> String {
     session.run("SELECT string_agg(attempts::text, ' ' ORDER BY id) FROM tickwheel.messages")
 }

@@ -7,7 +7,6 @@
 //! | `identity` | A client's certificate, for TLS |
 //! | `redis`, `postgres` | The code on the server, and the way there |
 
-pub(crate) mod apart;
 #[cfg(any(feature = "postgres-tls", feature = "redis-tls"))]
 mod identity;
 #[cfg(feature = "postgres")]

@@ -127,6 +127,16 @@ impl Fault {
         matches!(self.code(), Some("55P03" | "40P01"))
     }
 
+    /// Whether the server has undone the run because it took too long.
+    pub(super) fn is_overrun(&self) -> bool {
+        self.code() == Some("57014")
+    }
+
+    /// Whether the next try needs a new connection.
+    pub(super) fn spoils_the_session(&self) -> bool {
+        self.may_pass() && !self.is_contention()
+    }
+
     /// Whether the server, the database or the role may have no more connections.
     pub(super) fn is_crowded(&self) -> bool {
         matches!(self, Self::Crowded) || self.code() == Some("53300")

@@ -18,10 +18,14 @@ use super::shortcut::{Call, Sent};
 use crate::queue::store::server::trips;
 use crate::queue::types::{QueueError, StoreErrorKind};
 
-/// The time that a try gets, however little is left of `store_timeout`.
+/// The time that a try gets, however little is left of the store's timeout.
 const SHORTEST_TRY: Duration = Duration::from_millis(250);
 /// After this, a first try gives way to one on a new connection. Each later one gets longer.
 const FIRST_TRY: Duration = Duration::from_secs(5);
+/// The most time that a round of several queues gets. After that, each goes alone.
+const SHARED_TRY: Duration = Duration::from_secs(3);
+/// The most time that the server spends on a statement which other queues wait for.
+const SHARED_RUN: Duration = Duration::from_millis(250);
 /// For migrating the schema, or waiting while another process does.
 const SETUP_LIMIT: Duration = Duration::from_secs(30);
 
@@ -69,7 +73,7 @@ impl Link {
         let (mut manner, mut failures, mut longest) = (Manner::Plain, 0, FIRST_TRY);
         loop {
             let left = deadline.saturating_duration_since(Instant::now());
-            let fault = match self.try_once(&[trip], manner, left.min(longest)) {
+            let fault = match self.try_once(trip, manner, left.min(longest)) {
                 Ok(rows) => return Ok(rows),
                 Err(fault) => fault,
             };
@@ -103,19 +107,42 @@ impl Link {
         }
     }
 
-    /// Sends the trips as one transaction.
-    pub(super) fn try_once(
+    fn try_once(
         &self,
-        trips: &[&Trip<'_>],
+        trip: &Trip<'_>,
         manner: Manner,
         limit: Duration,
     ) -> Result<Vec<Row>, Fault> {
-        let limit = limit.max(SHORTEST_TRY);
-        let clients = Vec::from_iter(trips.iter().map(|trip| trip.client(manner, limit)));
-        let arguments =
-            trips.iter().zip(&clients).flat_map(|(trip, client)| trip.arguments(client));
-        let (statement, arguments) = (request::statement(trips.len()), Vec::from_iter(arguments));
+        let client = trip.client(manner, limit.max(SHORTEST_TRY));
+        let (statement, arguments) = (request::statement(1), trip.arguments(&client));
         self.attempt(limit, Duration::ZERO, async |it| it.commit(&statement, &arguments).await)
+    }
+
+    /// Tries the trips of several queues once. Returns whether each is done, and the rows of those that are.
+    ///
+    /// They share a commit. If one of them fails, meets a lock or is slow, that is undone and each gets a
+    /// transaction of its own, so that the others need not wait for it.
+    pub(super) fn try_together(
+        &self,
+        trips: &[&Trip<'_>],
+        deadline: Instant,
+    ) -> (Vec<bool>, Vec<Row>) {
+        let limit =
+            deadline.saturating_duration_since(Instant::now()).clamp(SHORTEST_TRY, SHARED_TRY);
+        let clients = Vec::from_iter(trips.iter().map(|trip| trip.client(Manner::Shared, limit)));
+        let each = Vec::from_iter(trips.iter().zip(&clients).map(|(trip, it)| trip.arguments(it)));
+        let work = async |session: &mut Session| {
+            let (statement, all) = (request::statement(trips.len()), each.as_flattened());
+            if let Some(Some(rows)) = session.pipeline(&statement, &[all], SHARED_RUN).await?.pop()
+            {
+                return Ok((vec![true; trips.len()], rows));
+            }
+            let each = Vec::from_iter(each.iter().map(|arguments| &arguments[..]));
+            let results = session.pipeline(&request::statement(1), &each, SHARED_RUN).await?;
+            let done = results.iter().map(Option::is_some).collect();
+            Ok((done, results.into_iter().flatten().flatten().collect()))
+        };
+        self.attempt(limit, Duration::ZERO, work).unwrap_or_default()
     }
 
     /// It has `limit` in all, and `extra` once it is connected.

@@ -30,16 +30,12 @@ pub(crate) use self::address::Address;
 use self::client::{Client, Outing};
 use self::fault::Fault;
 use self::link::Link;
-use self::request::Manner;
 pub use self::schema::POSTGRES_SCHEMA;
 use self::schema::Schema;
 use super::trips::{self, Bundle};
 use crate::queue::store::Step;
 use crate::queue::store::dispatch::{Backend, Opening, Part};
 use crate::queue::types::{QueueError, StoreErrorKind};
-
-/// The most time that a round of several queues gets. After that, each goes alone.
-const SHARED_LIMIT: Duration = Duration::from_secs(1);
 
 pub(crate) struct Postgres {
     link: Link,
@@ -79,13 +75,12 @@ impl Postgres {
         parts.sort_by(|a, b| a.queue.channel.cmp(&b.queue.channel));
         let outings = Vec::from_iter(parts.iter_mut().map(|it| self.prepare(it.queue, it.steps)));
         let trips = Vec::from_iter(outings.iter().map(|outing| &outing.trip));
-        let limit = deadline.saturating_duration_since(Instant::now()).min(SHARED_LIMIT);
         if trips.is_empty() {
             return;
         }
-        let Ok(rows) = self.link.try_once(&trips, Manner::Shared, limit) else { return };
+        let (done, rows) = self.link.try_together(&trips, deadline);
         let mut rows = rows.into_iter();
-        for (part, outing) in parts.into_iter().zip(&outings) {
+        for ((part, outing), _) in parts.into_iter().zip(&outings).zip(done).filter(|it| it.1) {
             let answers = part.queue.answers(outing, &mut rows, &mut part.news);
             let failed =
                 |error: QueueError| part.steps.iter().map(|_| Err(error.clone())).collect();

@@ -1,5 +1,6 @@
 //! A store's connections for calls. Each is made when all the others are busy.
 
+use std::mem;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
@@ -15,40 +16,59 @@ use super::session::Session;
 pub(super) const SIZE: usize = 3;
 
 const GOODBYE_LIMIT: Duration = Duration::from_millis(250);
+/// Once the server has had no room for another connection, calls wait this long for those that there are.
+const THRIFT: Duration = Duration::from_secs(10);
+/// A connection that has not been needed for this long gives up its place on the server.
+const SPARE_LIFE: Duration = Duration::from_secs(60);
 
 pub(super) struct Pool {
     pub(super) address: Address,
-    /// The last is taken first, and those that are connected are last.
-    idle: Mutex<Vec<Link>>,
+    state: Mutex<State>,
     returned: Condvar,
     breaks: AtomicU64,
 }
 
-#[derive(Default)]
-struct Link {
-    session: Option<Session>,
-    runtime: Option<Runtime>,
+struct State {
+    /// The last is taken first, and those that are connected are last.
+    idle: Vec<Slot>,
+    thrifty_until: Instant,
 }
 
-/// Gives a link back, also after a panic.
+#[derive(Default)]
+struct Slot {
+    session: Option<Session>,
+    runtime: Option<Runtime>,
+    idle_since: Option<Instant>,
+}
+
+impl Slot {
+    fn close(&mut self, deadline: Instant) {
+        if let (Some(session), Some(runtime)) = (self.session.take(), &self.runtime) {
+            let _ = runtime.run(async || timeout_at(deadline.into(), session.close()).await);
+        }
+    }
+}
+
+/// Gives a slot back, also after a panic.
 struct Loan<'a> {
     pool: &'a Pool,
-    link: Link,
+    slot: Slot,
 }
 
 impl Drop for Loan<'_> {
     fn drop(&mut self) {
-        let mut idle = self.pool.idle.lock();
-        let place = if self.link.session.is_some() { idle.len() } else { 0 };
-        idle.insert(place, std::mem::take(&mut self.link));
-        self.pool.returned.notify_one();
+        let idle = &mut self.pool.state.lock().idle;
+        let place = if self.slot.session.is_some() { idle.len() } else { 0 };
+        idle.insert(place, Slot { idle_since: Some(Instant::now()), ..mem::take(&mut self.slot) });
+        self.pool.returned.notify_all();
     }
 }
 
 impl Pool {
     pub(super) fn new(address: Address) -> Self {
-        let idle = Mutex::new((0..SIZE).map(|_| Link::default()).collect());
-        Self { address, idle, returned: Condvar::new(), breaks: AtomicU64::new(0) }
+        let idle = (0..SIZE).map(|_| Slot::default()).collect();
+        let state = Mutex::new(State { idle, thrifty_until: Instant::now() });
+        Self { address, state, returned: Condvar::new(), breaks: AtomicU64::new(0) }
     }
 
     /// How often a connection has broken. Each time, the server may have crashed and lost commits.
@@ -63,8 +83,9 @@ impl Pool {
         end_by: Instant,
         work: impl AsyncFnOnce(&mut Session) -> Result<R, Fault> + Send,
     ) -> Result<R, Fault> {
+        self.close_a_spare();
         let mut loan = self.lend(reach_by)?;
-        let Link { session: kept, runtime } = &mut loan.link;
+        let Slot { session: kept, runtime, .. } = &mut loan.slot;
         let runtime = match runtime {
             Some(runtime) => runtime,
             None => runtime.insert(Runtime::new().map_err(Fault::Local)?),
@@ -77,7 +98,7 @@ impl Pool {
             }
             let mut session = session??;
             let result = timeout_at(end_by.into(), work(&mut session)).await?;
-            if result.as_ref().is_err_and(|fault| fault.may_pass() && !fault.is_contention()) {
+            if result.as_ref().is_err_and(Fault::spoils_the_session) {
                 self.breaks.fetch_add(1, Relaxed);
             } else {
                 *kept = Some(session);
@@ -87,16 +108,36 @@ impl Pool {
         let result = runtime.run(attempt).map_err(Fault::Local)?;
         if matches!(result, Err(Fault::Timeout)) {
             // The idle connections lead to the same silent host.
-            self.idle.lock().iter_mut().for_each(|link| link.session = None);
+            self.state.lock().idle.iter_mut().for_each(|slot| slot.session = None);
             self.address.try_others_first();
+        } else if result.as_ref().is_err_and(Fault::is_crowded) {
+            self.state.lock().thrifty_until = Instant::now() + THRIFT;
         }
         result
     }
 
     fn lend(&self, deadline: Instant) -> Result<Loan<'_>, Fault> {
-        let mut idle = self.idle.lock();
-        self.returned.wait_while_until(&mut idle, |idle| idle.is_empty(), deadline);
-        Ok(Loan { pool: self, link: idle.pop().ok_or(Fault::Busy)? })
+        let must_wait = |State { idle, thrifty_until }: &mut State| {
+            let would_be_refused = idle.len() < SIZE && Instant::now() < *thrifty_until;
+            idle.last().is_none_or(|next| next.session.is_none() && would_be_refused)
+        };
+        let mut state = self.state.lock();
+        if self.returned.wait_while_until(&mut state, must_wait, deadline).timed_out() {
+            return Err(Fault::Busy);
+        }
+        Ok(Loan { pool: self, slot: state.idle.pop().ok_or(Fault::Busy)? })
+    }
+
+    fn close_a_spare(&self) {
+        let is_spare = |slot: &Slot| {
+            slot.session.is_some() && slot.idle_since.is_some_and(|it| it.elapsed() > SPARE_LIFE)
+        };
+        let mut state = self.state.lock();
+        let place =
+            state.idle.split_last().and_then(|(_, others)| others.iter().position(is_spare));
+        let Some(slot) = place.map(|place| state.idle.remove(place)) else { return };
+        drop(state);
+        Loan { pool: self, slot }.slot.close(Instant::now() + GOODBYE_LIMIT);
     }
 
     async fn connected(&self, session: Option<Session>) -> Result<Session, Fault> {
@@ -114,10 +155,6 @@ impl Pool {
 impl Drop for Pool {
     fn drop(&mut self) {
         let deadline = Instant::now() + GOODBYE_LIMIT;
-        for link in self.idle.get_mut() {
-            if let (Some(session), Some(runtime)) = (link.session.take(), &link.runtime) {
-                let _ = runtime.run(async || timeout_at(deadline.into(), session.close()).await);
-            }
-        }
+        self.state.get_mut().idle.iter_mut().for_each(|slot| slot.close(deadline));
     }
 }

@@ -6,6 +6,7 @@
 use std::future::poll_fn;
 use std::pin::pin;
 use std::task::{Context, Poll, Waker};
+use std::time::Duration;
 
 use tokio::task::yield_now;
 use tokio_postgres::types::{ToSql, Type};
@@ -13,6 +14,8 @@ use tokio_postgres::{AsyncMessage, Client, Row};
 
 use super::address::{Address, Wire};
 use super::fault::Fault;
+
+const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED";
 
 pub(super) type Argument<'a> = (&'a (dyn ToSql + Sync), Type);
 
@@ -70,10 +73,53 @@ impl Session {
         .await
     }
 
+    /// Runs each statement as a transaction of its own, all in one round trip. The server gives up on one
+    /// that takes longer than `limit`. `None` stands for each that it has refused or given up on.
+    pub(super) async fn pipeline(
+        &mut self,
+        statement: &str,
+        arguments: &[&[Argument<'_>]],
+        limit: Duration,
+    ) -> Result<Vec<Option<Vec<Row>>>, Fault> {
+        let begin = format!("{BEGIN}; SET LOCAL statement_timeout = {}", limit.as_millis());
+        self.ask(async |client| {
+            let transactions = Vec::from_iter(arguments.iter().map(|arguments| {
+                let begun = under_way(client.batch_execute(&begin));
+                let rows = under_way(client.query_typed(statement, arguments));
+                // After an error this is a rollback.
+                (begun, rows, under_way(client.batch_execute("COMMIT")))
+            }));
+            let mut results = Vec::new();
+            for (begun, rows, committed) in transactions {
+                let (rows, committed) = (begun.await.and(rows.await), committed.await);
+                match rows.and_then(|rows| committed.map(|()| rows)).map_err(Fault::from) {
+                    Err(fault) if fault.spoils_the_session() && !fault.is_overrun() => {
+                        return Err(fault);
+                    }
+                    result => results.push(result.ok()),
+                }
+            }
+            Ok(results)
+        })
+        .await
+    }
+
     /// Says goodbye, which keeps a complaint out of the server's log.
     pub(super) async fn close(self) {
         drop(self.client);
         let _ = self.wire.await;
+    }
+}
+
+/// The driver queues a request when it is first polled, so those that pass through here keep their order.
+fn under_way<F: Future>(request: F) -> impl Future<Output = F::Output> {
+    let mut request = Box::pin(request);
+    let first = request.as_mut().poll(&mut Context::from_waker(Waker::noop()));
+    async move {
+        match first {
+            Poll::Ready(result) => result,
+            Poll::Pending => request.await,
+        }
     }
 }
 
@@ -82,7 +128,7 @@ pub(super) async fn in_transaction<R>(
     client: &Client,
     work: impl Future<Output = Result<R, Fault>>,
 ) -> Result<R, Fault> {
-    client.batch_execute("BEGIN ISOLATION LEVEL READ COMMITTED").await?;
+    client.batch_execute(BEGIN).await?;
     let result = work.await;
     let end = client.batch_execute(if result.is_ok() { "COMMIT" } else { "ROLLBACK" }).await;
     result.and_then(|value| Ok(end.map(|()| value)?))
