@@ -62,6 +62,7 @@ mod runs;
 mod send;
 mod supervision;
 mod telemetry;
+mod transfer;
 mod wait;
 mod within;
 
@@ -78,6 +79,7 @@ pub use self::store::server::postgres::POSTGRES_SCHEMA;
 #[cfg(feature = "sqlite")]
 pub use self::store::sqlite::SqliteSync;
 pub use self::supervision::Interruption;
+pub use self::transfer::Transfer;
 #[cfg(feature = "serde")]
 pub use self::types::Json;
 pub use self::types::{

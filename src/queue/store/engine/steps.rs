@@ -21,8 +21,11 @@ impl<R: Records> Engine<'_, R> {
     ) -> Result<Result<Answer<R::Payload>, QueueError>, R::Error> {
         Ok(Ok(match *step {
             // Only a store that keeps bytes has these steps, and it calls `run_on_bytes`.
-            Step::Insert(_) | Step::Import { .. } => {
-                return Ok(Err(Answer::<()>::Done.unexpected()));
+            Step::Insert(_) => return Ok(Err(Answer::<()>::Done.unexpected())),
+            Step::Import { .. } => {
+                return Ok(Err(QueueError::InvalidArgument(
+                    "a move needs a queue in a `Store`".into(),
+                )));
             }
             Step::Claim { max } => Answer::Found(self.claim(max)?),
             Step::Act(ref act) => Answer::Acted(self.act(act)?),
