@@ -59,7 +59,7 @@ pub fn check(outcome: Outcome, target: Target<'_>, remedy: &str) -> Result<()> {
 }
 
 pub fn purge(queue: &Queue, name: &str, yes: bool, out: &Output) -> Result<()> {
-    let waiting = |stats: QueueStats| stats.ready + stats.delayed;
+    let waiting = |stats: QueueStats| stats.ready + stats.delayed + stats.held;
     let total = waiting(queue.stats()?);
     if !yes {
         let has_series = !queue.list_series(None, 1)?.items.is_empty();

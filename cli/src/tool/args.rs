@@ -1,17 +1,22 @@
-//! The command line, and its help.
+//! The commands, and their help. Their arguments are in the modules below.
 
-use std::ffi::OsString;
-use std::fmt;
-use std::num::NonZeroU64;
-use std::path::PathBuf;
-use std::time::{Duration, SystemTime};
+mod act;
+mod common;
+mod dead;
+mod history;
+mod limit;
+mod look;
+mod store;
 
-use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum};
-use tickwheel::queue::{Cursor, DeadReason, Due, MessageId};
+use clap::{Parser, Subcommand};
 
-use crate::time;
-
-pub const STORE_VARIABLE: &str = "TICKWHEEL_STORE";
+pub use self::act::{Cancel, Reschedule, Send, Skip};
+pub use self::common::{Paging, QueueName, Target};
+pub use self::dead::{Dead, Letters, Purge, Resend};
+pub use self::history::History;
+pub use self::limit::{Groups, Limits};
+pub use self::look::{List, Queues, Show, Stats, Watch, Which};
+pub use self::store::{Move, Relay, STORE_VARIABLE, StoreOptions};
 
 const OVERVIEW: &str = "\
 Stores:
@@ -39,58 +44,48 @@ pub struct Cli {
     /// Print JSON, one object a line
     #[arg(long, global = true, display_order = 100)]
     pub json: bool,
-    /// Do not ask before destroying many messages
+    /// Do not ask before destroying or moving many messages
     #[arg(long, short, global = true, display_order = 100)]
     pub yes: bool,
     #[command(flatten)]
     pub store: StoreOptions,
 }
 
-#[derive(Args)]
-#[command(next_help_heading = "Store")]
-pub struct StoreOptions {
-    /// A SQLite file, or a Redis or PostgreSQL URL
-    #[arg(long, global = true, value_name = "STORE", env = STORE_VARIABLE, hide_env_values = true)]
-    pub store: Option<OsString>,
-    /// How long to try a server that does not answer [default: 5s]
-    #[arg(long, global = true, value_name = "DURATION", value_parser = time::duration)]
-    pub timeout: Option<Duration>,
-    /// The only authorities to trust for rediss://
-    #[arg(long, global = true, value_name = "PEM", env = "TICKWHEEL_REDIS_CA")]
-    #[arg(hide_env_values = true)]
-    pub redis_ca: Option<OsString>,
-    /// A client certificate for rediss://
-    #[arg(long, global = true, value_name = "PEM", env = "TICKWHEEL_REDIS_CERT")]
-    #[arg(hide_env_values = true)]
-    pub redis_cert: Option<OsString>,
-    /// Its private key
-    #[arg(long, global = true, value_name = "PEM", env = "TICKWHEEL_REDIS_KEY")]
-    #[arg(hide_env_values = true)]
-    pub redis_key: Option<OsString>,
-    /// Wait until this many Redis replicas have each write
-    #[arg(long, global = true, value_name = "N")]
-    pub redis_replicas: Option<u32>,
-}
-
 #[derive(Subcommand)]
 pub enum Command {
-    /// List the store's queues, with their counts
-    Queues,
+    /// List the store's queues, with their counts, lateness, consumers and rates
+    Queues(Queues),
     /// Count a queue's messages by state
-    #[command(after_help = "Example:\n  tickwheel stats orders --json | jq .oldest_ready")]
-    Stats(QueueName),
+    #[command(after_help = "Examples:\n  tickwheel stats orders --json | jq .oldest_ready\n  \
+        tickwheel stats orders --full")]
+    Stats(Stats),
     /// List live messages
     #[command(after_help = "Examples:\n  tickwheel list orders leased\n  \
         tickwheel list orders --json > orders.jsonl")]
     List(List),
-    /// Show one message or dead letter in full
+    /// Tell a message's whole story, whether it is live, dead or finished
     #[command(after_help = "Examples:\n  tickwheel show orders --key order-42\n  \
+        tickwheel show --key order-42\n  \
         tickwheel show orders 17 --raw > payload.bin")]
     Show(Show),
     /// List dead letters, oldest first
     #[command(after_help = "Example:\n  tickwheel dead orders --reason rejected --newer-than 12h")]
     Dead(Dead),
-    /// Follow a queue's depth, its rates of change, and what falls due next
+    /// List the messages that have ended, newest first, or set how long they are kept
+    #[command(after_help = "Examples:\n  tickwheel history orders --keep 7d\n  \
+        tickwheel history orders --ending cancelled --newer-than 12h")]
+    History(History),
+    /// List a queue's groups, with their backlogs and limits
+    Groups(Groups),
+    /// Show or set the limit for a queue, for each of its groups, or for one
+    #[command(after_help = "Examples:\n  tickwheel limit callbacks\n  \
+        tickwheel limit callbacks --rate '100 per minute'\n  \
+        tickwheel limit callbacks --groups --at-once 2 --rate 5/s\n  \
+        tickwheel limit callbacks --group merchant-7 --at-once 0\n  \
+        tickwheel limit callbacks --group merchant-7 --remove\n\n\
+        A part of the limit that is not given stays as it is.")]
+    Limit(Limits),
+    /// Follow a queue's depth, rates, lateness and consumers, and what falls due next
     #[command(after_help = "Example:\n  tickwheel watch orders --interval 5s")]
     Watch(Watch),
     /// Send a message, or one for each JSON line of standard input
@@ -98,8 +93,8 @@ pub enum Command {
   tickwheel send orders 'close order 42' --after 30m --key order-42
   echo '{"payload": {"order": 42}, "after": "30m"}' | tickwheel send orders
 
-A line has payload or payload_base64, and may have key, after or at, time_to_live and headers.
-The options hold for each line that does not give its own."#)]
+A line has payload or payload_base64, and may have key, group, chain, after or at, time_to_live and
+headers. The options hold for each line that does not give its own."#)]
     Send(Send),
     /// Remove a waiting message, and end its series if it has one
     #[command(after_help = "Example:\n  tickwheel cancel orders --key order-42")]
@@ -124,6 +119,12 @@ The options hold for each line that does not give its own."#)]
     Pause(QueueName),
     /// End a pause
     Resume(QueueName),
+    /// Take a queue to another store, with its series, dead letters, limits and pause
+    #[command(after_help = "Example:\n  \
+        tickwheel --store shop.db move orders --to postgres://shop@localhost/shop --yes\n\n\
+        Stop the queue's producers first, or point them at the new store. Both queues are paused until\n\
+        the move is finished. If it is cut off, run it again: nothing is lost or doubled.")]
+    Move(Move),
     /// Create PostgreSQL's schema, or bring it up to date
     #[command(
         after_help = "Examples:\n  tickwheel --store postgres://owner@localhost/shop migrate\n  \
@@ -142,285 +143,6 @@ The options hold for each line that does not give its own."#)]
     /// Print a shell's completion script
     #[command(after_help = "Example:\n  source <(tickwheel completions bash)")]
     Completions { shell: clap_complete::Shell },
-}
-
-#[derive(Args)]
-pub struct QueueName {
-    /// The queue's name
-    #[arg(value_name = "QUEUE")]
-    pub name: String,
-}
-
-#[derive(Args)]
-pub struct List {
-    #[command(flatten)]
-    pub queue: QueueName,
-    /// Which messages; those that wait are ready or delayed
-    #[arg(default_value = "waiting", ignore_case = true)]
-    pub which: Which,
-    #[command(flatten)]
-    pub paging: Paging,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-pub enum Which {
-    Waiting,
-    Delayed,
-    Leased,
-    Series,
-}
-
-#[derive(Args)]
-pub struct Paging {
-    /// The most to list [default: 50 in a table, all as JSON]
-    #[arg(long, value_name = "N")]
-    pub limit: Option<NonZeroU64>,
-    /// Go on where an earlier listing stopped
-    #[arg(long)]
-    pub cursor: Option<Cursor>,
-}
-
-#[derive(Args)]
-#[group(required = true, multiple = false)]
-pub struct IdOrKey {
-    /// The message's id
-    id: Option<MessageId>,
-    /// The message's key, in place of its id
-    #[arg(long)]
-    key: Option<String>,
-}
-
-#[derive(Clone, Copy)]
-pub enum Target<'a> {
-    Id(MessageId),
-    Key(&'a str),
-}
-
-/// Completes a phrase such as "cancelled the message".
-impl fmt::Display for Target<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Id(id) => id.fmt(f),
-            Self::Key(key) => write!(f, "with the key \"{key}\""),
-        }
-    }
-}
-
-impl IdOrKey {
-    pub fn target(&self) -> Target<'_> {
-        self.id.map_or(Target::Key(self.key.as_deref().unwrap_or_default()), Target::Id)
-    }
-}
-
-#[derive(Args)]
-#[command(override_usage = "tickwheel show [OPTIONS] <QUEUE> <ID|--key <KEY>>")]
-pub struct Show {
-    #[command(flatten)]
-    pub queue: QueueName,
-    #[command(flatten)]
-    pub message: IdOrKey,
-    /// Print only the payload, byte for byte
-    #[arg(long)]
-    pub raw: bool,
-}
-
-// Chooses dead letters. A letter must match every option that is given.
-#[derive(Args)]
-pub struct Letters {
-    /// Only the dead letters with these ids
-    #[arg(value_name = "ID")]
-    pub ids: Vec<MessageId>,
-    /// Only those with this key
-    #[arg(long)]
-    pub key: Option<String>,
-    /// rejected, expired, over-length, out-of-attempts or undecodable
-    #[arg(long, value_parser = reason, value_delimiter = ',')]
-    pub reason: Vec<DeadReason>,
-    /// Only those whose last error contains this
-    #[arg(long, value_name = "TEXT")]
-    pub error: Option<String>,
-    /// Only those that died within this duration, or since this time
-    #[arg(long, alias = "since", value_name = "AGE", value_parser = time::past)]
-    pub newer_than: Option<SystemTime>,
-    /// Only those that died longer ago, or before this time
-    #[arg(long, alias = "before", value_name = "AGE", value_parser = time::past)]
-    pub older_than: Option<SystemTime>,
-}
-
-const LETTERS: [&str; 6] = ["ids", "key", "reason", "error", "newer_than", "older_than"];
-
-#[derive(Args)]
-pub struct Dead {
-    #[command(flatten)]
-    pub queue: QueueName,
-    #[command(flatten)]
-    pub letters: Letters,
-    #[command(flatten)]
-    pub paging: Paging,
-}
-
-#[derive(Args)]
-pub struct Watch {
-    #[command(flatten)]
-    pub queue: QueueName,
-    /// The time between two looks
-    #[arg(long, value_name = "DURATION", default_value = "2s", value_parser = time::period)]
-    pub interval: Duration,
-    /// Stop after this many looks
-    #[arg(long, value_name = "N")]
-    pub count: Option<NonZeroU64>,
-    /// The most delayed messages to read at each look, for their due times
-    #[arg(long, value_name = "N", default_value = "10000")]
-    pub ahead: usize,
-}
-
-#[derive(Args)]
-#[group(multiple = false)]
-pub struct When {
-    /// Due after this long, such as 90s or 1h30m
-    #[arg(long, alias = "delay", value_name = "DURATION", value_parser = time::duration)]
-    after: Option<Duration>,
-    /// Due at this time, such as 2030-01-31T09:00:00Z
-    #[arg(long, value_name = "TIME", value_parser = time::instant)]
-    at: Option<SystemTime>,
-}
-
-impl When {
-    pub fn due(&self) -> Due {
-        self.at.map_or(Due::After(self.after.unwrap_or_default()), Due::At)
-    }
-}
-
-#[derive(Args)]
-#[command(group(ArgGroup::new("one").args(["payload", "file"])))]
-pub struct Send {
-    #[command(flatten)]
-    pub queue: QueueName,
-    /// The payload. With none, or -, JSON lines are read from standard input
-    pub payload: Option<OsString>,
-    /// Take one payload from this file, or with - from standard input
-    #[arg(long)]
-    pub file: Option<PathBuf>,
-    /// A key, which no other live message may have
-    #[arg(long, requires = "one")]
-    pub key: Option<String>,
-    #[command(flatten)]
-    pub when: When,
-    /// Make it a dead letter if it still waits this long after its due time
-    #[arg(long, alias = "ttl", value_name = "DURATION", value_parser = time::duration)]
-    pub time_to_live: Option<Duration>,
-    /// A header; give it once for each
-    #[arg(long = "header", value_name = "NAME=VALUE", value_parser = header)]
-    pub headers: Vec<(String, String)>,
-    /// Take the place of a waiting message with the same key
-    #[arg(long)]
-    pub replace: bool,
-    /// Create the queue, and a SQLite file, if there is none
-    #[arg(long)]
-    pub create: bool,
-}
-
-#[derive(Args)]
-#[command(override_usage = "tickwheel cancel [OPTIONS] <QUEUE> <ID|--key <KEY>>")]
-pub struct Cancel {
-    #[command(flatten)]
-    pub queue: QueueName,
-    #[command(flatten)]
-    pub message: IdOrKey,
-    /// Remove it even if a consumer holds it, so that it is never retried
-    #[arg(long, alias = "force")]
-    pub revoke: bool,
-}
-
-#[derive(Args)]
-#[command(override_usage = "tickwheel skip [OPTIONS] <QUEUE> <ID|--key <KEY>>")]
-pub struct Skip {
-    #[command(flatten)]
-    pub queue: QueueName,
-    #[command(flatten)]
-    pub message: IdOrKey,
-}
-
-#[derive(Args)]
-#[command(mut_group("When", |group| group.required(true)))]
-#[command(override_usage = "tickwheel reschedule [OPTIONS] <QUEUE> <ID|--key <KEY>> \
-    <--after <DURATION>|--at <TIME>>")]
-pub struct Reschedule {
-    #[command(flatten)]
-    pub queue: QueueName,
-    #[command(flatten)]
-    pub message: IdOrKey,
-    #[command(flatten)]
-    pub when: When,
-}
-
-#[derive(Args)]
-#[command(group(ArgGroup::new("choice").args(LETTERS).arg("all").multiple(true).required(true)))]
-#[command(override_usage = "tickwheel resend [OPTIONS] <QUEUE> <ID...|FILTERS|--all>")]
-pub struct Resend {
-    #[command(flatten)]
-    pub queue: QueueName,
-    #[command(flatten)]
-    pub letters: Letters,
-    /// Every dead letter that no filter leaves out
-    #[arg(long)]
-    all: bool,
-}
-
-#[derive(Args)]
-#[command(group(ArgGroup::new("choice").args(LETTERS).multiple(true).requires("dead")))]
-pub struct Purge {
-    #[command(flatten)]
-    pub queue: QueueName,
-    /// Remove dead letters, and no waiting message
-    #[arg(long)]
-    pub dead: bool,
-    /// Leave the occurrences of series, so that no series ends
-    #[arg(long, conflicts_with_all = LETTERS, conflicts_with = "dead")]
-    pub keep_series: bool,
-    #[command(flatten)]
-    pub letters: Letters,
-}
-
-// The relay reads the variables itself.
-#[derive(Args)]
-pub struct Relay {
-    /// The exchange that gets each message when it is due [env: RELAY_TARGET]
-    #[arg(long, value_name = "EXCHANGE")]
-    pub target: Option<OsString>,
-    /// The broker; keep a password in the variable [env: RELAY_URL]
-    #[arg(long)]
-    pub url: Option<OsString>,
-    /// The exchange that producers publish to [default: delayed] [env: RELAY_INTAKE]
-    #[arg(long, value_name = "EXCHANGE")]
-    pub intake: Option<OsString>,
-    /// The only authorities to trust for amqps:// [env: RELAY_CA_FILE]
-    #[arg(long, value_name = "PEM")]
-    pub ca_file: Option<OsString>,
-    /// A client certificate for amqps:// [env: RELAY_CERT_FILE]
-    #[arg(long, value_name = "PEM")]
-    pub cert_file: Option<OsString>,
-    /// Its private key, unless that is in the same file [env: RELAY_KEY_FILE]
-    #[arg(long, value_name = "PEM")]
-    pub key_file: Option<OsString>,
-    /// Whether a served x-delay is negated [default: true] [env: RELAY_NEGATE_DELAY]
-    #[arg(long, value_name = "BOOL")]
-    pub negate_delay: Option<OsString>,
-}
-
-/// Takes a reason's name in any letter case, with anything or nothing between its words.
-fn reason(text: &str) -> Result<DeadReason, &'static str> {
-    use DeadReason::{Expired, OutOfAttempts, OverLength, Rejected, Undecodable};
-    let letters = |text: &str| text.to_lowercase().replace([' ', '-', '_'], "");
-    let mut reasons = [Rejected, Expired, OverLength, OutOfAttempts, Undecodable].into_iter();
-    (reasons.find(|reason| letters(&reason.to_string()) == letters(text)))
-        .ok_or("the reasons are rejected, expired, over-length, out-of-attempts and undecodable")
-}
-
-/// Takes `name=value`, and HTTP's `name: value`.
-fn header(text: &str) -> Result<(String, String), &'static str> {
-    let (name, value) = text.split_once(['=', ':']).ok_or("write it as name=value")?;
-    Ok((name.trim().to_owned(), value.trim().to_owned()))
 }
 
 #[test]

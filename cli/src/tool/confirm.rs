@@ -1,4 +1,4 @@
-//! The question before a command destroys many messages.
+//! The question before a command destroys or moves many messages.
 
 use std::io::{self, IsTerminal};
 
@@ -16,6 +16,6 @@ pub fn confirm(deed: &str) -> Result<()> {
     let mut answer = String::new();
     match io::stdin().read_line(&mut answer) {
         Ok(_) if matches!(&*answer.trim().to_lowercase(), "y" | "yes") => Ok(()),
-        _ => Err(Error::Refused("nothing was removed".into())),
+        _ => Err(Error::Refused("nothing was changed".into())),
     }
 }

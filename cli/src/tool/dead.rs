@@ -1,6 +1,6 @@
 //! `dead`, `resend` and `purge --dead`.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, VecDeque};
 use std::mem;
 
 use serde_json::json;
@@ -19,7 +19,7 @@ type Letter = DeadLetter<Vec<u8>>;
 
 impl Letters {
     fn has_filter(&self) -> bool {
-        let has_age = self.newer_than.or(self.older_than).is_some();
+        let has_age = self.ages.newer_than.or(self.ages.older_than).is_some();
         has_age || self.key.is_some() || self.error.is_some() || !self.reason.is_empty()
     }
 
@@ -29,8 +29,7 @@ impl Letters {
             && (self.reason.is_empty() || self.reason.contains(&letter.reason()))
             && self.key.as_deref().is_none_or(|key| letter.key() == Some(key))
             && self.error.as_deref().is_none_or(|text| error.contains(text))
-            && self.newer_than.is_none_or(|time| letter.died_at() >= time)
-            && self.older_than.is_none_or(|time| letter.died_at() < time)
+            && self.ages.contains(letter.died_at())
     }
 }
 
@@ -57,16 +56,17 @@ fn walk(
     Ok(())
 }
 
-/// The latest dead letter with this id or key. The stores have no lookup for one.
-pub fn find(queue: &Queue, target: Target<'_>) -> Result<Option<Letter>> {
-    let mut found = None;
+/// The latest dead letters with this id or key, up to the `most`. The stores have no lookup for one.
+pub fn find(queue: &Queue, target: Target<'_>, most: usize) -> Result<VecDeque<Letter>> {
+    let mut found = VecDeque::new();
     walk(queue, queue.stats()?.dead, "searched", |letter| {
         let is_it = match target {
             Target::Id(id) => letter.id() == id,
             Target::Key(key) => letter.key() == Some(key),
         };
         if is_it {
-            found = Some(letter);
+            found.push_front(letter);
+            found.truncate(most);
         }
         Ok(())
     })?;

@@ -13,18 +13,21 @@ use crate::members;
 use crate::table::excerpt;
 use crate::time;
 
-const FIELDS: &str =
-    "a line has payload or payload_base64, and may have key, after or at, time_to_live and headers";
+const FIELDS: &str = "a line has payload or payload_base64, and may have key, group, chain, after or at, time_to_live \
+    and headers";
 
 /// What a listing prints, and a new message has no use for. Any other field may be a slip, such as a
 /// misspelt delay, and is refused.
-const LISTED: [&str; 9] =
-    ["id", "state", "attempts", "last_error", "leased_until", "died_at", "reason", "slot", "next"];
+const LISTED: &str = "id state attempts last_error leased_until died_at reason slot next sent_at first_due \
+    failures resent_from ending ended_at queue earlier";
 
 /// What a line says of its message.
+#[derive(Default)]
 pub struct Line {
     pub payload: Vec<u8>,
     pub key: Option<String>,
+    pub group: Option<String>,
+    pub chain: Option<String>,
     pub due: Option<Due>,
     pub time_to_live: Option<Duration>,
     pub headers: Vec<(String, String)>,
@@ -42,6 +45,8 @@ struct Fields<'a> {
     payload: Option<&'a RawValue>,
     payload_base64: Option<&'a RawValue>,
     key: Option<&'a RawValue>,
+    group: Option<&'a RawValue>,
+    chain: Option<&'a RawValue>,
     after: Option<&'a RawValue>,
     at: Option<&'a RawValue>,
     time_to_live: Option<&'a RawValue>,
@@ -54,12 +59,14 @@ impl<'a> Fields<'a> {
             "payload" => &mut self.payload,
             "payload_base64" => &mut self.payload_base64,
             "key" => &mut self.key,
+            "group" => &mut self.group,
+            "chain" => &mut self.chain,
             "after" | "delay" => &mut self.after,
             "at" | "due" => &mut self.at,
             "time_to_live" | "ttl" => &mut self.time_to_live,
             "headers" => &mut self.headers,
             "recurrence" => return Err("it is a series, which only its service can start".into()),
-            _ if LISTED.contains(&name) => return Ok(()),
+            _ if LISTED.split(' ').any(|listed| listed == name) => return Ok(()),
             _ => return Err(format!("the field `{}` is unknown; {FIELDS}", excerpt(name))),
         };
         if value.get() != "null" && field.replace(value).is_some() {
@@ -165,6 +172,8 @@ impl Line {
         Ok(Self {
             payload,
             key: field("key", fields.key, |key| Ok(key.to_owned()))?,
+            group: field("group", fields.group, |name| Ok(name.to_owned()))?,
+            chain: field("chain", fields.chain, |name| Ok(name.to_owned()))?,
             due: after.or(at),
             time_to_live: time_field("time_to_live", fields.time_to_live, time::duration)?,
             headers: fields.headers.map(headers).transpose()?.unwrap_or_default(),

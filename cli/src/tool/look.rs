@@ -1,27 +1,53 @@
-//! `queues`, `stats`, `list` and `show`.
+//! `queues`, `stats` and `list`.
 
-use std::io::{self, IsTerminal};
+use std::thread;
 
+use serde::Serialize;
 use tickwheel::queue::MessageInfo;
 
-use crate::args::{List, Show, Target, Which};
+use crate::args::{List, Queues, Stats, Target, Which};
+use crate::counts::{Counts, Rates, Reading, Report};
 use crate::error::{Error, Result};
 use crate::output::Output;
 use crate::store::{Queue, Store};
 use crate::table::Table;
-use crate::view::{self, Counts, Entry, Listed};
-use crate::{dead, pages};
+use crate::{pages, view};
 
-pub fn queues(store: &Store<'_>, out: &Output) -> Result<()> {
-    let (mut table, mut failure) = (Table::new(&Counts::TITLES), None);
-    for name in store.names()? {
-        match store.open(&name).and_then(|queue| Ok(queue.stats()?)) {
-            Ok(stats) if out.is_json => out.json(&Counts::new(&name, &stats))?,
-            Ok(stats) => table.push(Counts::row(&name, &stats)),
-            // One damaged queue does not hide the others.
-            Err(error) => {
-                failure.replace(error.context(name)).map(Error::report);
+#[derive(Serialize)]
+struct Json<'a> {
+    #[serde(flatten)]
+    report: Report<'a>,
+    per_second: Option<Rates>,
+}
+
+pub fn queues(store: &Store<'_>, args: &Queues, out: &Output) -> Result<()> {
+    let first_reading = |name: &str| {
+        let queue = store.open(name)?;
+        Ok((Reading::take(&queue)?, queue))
+    };
+    let names = store.names()?;
+    let firsts: Vec<Result<_>> = names.iter().map(|name| first_reading(name)).collect();
+    if firsts.iter().any(Result::is_ok) {
+        thread::sleep(args.interval);
+    }
+    let with_rates = |(first, queue)| match args.interval.is_zero() {
+        true => Ok((None, first)),
+        false => Ok(Reading::take(&queue).map(|last| (Some(last.rates_since(&first)), last))?),
+    };
+
+    let mut table = Table::new(&[&Counts::TITLES[..], &["CONSUMERS"], &Rates::TITLES].concat());
+    let mut failure = None;
+    for (name, first) in names.iter().zip(firsts) {
+        match first.and_then(with_rates) {
+            Ok((per_second, reading)) if out.is_json => {
+                out.json(&Json { report: reading.report(name), per_second })?;
             }
+            Ok((rates, Reading { stats, consumers, .. })) => {
+                let counts = Counts::row(name, &stats).into_iter();
+                table.push(counts.chain([consumers.len().to_string()]).chain(Rates::row(rates)));
+            }
+            // One damaged queue does not hide the others.
+            Err(error) => _ = failure.replace(error.context(name)).map(Error::report),
         }
     }
     if !out.is_json {
@@ -30,14 +56,20 @@ pub fn queues(store: &Store<'_>, out: &Output) -> Result<()> {
     failure.map_or(Ok(()), Err)
 }
 
-pub fn stats(queue: &Queue, name: &str, out: &Output) -> Result<()> {
-    let stats = queue.stats()?;
-    if out.is_json {
-        return out.json(&Counts::new(name, &stats));
+pub fn stats(queue: &Queue, args: &Stats, out: &Output) -> Result<()> {
+    let (name, reading) = (&args.queue.name, Reading::take(queue)?);
+    match (out.is_json, args.full) {
+        (true, true) => out.json(&reading.report(name)),
+        (true, false) => out.json(&Counts::new(name, &reading.stats)),
+        (false, full) => {
+            let mut counts = Table::new(&Counts::TITLES);
+            counts.push(Counts::row(name, &reading.stats));
+            let more = full.then(|| [reading.details(), reading.consumer_table()]);
+            out.bytes(
+                Table::join([counts].into_iter().chain(more.into_iter().flatten())).as_bytes(),
+            )
+        }
     }
-    let mut table = Table::new(&Counts::TITLES);
-    table.push(Counts::row(name, &stats));
-    table.print(out)
 }
 
 pub fn list(queue: &Queue, list: &List, out: &Output) -> Result<()> {
@@ -48,23 +80,6 @@ pub fn list(queue: &Queue, list: &List, out: &Output) -> Result<()> {
         Which::Series => (Queue::list_series, view::SERIES),
     };
     pages::print(|after, limit| read(queue, after, limit), |_| true, columns, &list.paging, out)
-}
-
-pub fn show(queue: &Queue, show: &Show, out: &Output) -> Result<()> {
-    let print = |entry: Entry<'_>| match show.raw {
-        true if io::stdout().is_terminal() => out.line(entry.payload),
-        true => out.bytes(entry.payload),
-        false if out.is_json => out.json(&entry),
-        false => entry.details().print(out),
-    };
-    let target = show.message.target();
-    match live(queue, target)? {
-        Some(message) => print(message.entry()),
-        None => match dead::find(queue, target)? {
-            Some(letter) => print(letter.entry()),
-            None => Err(Error::NotFound(format!("there is no message or dead letter {target}"))),
-        },
-    }
 }
 
 pub fn live(queue: &Queue, target: Target<'_>) -> Result<Option<MessageInfo<Vec<u8>>>> {

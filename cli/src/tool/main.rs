@@ -3,22 +3,28 @@
 mod act;
 mod args;
 mod confirm;
+mod counts;
 mod dead;
 mod error;
 mod escape;
+mod history;
+mod limits;
 mod lines;
 mod look;
 mod members;
 mod migrate;
 mod output;
 mod pages;
+mod rate;
 mod relay;
 mod send;
 mod series;
+mod show;
 mod store;
 mod table;
 mod terminal;
 mod time;
+mod transfer;
 mod view;
 mod watch;
 
@@ -45,11 +51,14 @@ fn run(Cli { command, store: options, json, yes }: Cli) -> Result<()> {
     let store = || Store::new(&options);
     let open = |queue: &args::QueueName| store()?.open(&queue.name);
     match command {
-        Command::Queues => look::queues(&store()?, out),
-        Command::Stats(queue) => look::stats(&open(&queue)?, &queue.name, out),
+        Command::Queues(queues) => look::queues(&store()?, &queues, out),
+        Command::Stats(stats) => look::stats(&open(&stats.queue)?, &stats, out),
         Command::List(list) => look::list(&open(&list.queue)?, &list, out),
-        Command::Show(show) => look::show(&open(&show.queue)?, &show, out),
+        Command::Show(show) => show::run(&store()?, &show, out),
         Command::Dead(dead) => dead::list(&open(&dead.queue)?, &dead, out),
+        Command::History(history) => history::run(&store()?, &history, yes, out),
+        Command::Groups(groups) => limits::list(&open(&groups.queue)?, &groups, out),
+        Command::Limit(limits) => limits::run(&open(&limits.queue)?, &limits, out),
         Command::Watch(watch) => watch::run(&open(&watch.queue)?, &watch, out),
         Command::Send(send) => send::run(&store()?, &send, out),
         Command::Cancel(cancel) => act::cancel(&open(&cancel.queue)?, &cancel, out),
@@ -63,6 +72,7 @@ fn run(Cli { command, store: options, json, yes }: Cli) -> Result<()> {
         Command::Purge(purge) => act::purge(&open(&purge.queue)?, &purge.queue.name, yes, out),
         Command::Pause(queue) => act::pause(&open(&queue)?, &queue.name, out),
         Command::Resume(queue) => act::resume(&open(&queue)?, &queue.name, out),
+        Command::Move(args) => transfer::run(&options, &args, yes, out),
         Command::Migrate { print } => migrate::run(&options, print, out),
         Command::Relay(flags) => relay::run(&flags, &options),
         Command::Completions { shell } => {

@@ -1,5 +1,7 @@
 //! Prints a listing a page at a time, so that memory does not grow with it.
 
+use std::num::NonZeroU64;
+
 use tickwheel::queue::{Cursor, Page, QueueError};
 
 use crate::args::Paging;
@@ -7,7 +9,7 @@ use crate::error::Result;
 use crate::output::Output;
 use crate::table::Table;
 use crate::terminal::{Progress, note};
-use crate::view::{Column, Listed};
+use crate::view::{Column, Listed, OPTIONAL};
 
 /// The most that the library puts on a page.
 pub const PAGE: usize = 1000;
@@ -31,6 +33,31 @@ pub fn for_each<I>(
     }
 }
 
+/// How many items to list.
+pub fn rows(limit: Option<NonZeroU64>, out: &Output) -> usize {
+    let limit = limit.map_or(if out.is_json { u64::MAX } else { ROWS }, u64::from);
+    usize::try_from(limit).unwrap_or(usize::MAX)
+}
+
+fn table(columns: &[Column]) -> Table {
+    Table::new(&Vec::from_iter(columns.iter().map(|column| column.0)))
+}
+
+/// Prints a listing that has no pages.
+pub fn print_all<'a, I: Listed + 'a>(
+    items: impl Iterator<Item = &'a I>,
+    columns: &[Column],
+    out: &Output,
+) -> Result<()> {
+    let (mut table, mut entries) = (table(columns), items.map(Listed::entry));
+    if out.is_json {
+        return entries.try_for_each(|entry| out.json(&entry));
+    }
+    entries.for_each(|entry| table.push(columns.iter().map(|column| column.1(&entry))));
+    table.drop_if_unused(OPTIONAL);
+    table.print(out)
+}
+
 pub fn print<I: Listed>(
     read: impl Fn(Option<Cursor>, usize) -> std::result::Result<Page<I>, QueueError>,
     is_wanted: impl Fn(&I) -> bool,
@@ -38,9 +65,7 @@ pub fn print<I: Listed>(
     paging: &Paging,
     out: &Output,
 ) -> Result<()> {
-    let limit = paging.limit.map_or(if out.is_json { u64::MAX } else { ROWS }, u64::from);
-    let mut left = usize::try_from(limit).unwrap_or(usize::MAX);
-    let mut table = Table::new(&Vec::from_iter(columns.iter().map(|column| column.0)));
+    let (mut left, mut table, mut is_begun) = (rows(paging.limit, out), table(columns), false);
     let (mut cursor, mut size) = (paging.cursor, left.min(PAGE));
     let (mut progress, mut seen) = (Progress::new("read", None), 0);
     loop {
@@ -64,6 +89,10 @@ pub fn print<I: Listed>(
         }
         let is_last = cursor.is_none() || left == 0;
         if !out.is_json && (is_last || table.unprinted() >= PAGE) {
+            if is_last && !is_begun {
+                table.drop_if_unused(OPTIONAL);
+            }
+            is_begun = true;
             table.print(out)?;
         }
         if is_last {

@@ -73,6 +73,12 @@ fn message(line: Line, send: &Send) -> Message<Vec<u8>> {
     if let Some(key) = line.key {
         message = message.key(key);
     }
+    if let Some(name) = line.group.as_ref().or(send.group.as_ref()) {
+        message = message.group(name);
+    }
+    if let Some(name) = line.chain.as_ref().or(send.chain.as_ref()) {
+        message = message.chain(name);
+    }
     if let Some(time_to_live) = line.time_to_live.or(send.time_to_live) {
         message = message.time_to_live(time_to_live);
     }
@@ -81,9 +87,7 @@ fn message(line: Line, send: &Send) -> Message<Vec<u8>> {
 }
 
 fn send_one(queue: &Queue, send: &Send, payload: Vec<u8>, out: &Output) -> Result<()> {
-    let key = send.key.clone();
-    let line = Line { payload, key, due: None, time_to_live: None, headers: Vec::new() };
-    let message = message(line, send);
+    let message = message(Line { payload, key: send.key.clone(), ..Line::default() }, send);
     let holder = send.key.as_deref().filter(|_| send.replace).map(|key| queue.get_key(key));
     let holder = holder.transpose()?.flatten();
     let sent = match send.replace {

@@ -24,6 +24,12 @@ pub enum Address {
     Text(String),
 }
 
+impl From<&OsString> for Address {
+    fn from(typed: &OsString) -> Self {
+        typed.to_str().map_or_else(|| Self::File(typed.into()), |text| Self::Text(text.to_owned()))
+    }
+}
+
 pub struct Store<'a> {
     address: Address,
     options: &'a StoreOptions,
@@ -43,8 +49,7 @@ impl<'a> Store<'a> {
         let address = given(&options.store).ok_or_else(|| {
             Error::Invalid(format!("name a file or a URL with --store, or in {STORE_VARIABLE}"))
         })?;
-        let text = address.to_str().map(|text| Address::Text(text.to_owned()));
-        Self::at(text.unwrap_or_else(|| Address::File(address.into())), options)
+        Self::at(address.into(), options)
     }
 
     pub fn at(address: Address, options: &'a StoreOptions) -> Result<Self> {

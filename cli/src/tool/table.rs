@@ -54,6 +54,24 @@ impl Table {
         text
     }
 
+    /// Leaves out each column with one of these titles that has only dashes. The titles are still unprinted.
+    pub fn drop_if_unused(&mut self, titles: &[&str]) {
+        for column in (0..self.widths.len()).rev() {
+            let mut cells = self.rows.iter().map(|row| &*row[column]);
+            if cells.next().is_some_and(|title| titles.contains(&title))
+                && cells.all(|cell| cell == "-")
+            {
+                self.rows.iter_mut().for_each(|row| _ = row.remove(column));
+                self.widths.remove(column);
+            }
+        }
+    }
+
+    /// With an empty line between each two.
+    pub fn join(tables: impl IntoIterator<Item = Self>) -> String {
+        Vec::from_iter(tables.into_iter().map(|mut table| table.take_text())).join("\n")
+    }
+
     pub fn print(&mut self, out: &Output) -> Result<()> {
         out.bytes(self.take_text().as_bytes())
     }

@@ -45,6 +45,10 @@ impl Progress {
         Self { verb, total, next_update }
     }
 
+    pub fn set_total(&mut self, total: u64) {
+        self.total = Some(total);
+    }
+
     pub fn is_due(&self) -> bool {
         self.next_update.is_some_and(|time| time <= Instant::now())
     }

@@ -58,6 +58,16 @@ pub fn relative(time: SystemTime) -> String {
     }
 }
 
+/// For JSON, to the millisecond.
+pub fn seconds(span: Duration) -> f64 {
+    span.as_millis() as f64 / 1000.0
+}
+
+/// In the longest unit that divides it.
+pub fn exact(span: Duration) -> String {
+    Backoff::ladder([span]).to_string()
+}
+
 /// The two largest units, in a form that can be typed back.
 pub fn rough(span: Duration) -> String {
     let seconds = span.as_secs();

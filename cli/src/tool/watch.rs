@@ -2,12 +2,13 @@
 
 use std::io::{self, IsTerminal};
 use std::thread;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Instant, SystemTime};
 
 use serde::Serialize;
-use tickwheel::queue::{QueueError, QueueStats, StoreErrorKind};
+use tickwheel::queue::{QueueError, StoreErrorKind};
 
 use crate::args::Watch;
+use crate::counts::{Rates, Reading, Report};
 use crate::error::Result;
 use crate::output::Output;
 use crate::pages::PAGE;
@@ -15,7 +16,6 @@ use crate::store::Queue;
 use crate::table::{Table, or_dash};
 use crate::terminal::note;
 use crate::time;
-use crate::view::Counts;
 
 /// A look reads no further page once it has this many bytes of payloads.
 const MAX_BYTES: usize = 16 << 20;
@@ -23,7 +23,7 @@ const MAX_BYTES: usize = 16 << 20;
 const HORIZONS: [u64; 4] = [60, 600, 3600, 86_400];
 const BAR_WIDTH: u64 = 30;
 
-const TITLES: [&str; 10] = [
+const TITLES: [&str; 13] = [
     "TIME",
     "READY",
     "READY/S",
@@ -34,15 +34,10 @@ const TITLES: [&str; 10] = [
     "DEAD/S",
     "OLDEST READY",
     "NEXT DUE",
+    "HELD",
+    "LATE",
+    "CONSUMERS",
 ];
-
-/// The net change in a second. A queue keeps no count of what has passed through it.
-#[derive(Clone, Copy, Serialize)]
-struct Rates {
-    ready: f64,
-    delayed: f64,
-    dead: f64,
-}
 
 /// How many delayed messages fall due in each span after the one before it.
 #[derive(Clone, Copy, Serialize)]
@@ -57,9 +52,8 @@ struct Forecast {
 }
 
 struct Look {
-    taken: Instant,
     time: SystemTime,
-    stats: QueueStats,
+    reading: Reading,
     rates: Option<Rates>,
     next_due: Option<SystemTime>,
     forecast: Forecast,
@@ -69,14 +63,15 @@ struct Look {
 struct Json<'a> {
     time: String,
     #[serde(flatten)]
-    counts: Counts<'a>,
+    report: Report<'a>,
     per_second: Option<Rates>,
     next_due: Option<String>,
     due: Forecast,
 }
 
 pub fn run(queue: &Queue, watch: &Watch, out: &Output) -> Result<()> {
-    let (mut log, mut last, name) = (Table::new(&TITLES), None, &watch.queue.name);
+    let (mut log, mut last, name) =
+        (Table::new(&[&TITLES[..], &Rates::TITLES].concat()), None, &watch.queue.name);
     let mut left = watch.count.map_or(u64::MAX, u64::from);
     loop {
         let start = Instant::now();
@@ -88,7 +83,7 @@ pub fn run(queue: &Queue, watch: &Watch, out: &Output) -> Result<()> {
                 } else if io::stdout().is_terminal() {
                     out.bytes(format!("\x1b[H\x1b[J{}", look.screen(name)).as_bytes())?;
                 } else {
-                    log.push(look.row());
+                    log.push(look.row().into_iter().chain(Rates::row(look.rates)));
                     log.print(out)?;
                 }
                 last = Some(look);
@@ -105,21 +100,6 @@ pub fn run(queue: &Queue, watch: &Watch, out: &Output) -> Result<()> {
             return Ok(());
         }
         thread::sleep(watch.interval.saturating_sub(start.elapsed()));
-    }
-}
-
-impl Rates {
-    fn between(old: &QueueStats, new: &QueueStats, span: Duration) -> Self {
-        let rate = |count: fn(&QueueStats) -> u64| {
-            let rate = (count(new) as f64 - count(old) as f64) / span.as_secs_f64();
-            // Adding zero turns -0.0 into 0.0.
-            (rate * 10.0).round() / 10.0 + 0.0
-        };
-        Self {
-            ready: rate(|stats| stats.ready),
-            delayed: rate(|stats| stats.delayed),
-            dead: rate(|stats| stats.dead + stats.dead_dropped),
-        }
     }
 }
 
@@ -155,16 +135,16 @@ impl Look {
         ahead: usize,
         last: Option<&Self>,
     ) -> std::result::Result<Self, QueueError> {
-        let (stats, taken, time) = (queue.stats()?, Instant::now(), SystemTime::now());
-        let rates = last.map(|last| Rates::between(&last.stats, &stats, taken - last.taken));
-        let (forecast, next_due) = forecast(queue, stats.delayed, ahead, time)?;
-        Ok(Self { taken, time, stats, rates, next_due, forecast })
+        let (reading, time) = (Reading::take(queue)?, SystemTime::now());
+        let rates = last.map(|last| reading.rates_since(&last.reading));
+        let (forecast, next_due) = forecast(queue, reading.stats.delayed, ahead, time)?;
+        Ok(Self { time, reading, rates, next_due, forecast })
     }
 
-    fn json<'a>(&self, name: &'a str) -> Json<'a> {
+    fn json<'a>(&'a self, name: &'a str) -> Json<'a> {
         Json {
             time: time::rfc3339(self.time),
-            counts: Counts::new(name, &self.stats),
+            report: self.reading.report(name),
             per_second: self.rates,
             next_due: self.next_due.map(time::rfc3339),
             due: self.forecast,
@@ -173,31 +153,44 @@ impl Look {
 
     fn row(&self) -> [String; TITLES.len()] {
         let rate = |of: fn(Rates) -> f64| or_dash(self.rates.map(|it| format!("{:+.1}", of(it))));
+        let stats = &self.reading.stats;
         [
             time::to_the_second(self.time),
-            self.stats.ready.to_string(),
+            stats.ready.to_string(),
             rate(|rates| rates.ready),
-            self.stats.delayed.to_string(),
+            stats.delayed.to_string(),
             rate(|rates| rates.delayed),
-            self.stats.leased.to_string(),
-            self.stats.dead.to_string(),
+            stats.leased.to_string(),
+            stats.dead.to_string(),
             rate(|rates| rates.dead),
-            or_dash(self.stats.oldest_ready.map(time::rough)),
+            or_dash(stats.oldest_ready.map(time::rough)),
             or_dash(self.next_due.map(time::relative)),
+            stats.held.to_string(),
+            or_dash(stats.oldest_unfinished.map(time::rough)),
+            self.reading.consumers.len().to_string(),
         ]
     }
 
     fn screen(&self, name: &str) -> String {
-        let [time, ready, ready_rate, delayed, delayed_rate, leased, dead, dead_rate, oldest, next] =
+        let [time, ready, ready_rate, delayed, delayed_rate, leased, dead, dead_rate, rest @ ..] =
             self.row();
+        let [oldest, next, held, late, _] = rest;
         let mut title = Table::untitled();
-        title.push([name, &time].into_iter().chain(self.stats.paused.then_some("PAUSED")));
+        title.push([name, &time].into_iter().chain(self.reading.stats.paused.then_some("PAUSED")));
 
         let mut depth = Table::new(&["STATE", "COUNT", "CHANGE/S"]);
         depth.push(["ready", &ready, &ready_rate, &format!("oldest: {oldest}")]);
         depth.push(["delayed", &delayed, &delayed_rate, &format!("next: {next}")]);
+        depth.push(["held", &held]);
         depth.push(["leased", &leased]);
         depth.push(["dead", &dead, &dead_rate]);
+
+        let mut flow = Table::new(&[&Rates::TITLES[..], &["RETRYING", "LATE"]].concat());
+        flow.push(
+            Rates::row(self.rates)
+                .into_iter()
+                .chain([self.reading.stats.retrying.to_string(), late]),
+        );
 
         let Forecast { within_1m, within_10m, within_1h, within_1d, later, unread } = self.forecast;
         let spans = [
@@ -216,6 +209,6 @@ impl Look {
         if unread > 0 {
             due.push(["unread", &unread.to_string(), "after all of these; see --ahead"]);
         }
-        [title, depth, due].map(|mut table| table.take_text()).join("\n")
+        Table::join([title, depth, flow, self.reading.consumer_table(), due])
     }
 }

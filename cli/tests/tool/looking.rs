@@ -179,9 +179,18 @@ fn looking_creates_no_file_and_leaves_one_of_the_first_format_as_it_is() {
     let names = tool.column("queues", "name");
     assert!(!names.is_empty());
     for name in names.iter().map(|name| name.as_str().unwrap()) {
-        for command in
-            ["stats Q", "list Q", "list Q leased", "list Q series", "dead Q", "watch Q --count 1"]
-        {
+        for command in [
+            "stats Q",
+            "list Q",
+            "list Q leased",
+            "list Q series",
+            "dead Q",
+            "watch Q --count 1",
+            "stats Q --full",
+            "groups Q",
+            "limit Q",
+            "history Q",
+        ] {
             tool.run(&command.replace('Q', name)).ok();
         }
     }

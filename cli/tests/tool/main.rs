@@ -3,8 +3,11 @@
 #![cfg(target_os = "linux")]
 
 mod acting;
+mod history;
 mod input;
+mod limits;
 mod looking;
+mod moving;
 mod places;
 mod series;
 mod site;

@@ -5,8 +5,10 @@ use std::process::Command;
 
 use testkit::redis::Server;
 use testkit::{postgres, wait_until};
+use tickwheel::Wheel;
+use tickwheel::queue::{DelayQueue, Store};
 
-use crate::site::Tool;
+use crate::site::{Tool, message};
 
 #[track_caller]
 fn round_trip(tool: &Tool, options: &str) {
@@ -182,4 +184,33 @@ fn a_file_has_no_migration_to_run_or_to_print() {
     assert!(tool.run("migrate").ok().starts_with("nothing to do"));
     tool.run("migrate --print").fails(2, "only PostgreSQL");
     assert_eq!(Tool::at("").run("migrate --print").ok(), tickwheel::queue::POSTGRES_SCHEMA);
+}
+
+#[test]
+fn an_application_s_own_file_is_opened_and_its_data_left_alone() {
+    let tool = Tool::at("app.db");
+    let path = tool.folder.path().join("app.db");
+    let mut app = rusqlite::Connection::open(&path).unwrap();
+    app.execute_batch("CREATE TABLE messages (text); PRAGMA user_version = 77").unwrap();
+    let store = Store::builder().sqlite_in_app_file().open_sqlite(&path).unwrap();
+    let orders = DelayQueue::builder(Wheel::global()).open(&store, "orders").unwrap();
+    let transaction = app.transaction().unwrap();
+    transaction.execute("INSERT INTO messages VALUES ('ours')", []).unwrap();
+    orders.within(&transaction).send(message("close it").key("k")).unwrap();
+    transaction.commit().unwrap();
+
+    assert_eq!(tool.column("show --key k", "payload"), ["close it"]);
+    for command in
+        ["history orders --keep 1d", "limit orders --at-once 2", "send mail text --create"]
+    {
+        tool.run(command).ok();
+    }
+    assert_eq!(tool.column("queues --interval 0s", "name"), ["mail", "orders"]);
+    tool.run("move orders --to own.db --yes").ok();
+    tool.run("move orders --store own.db --to app.db --yes").ok();
+    assert_eq!(orders.recv().unwrap().payload(), b"close it");
+
+    let sql = "SELECT group_concat(name) || (SELECT text FROM messages) || (SELECT * FROM pragma_user_version)
+        FROM sqlite_master WHERE type = 'table' AND name NOT LIKE 'tickwheel%' AND name NOT LIKE 'sqlite%'";
+    assert_eq!(app.query_row(sql, [], |row| row.get::<_, String>(0)).unwrap(), "messagesours77");
 }

@@ -8,7 +8,7 @@ use serde_json::Value;
 use tempfile::TempDir;
 use testkit::{HOUR, LIMIT, postgres, redis};
 use tickwheel::Wheel;
-use tickwheel::queue::{DelayQueue, Message, MessageId};
+use tickwheel::queue::{DelayQueue, Message, MessageId, QueueBuilder, Store};
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_tickwheel");
 
@@ -101,7 +101,7 @@ pub fn message(text: impl ToString) -> Message<Vec<u8>> {
 }
 
 impl Site {
-    fn builder() -> tickwheel::queue::QueueBuilder<Vec<u8>> {
+    pub fn builder() -> QueueBuilder<Vec<u8>> {
         DelayQueue::builder(Wheel::global()).lease(HOUR).retry("none".parse().unwrap())
     }
 
@@ -121,6 +121,21 @@ impl Site {
         let database = postgres::Database::create();
         let service = Self::builder().connect_postgres(&database.url, "orders").unwrap();
         Self { service, tool: Tool::at(&database.url), _server: Box::new(database) }
+    }
+
+    /// The store's address, from any folder.
+    pub fn address(&self) -> String {
+        let Tool { folder, place } = &self.tool;
+        if place.contains("://") {
+            place.clone()
+        } else {
+            folder.path().join(place).display().to_string()
+        }
+    }
+
+    /// The same queue, with other settings.
+    pub fn open(&self, builder: QueueBuilder<Vec<u8>>) -> DelayQueue<Vec<u8>> {
+        builder.guest().open(&Store::open(self.address()).unwrap(), "orders").unwrap()
     }
 
     pub fn send(&self, message: Message<Vec<u8>>) -> MessageId {
