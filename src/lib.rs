@@ -108,4 +108,8 @@ mod manual {
     #[cfg(feature = "sqlite")]
     #[doc = include_str!("../docs/sqlite.md")]
     struct Sqlite;
+
+    #[cfg(feature = "sqlite")]
+    #[doc = include_str!("../docs/transactions.md")]
+    struct Transactions;
 }

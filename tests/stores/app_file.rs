@@ -118,7 +118,9 @@ fn the_time_for_which_the_file_is_locked_is_added_to_a_lease() {
 struct Stalling<'a>(&'a std::sync::Mutex<Connection>, usize);
 
 impl AsyncTransaction for Stalling<'_> {
-    const DATABASE: Database = Database::Sqlite;
+    fn database(&self) -> Database {
+        Database::Sqlite
+    }
 
     async fn query(
         &mut self,

@@ -1,10 +1,15 @@
 //! Calls that commit with the caller's own data.
 
+mod kills;
+#[cfg(all(feature = "postgres", unix))]
+mod neighbours;
+
 use std::error::Error;
 
 use testkit::{Task, assert_nothing, counts, dead, drain, message, take};
 use tickwheel::queue::{
-    Database, DeadReason, Message, Outcome, Overflow, QueueError, Recurrence, Store, Transaction,
+    Database, DeadReason, Ending, Limit, Message, Outcome, Overflow, QueueError, Recurrence, Store,
+    Transaction,
 };
 
 use super::*;
@@ -15,7 +20,9 @@ type Rows = Result<Vec<String>, Box<dyn Error + Send + Sync>>;
 struct Connection<const IS_SQLITE: bool>(Box<dyn Fn(&str, &[Vec<u8>]) -> Rows + Send + Sync>);
 
 impl<const IS_SQLITE: bool> Transaction for &Connection<IS_SQLITE> {
-    const DATABASE: Database = if IS_SQLITE { Database::Sqlite } else { Database::Postgres };
+    fn database(&self) -> Database {
+        if IS_SQLITE { Database::Sqlite } else { Database::Postgres }
+    }
 
     fn query(&mut self, sql: &str, values: &[Vec<u8>]) -> Rows {
         self.0(sql, values)
@@ -30,10 +37,32 @@ impl<const IS_SQLITE: bool> Connection<IS_SQLITE> {
 }
 
 struct App<const IS_SQLITE: bool> {
-    site: Site,
-    store: Store,
     sql: Connection<IS_SQLITE>,
+    store: Store,
+    site: Site,
     another: fn() -> Self,
+    _folder: Option<tempfile::TempDir>,
+}
+
+#[cfg(feature = "sqlite")]
+fn to_sqlite(path: &str) -> Connection<true> {
+    let connection = std::sync::Mutex::new(rusqlite::Connection::open(path).unwrap());
+    Connection(Box::new(move |sql, values| {
+        Transaction::query(&mut &*connection.lock().unwrap(), sql, values)
+    }))
+}
+
+#[cfg(all(feature = "postgres", unix))]
+fn to_postgres(url: &str) -> Connection<false> {
+    use tickwheel::queue::AsyncTransaction;
+
+    let runtime = tokio::runtime::Runtime::new().unwrap();
+    let (client, wire) =
+        runtime.block_on(tokio_postgres::connect(url, tokio_postgres::NoTls)).unwrap();
+    runtime.spawn(wire);
+    Connection(Box::new(move |sql, values| {
+        runtime.block_on(AsyncTransaction::query(&mut &client, sql, values))
+    }))
 }
 
 #[cfg(feature = "sqlite")]
@@ -41,25 +70,20 @@ fn sqlite() -> App<true> {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("app.db");
     let store = Store::builder().sqlite_in_app_file().open_sqlite(&path).unwrap();
-    let held = std::sync::Mutex::new((rusqlite::Connection::open(&path).unwrap(), folder));
-    let query = move |sql: &str, values: &[Vec<u8>]| {
-        Transaction::query(&mut &held.lock().unwrap().0, sql, values)
-    };
-    App { site: Site::memory(), store, sql: Connection(Box::new(query)), another: sqlite }
+    let sql = to_sqlite(path.to_str().unwrap());
+    App { site: Site::memory(), store, sql, another: sqlite, _folder: Some(folder) }
 }
 
 #[cfg(all(feature = "postgres", unix))]
 fn postgres() -> App<false> {
-    use tickwheel::queue::AsyncTransaction;
-
-    let (site, runtime) = (Site::postgres(), tokio::runtime::Runtime::new().unwrap());
-    let (client, wire) =
-        runtime.block_on(tokio_postgres::connect(site.url(), tokio_postgres::NoTls)).unwrap();
-    runtime.spawn(wire);
-    let query = move |sql: &str, values: &[Vec<u8>]| {
-        runtime.block_on(AsyncTransaction::query(&mut &client, sql, values))
-    };
-    App { store: site.store(), site, sql: Connection(Box::new(query)), another: postgres }
+    let site = Site::postgres();
+    App {
+        store: site.store(),
+        sql: to_postgres(site.url()),
+        site,
+        another: postgres,
+        _folder: None,
+    }
 }
 
 macro_rules! on_both {
@@ -90,6 +114,8 @@ on_both! {
     an_acknowledgement_commits_or_leaves_the_message_held
     an_acknowledged_occurrence_is_followed_by_the_next
     a_consumer_settles_only_what_did_not_commit
+    groups_and_chains_hold_and_an_acknowledgement_frees_its_place
+    the_history_has_what_committed
     another_database_or_store_is_refused
 }
 
@@ -264,6 +290,54 @@ fn a_consumer_settles_only_what_did_not_commit<const S: bool>(app: &App<S>) {
     assert_eq!((run, Vec::from_iter(errors.try_iter())), (Ok(()), Vec::new()));
     assert_eq!(counts(&queue), [1, 0, 0, 0]);
     assert!(queue.get(ids[1]).unwrap().unwrap().last_error().unwrap().contains("did not commit"));
+}
+
+fn groups_and_chains_hold_and_an_acknowledgement_frees_its_place<const S: bool>(app: &App<S>) {
+    let queue = app.queue();
+    queue.limit_groups(Limit::new().at_once(1)).unwrap();
+    let grouped = ["first", "second", "third"].map(|text| message(text).key(text).group("g"));
+    let chained = ["created", "paid", "sent"].map(|text| message(text).key(text).chain("c"));
+    for [first, second, third] in [grouped, chained] {
+        let texts = [&first, &second, &third].map(|it| it.payload().clone());
+        app.sql.run("BEGIN");
+        for message in [first, second, third] {
+            queue.within(&app.sql).send(message).unwrap();
+        }
+        app.sql.run("COMMIT");
+        let delivery = take(&queue);
+        assert_eq!(delivery.payload(), &texts[0]);
+        assert!(delivery.group() == Some("g") || delivery.chain() == Some("c"));
+        let receiver = Task::waiting(&queue, queue.recv_async());
+
+        for end in ["ROLLBACK", "COMMIT"] {
+            app.sql.run("BEGIN");
+            assert_eq!(queue.within(&app.sql).cancel_key(&texts[1]), Ok(Outcome::Done));
+            delivery.within(&app.sql).ack().unwrap();
+            assert_nothing(&queue);
+            app.sql.run(end);
+        }
+        let next = receiver.finish().unwrap();
+        assert_eq!(next.payload(), &texts[2]);
+        next.ack().unwrap();
+    }
+    assert_eq!((counts(&queue), queue.list_groups(None, 9).unwrap().items), ([0; 4], Vec::new()));
+}
+
+fn the_history_has_what_committed<const S: bool>(app: &App<S>) {
+    let queue = app.queue_with(|it| it.history(HOUR));
+    queue.send(message("acked").key("k")).unwrap();
+    let delivery = take(&queue);
+    for end in ["ROLLBACK", "COMMIT"] {
+        app.sql.run("BEGIN");
+        delivery.within(&app.sql).ack().unwrap();
+        let mut within = queue.within(&app.sql);
+        within.send(message("replaced").key("k")).unwrap();
+        within.replace(message("cancelled").key("k")).unwrap();
+        within.cancel_key("k").unwrap();
+        app.sql.run(end);
+    }
+    let endings = Vec::from_iter(queue.history_of_key("k").unwrap().iter().map(|it| it.ending()));
+    assert_eq!(endings, [Ending::Acknowledged, Ending::Replaced, Ending::Cancelled]);
 }
 
 fn another_database_or_store_is_refused<const S: bool>(app: &App<S>) {

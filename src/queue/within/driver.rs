@@ -13,7 +13,7 @@ type Rows = Result<Vec<String>, Box<dyn Error + Send + Sync>>;
 /// the driver's types, and works out the rest.
 pub trait Transaction<Driver = ()> {
     /// The kind of database.
-    const DATABASE: Database;
+    fn database(&self) -> Database;
 
     /// Runs one statement, with each of `values` bound in turn as bytes. Any rows that it gives have one
     /// column, `answer`, which is text and never NULL.
@@ -28,7 +28,7 @@ pub trait Transaction<Driver = ()> {
 /// tokio-postgres's is one, and the crate `tickwheel-sqlx` adds those of sqlx.
 pub trait AsyncTransaction<Driver = ()> {
     /// The kind of database.
-    const DATABASE: Database;
+    fn database(&self) -> Database;
 
     /// As [`Transaction::query`].
     fn query(&mut self, sql: &str, values: &[Vec<u8>]) -> impl Future<Output = Rows> + Send;
@@ -38,7 +38,9 @@ pub trait AsyncTransaction<Driver = ()> {
 macro_rules! of_rusqlite {
     ($($type:ty),*) => {$(
         impl Transaction for $type {
-            const DATABASE: Database = Database::Sqlite;
+            fn database(&self) -> Database {
+                Database::Sqlite
+            }
 
             fn query(&mut self, sql: &str, values: &[Vec<u8>]) -> Rows {
                 let mut statement = self.prepare_cached(sql)?;
@@ -62,7 +64,9 @@ of_rusqlite!(
 macro_rules! of_tokio_postgres {
     ($($type:ty),*) => {$(
         impl AsyncTransaction for $type {
-            const DATABASE: Database = Database::Postgres;
+            fn database(&self) -> Database {
+                Database::Postgres
+            }
 
             async fn query(&mut self, sql: &str, values: &[Vec<u8>]) -> Rows {
                 let bytes = |value| (value as _, tokio_postgres::types::Type::BYTEA);

@@ -47,7 +47,7 @@ pub(super) fn blocking<T, D, X: Transaction<D>>(
     driver: &mut X,
     step: Step,
 ) -> Answered {
-    let mut visit = Visit::new(hub, X::DATABASE, step)?;
+    let mut visit = Visit::new(hub, driver.database(), step)?;
     loop {
         match visit.turn() {
             Turn::Ask(Statement { sql, values }) => {
@@ -63,7 +63,7 @@ pub(super) async fn awaiting<T, D, X: AsyncTransaction<D>>(
     driver: &mut X,
     step: Step,
 ) -> Answered {
-    let mut visit = Visit::new(hub, X::DATABASE, step)?;
+    let mut visit = Visit::new(hub, driver.database(), step)?;
     loop {
         match visit.turn() {
             Turn::Ask(Statement { sql, values }) => {
