@@ -2,17 +2,20 @@
 
 use std::sync::Arc;
 
-use super::{Queue, in_use};
+use super::{Queue, TAKEN_OVER, in_use};
 use crate::queue::store::{Answer, Pile, Step};
 use crate::queue::types::time::Millis;
 use crate::queue::types::{MessageId, QueueError, Record, StoreErrorKind};
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Memento {
-    /// Tells this move from all others.
-    pub(super) id: u64,
-    /// In the target: the call that last took the move up.
-    pub(super) run: Option<u64>,
+    /// Which of the two has it.
+    pub(super) side: Side,
+    /// Random numbers, by which the two queues know each other.
+    pub(super) source: u64,
+    pub(super) target: u64,
+    /// The call that last took the move up.
+    pub(super) run: u64,
     /// Whether the queue was paused before the move.
     pub(super) was_paused: bool,
     pub(super) task: Task,
@@ -44,38 +47,46 @@ impl Task {
 
 impl Memento {
     pub(super) fn is_source_of(&self, other: &Self) -> bool {
-        self.id == other.id && self.run.is_none() && other.run.is_some()
+        (self.side, other.side, self.target) == (Side::Source, Side::Target, other.target)
+            && (self.source == other.source || other.is_idle_target())
     }
 
-    /// That is all there is at the start of a move and at its end, so another move may take its place.
+    /// That is all there is at the start of a move and at its end, so any source may take it up.
     pub(super) fn is_idle_target(&self) -> bool {
-        self.run.is_some() && self.task.messages.is_empty()
+        self.side == Side::Target && self.task.messages.is_empty()
     }
 
-    /// As in `move=7 run=9 was=paused leave=source pile=waiting 41@1800000000000 42@1800000000500`.
+    /// As in `side=target source=7 target=8 run=9 was=paused leave=source pile=waiting 41@1800000000000`.
     fn encode(&self) -> String {
-        let Self { id, run, was_paused, task: Task { leave, pile, messages } } = self;
-        let run = run.map(|run| run.to_string()).unwrap_or_default();
+        let Self { side, source, target, run, was_paused, task: Task { leave, pile, messages } } =
+            self;
+        let [side, leave] =
+            [side, leave].map(|it| if *it == Side::Source { "source" } else { "target" });
         let was = if *was_paused { "paused" } else { "running" };
-        let leave = if *leave == Side::Source { "source" } else { "target" };
         let pile = if *pile == Pile::Dead { "dead" } else { "waiting" };
         let messages = String::from_iter(messages.iter().map(|(id, due)| format!(" {id}@{due}")));
-        format!("move={id} run={run} was={was} leave={leave} pile={pile}{messages}")
+        format!(
+            "side={side} source={source} target={target} run={run} was={was} leave={leave} pile={pile}{messages}"
+        )
     }
 
     fn decode(text: &str) -> Option<Self> {
         let mut words = text.split(' ');
         let mut field = |name: &str| words.next()?.strip_prefix(name)?.strip_prefix('=');
-        let (id, run) = (field("move")?.parse().ok()?, field("run")?.parse().ok());
+        let read_side = |word| if word == "source" { Side::Source } else { Side::Target };
+        let side = read_side(field("side")?);
+        let mut number = |name| field(name)?.parse().ok();
+        let (source, target, run) = (number("source")?, number("target")?, number("run")?);
         let was_paused = field("was")? == "paused";
-        let leave = if field("leave")? == "source" { Side::Source } else { Side::Target };
+        let leave = read_side(field("leave")?);
         let pile = if field("pile")? == "dead" { Pile::Dead } else { Pile::Waiting };
         let message = |word: &str| {
             let (id, due) = word.split_once('@')?;
             Some((id.parse().ok()?, due.parse().ok()?))
         };
         let task = Task { leave, pile, messages: words.map(message).collect::<Option<_>>()? };
-        Some(Self { id, run, was_paused, task }).filter(|memento| memento.encode() == text)
+        Some(Self { side, source, target, run, was_paused, task })
+            .filter(|memento| memento.encode() == text)
     }
 }
 
@@ -135,7 +146,7 @@ impl<'a> End<'a> {
     ) -> Result<(), QueueError> {
         let new = text(memento.as_ref());
         if self.import(records, Some(new.clone()))?.unwrap_or_default() != new {
-            return Err(in_use("another process has taken this move over"));
+            return Err(in_use(TAKEN_OVER));
         }
         self.memento = memento;
         Ok(())

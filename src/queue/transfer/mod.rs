@@ -12,8 +12,8 @@
 //! | The settings are copied, and each pause is as it was | Pauses both again, and goes on |
 //! | The source's memento is removed, and then the target's | Starts anew |
 //!
-//! A memento is replaced only by one who knows it, and each run begins by putting its own number in the
-//! target's. So an earlier run, which may still be alive or have a request on its way, can copy no more.
+//! A memento is replaced only by one who knows it, and each run begins by putting its own number in
+//! both. So an earlier run, which may still be alive or have a request on its way, can copy no more.
 
 mod memento;
 mod parcel;
@@ -25,7 +25,7 @@ use std::time::{Duration, Instant};
 
 use pollster::block_on;
 
-use self::memento::{End, Memento, Task};
+use self::memento::{End, Memento, Side, Task};
 use super::hub::Caller;
 use super::store::{Answer, Pile, Scope, Step};
 use super::types::{Contents, MAX_BATCH, time};
@@ -140,6 +140,8 @@ struct Run<'a> {
     transfer: Transfer,
 }
 
+const TAKEN_OVER: &str = "another process has taken this move over";
+
 fn in_use(cause: &str) -> QueueError {
     QueueError::store(StoreErrorKind::InUse, cause)
 }
@@ -147,19 +149,24 @@ fn in_use(cause: &str) -> QueueError {
 impl<'a> Run<'a> {
     fn begin(source: &'a Queue, target: &'a Queue) -> Result<Self, QueueError> {
         let (mut source, mut target) = (End::read(source)?, End::read(target)?);
-        let begun = source.memento.as_ref().filter(|it| !it.is_idle_target());
-        let (id, task) = match (begun, &target.memento) {
-            (Some(out), Some(into)) if out.is_source_of(into) => (into.id, into.task.clone()),
-            (Some(_), _) => {
+        let (before, new) = (target.memento.clone(), || fastrand::u64(..));
+        let (source_id, target_id, task) = match (&source.memento, &before) {
+            (Some(out), Some(into)) if out.is_source_of(into) => {
+                (out.source, into.target, into.task.clone())
+            }
+            (Some(out), _) if !out.is_idle_target() => {
                 return Err(in_use("the source has an unfinished move with another queue"));
             }
-            (None, Some(into)) if !into.is_idle_target() => {
+            (_, Some(into)) if !into.is_idle_target() => {
                 return Err(in_use("the target has an unfinished move with another queue"));
             }
-            (None, _) => (fastrand::u64(..), Task::NONE),
+            (_, into) => (new(), into.as_ref().map_or_else(new, |it| it.target), Task::NONE),
         };
-        let (run, before) = (Some(fastrand::u64(..)), target.memento.clone());
-        target.write(Some(Memento { id, run, was_paused: target.was_paused()?, task }))?;
+        let run = new();
+        let memento = |side, was_paused, task| {
+            Some(Memento { side, source: source_id, target: target_id, run, was_paused, task })
+        };
+        target.write(memento(Side::Target, target.was_paused()?, task))?;
         // No comparison of addresses could tell this.
         if End::read(source.queue)?.memento == target.memento {
             target.write(before)?;
@@ -167,15 +174,18 @@ impl<'a> Run<'a> {
                 "the source and the target are one queue".into(),
             ));
         }
-        source.write(Some(Memento {
-            id,
-            run: None,
-            was_paused: source.was_paused()?,
-            task: Task::NONE,
-        }))?;
+        source.write(memento(Side::Source, source.was_paused()?, Task::NONE))?;
         target.queue.pause()?;
         source.queue.pause()?;
-        Ok(Self { source, target, transfer: Transfer::default() })
+
+        let mut run = Self { source, target, transfer: Transfer::default() };
+        // Another run may have finished meanwhile, and then nobody else would end these pauses.
+        if End::read(run.source.queue)?.memento.is_none()
+            || End::read(run.target.queue)?.memento.is_none()
+        {
+            return run.release().and(Err(in_use(TAKEN_OVER)));
+        }
+        Ok(run)
     }
 
     fn count(&mut self) -> Result<(), QueueError> {
@@ -221,6 +231,10 @@ impl<'a> Run<'a> {
     fn finish(&mut self) -> Result<(), QueueError> {
         self.copy_settings()?;
         self.target.set_task(Task::NONE)?;
+        self.release()
+    }
+
+    fn release(&mut self) -> Result<(), QueueError> {
         let was_paused = self.source.was_paused()?;
         self.target.ask(Step::Pause(was_paused || self.target.was_paused()?))?;
         self.source.ask(Step::Pause(was_paused))?;
