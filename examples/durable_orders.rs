@@ -13,16 +13,16 @@ use std::time::{Duration, UNIX_EPOCH};
 use std::{env, thread};
 
 use tickwheel::Wheel;
-use tickwheel::queue::{DelayQueue, Message, Outcome, QueueError};
+use tickwheel::queue::{DelayQueue, Message, Outcome, QueueError, Store};
 
 const TIME_TO_PAY: Duration = Duration::from_secs(10);
 
 fn main() -> Result<(), Box<dyn Error>> {
-    let path = env::args_os().nth(1).unwrap_or_else(|| "orders.db".into());
+    let path = env::args().nth(1).unwrap_or_else(|| "orders.db".into());
     // A message that was in hand at a kill comes again when its lease has lapsed.
     let timeouts: DelayQueue<String> = DelayQueue::builder(&Wheel::new())
         .lease(Duration::from_secs(5))
-        .open_sqlite(path, "order timeouts")?;
+        .open(&Store::open(path)?, "order timeouts")?;
     let found = timeouts.stats()?;
     println!("found {} open orders and {} overdue", found.delayed, found.ready + found.leased);
 

@@ -10,11 +10,11 @@ use std::error::Error;
 use std::time::UNIX_EPOCH;
 use std::{env, thread};
 
-use tickwheel::queue::{DelayQueue, QueueError, Recurrence};
+use tickwheel::queue::{DelayQueue, QueueError, Recurrence, Store};
 use tickwheel::{Cron, Wheel};
 
 fn replica(name: &str, url: &str, calendar: Cron) -> Result<(), QueueError> {
-    let queue = DelayQueue::builder(&Wheel::new()).connect_redis(url, "reports")?;
+    let queue = DelayQueue::builder(&Wheel::new()).open(&Store::open(url)?, "reports")?;
     queue.recur("nightly", "sales".to_owned(), Recurrence::cron(calendar))?;
 
     queue.consumer().on_error(|error| eprintln!("{error}")).run(|report| {

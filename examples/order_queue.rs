@@ -15,7 +15,7 @@ use std::time::Duration;
 use std::{env, thread};
 
 use tickwheel::Wheel;
-use tickwheel::queue::{DelayQueue, Delivery, Message, Outcome, Payload, QueueError};
+use tickwheel::queue::{DelayQueue, Delivery, Message, Outcome, Payload, QueueError, Store};
 
 const TIME_TO_PAY: Duration = Duration::from_secs(2);
 
@@ -109,13 +109,7 @@ pub fn run(store: Option<&str>) -> Result<(), Box<dyn Error>> {
     let builder = DelayQueue::builder(&Wheel::new()).retry("20ms 50ms".parse()?);
     let queue = match store {
         None => builder.in_memory(),
-        #[cfg(feature = "redis")]
-        Some(url) if url.starts_with("redis") => builder.connect_redis(url, "shop")?,
-        #[cfg(feature = "postgres")]
-        Some(url) if url.starts_with("postgres") => builder.connect_postgres(url, "shop")?,
-        #[cfg(feature = "sqlite")]
-        Some(path) if !path.contains("://") => builder.open_sqlite(path, "shop")?,
-        Some(_) => return Err("turn on the feature for that store".into()),
+        Some(address) => builder.open(&Store::open(address)?, "shop")?,
     };
     let (sender, finished) = mpsc::channel();
     let shop = Shop { queue, merchant_is_up: AtomicBool::new(false), finished: sender };

@@ -47,9 +47,10 @@
 //! | `sqlite-bundled` | The same, with SQLite compiled in |
 //! | `redis` | Its Redis store: one server, Sentinel or Cluster |
 //! | `redis-tls` | The same, with `rediss://` |
-//! | `postgres` | Its PostgreSQL store, which can send in the caller's own transaction |
+//! | `postgres` | Its PostgreSQL store |
 //! | `postgres-tls` | The same, with TLS |
 //! | `serde` | `Json<T>` payloads for those stores |
+//! | `test-util` | `DelayQueue::advance`, for a service's tests |
 //! | `tracing` | A span for each delivery, and events for what goes wrong with one |
 //! | `metrics` | Counts, depths and times of queues and wheels |
 //!
@@ -92,6 +93,14 @@ mod manual {
     #[cfg(feature = "queue")]
     #[doc = include_str!("../docs/queue.md")]
     struct Queue;
+
+    #[cfg(feature = "queue")]
+    #[doc = include_str!("../docs/groups.md")]
+    struct Groups;
+
+    #[cfg(feature = "queue")]
+    #[doc = include_str!("../docs/history.md")]
+    struct History;
 
     #[cfg(feature = "queue")]
     #[doc = include_str!("../docs/consumer.md")]

@@ -182,14 +182,14 @@ impl<T> QueueBuilder<T> {
     ///
     /// ```
     /// # #[cfg(feature = "sqlite")] {
-    /// # use tickwheel::{Wheel, queue::{DelayQueue, Message}};
+    /// # use tickwheel::{Wheel, queue::{DelayQueue, Message, Store}};
     /// # let folder = tempfile::tempdir()?;
-    /// # let path = folder.path().join("shop.db");
+    /// # let path = folder.path().join("shop.db").display().to_string();
     /// let builder = DelayQueue::<String>::builder(&Wheel::new());
-    /// let service = builder.clone().open_sqlite(&path, "orders")?;
+    /// let service = builder.clone().open(&Store::open(&path)?, "orders")?;
     /// service.send(Message::new("close order 42".into()))?;
     ///
-    /// let tool = builder.guest().open_sqlite(&path, "orders")?;
+    /// let tool = builder.guest().open(&Store::open(&path)?, "orders")?;
     /// assert_eq!(tool.stats()?.ready, 1);
     /// # }
     /// # Ok::<(), Box<dyn std::error::Error>>(())

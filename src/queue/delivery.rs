@@ -12,7 +12,7 @@ use super::rules::life::Event;
 use super::store::{Act, Acted, Reply};
 use super::supervision::{Interruption, Supervision, Tenure, Term};
 use super::types::{Record, error_text, record_getters, time};
-use super::{DeadReason, DelayQueue, MessageId, QueueError};
+use super::{DeadReason, MessageId, QueueError};
 
 const DROPPED: &str = "the delivery was dropped";
 
@@ -46,7 +46,7 @@ pub struct Delivery<T> {
     pub(super) record: Record<Arc<T>>,
     error: Option<Arc<str>>,
     /// Whether a drop leaves the message alone.
-    settled: bool,
+    pub(super) settled: bool,
     /// Whether a caller's transaction has acknowledged it, and may or may not commit.
     is_acked_within: AtomicBool,
     /// Only the delivery of a consumer has one.
@@ -291,7 +291,7 @@ impl<T> Delivery<T> {
     }
 
     #[inline(always)]
-    fn confirmed(&self, acted: Acted, event: Event) -> Result<(), QueueError> {
+    pub(super) fn confirmed(&self, acted: Acted, event: Event) -> Result<(), QueueError> {
         let telemetry = &self.hub.telemetry;
         held(acted, event)
             .inspect(|()| telemetry.settled(&self.record, event, self.error.as_deref()))
@@ -334,52 +334,6 @@ impl<T> Settlement<T> {
 #[inline]
 fn held(acted: Acted, event: Event) -> Result<(), QueueError> {
     if acted.applied(event) { Ok(()) } else { Err(QueueError::LeaseLost) }
-}
-
-impl<T> DelayQueue<T> {
-    /// [Acknowledges](Delivery::ack) each delivery, and returns a result for each, in order. In a
-    /// stored queue they share a commit or a round trip.
-    #[must_use = "some leases may have lapsed"]
-    pub fn ack_batch(
-        &self,
-        deliveries: impl IntoIterator<Item = Delivery<T>>,
-    ) -> Vec<Result<(), QueueError>> {
-        block_on(ack_all(deliveries, Caller::Thread))
-    }
-
-    /// The async form of [`ack_batch`](Self::ack_batch).
-    #[must_use = "some leases may have lapsed"]
-    pub async fn ack_batch_async(
-        &self,
-        deliveries: impl IntoIterator<Item = Delivery<T>>,
-    ) -> Vec<Result<(), QueueError>> {
-        ack_all(deliveries, Caller::Future).await
-    }
-}
-
-/// Submits all before any is waited for. So once the future has been polled, dropping it fails no attempt.
-async fn ack_all<T>(
-    deliveries: impl IntoIterator<Item = Delivery<T>>,
-    caller: Caller,
-) -> Vec<Result<(), QueueError>> {
-    let settlements = Vec::from_iter(deliveries.into_iter().map(|it| it.settle(Event::Ack)));
-    let mut results = Vec::with_capacity(settlements.len());
-    // The deliveries may come from several queues.
-    let mut successors: Vec<(Arc<Hub<T>>, Vec<MessageId>)> = Vec::new();
-    for Settlement { reply, event, delivery } in settlements {
-        let acted = caller.wait(reply).await;
-        if let Ok(Acted { successor: Some(next), .. }) = acted {
-            match successors.iter_mut().find(|(hub, _)| Arc::ptr_eq(hub, &delivery.hub)) {
-                Some((_, ids)) => ids.push(next),
-                None => successors.push((delivery.hub.clone(), vec![next])),
-            }
-        }
-        results.push(acted.and_then(|acted| delivery.confirmed(acted, event)));
-    }
-    for (hub, ids) in successors {
-        hub.try_to_plan(&ids, caller).await;
-    }
-    results
 }
 
 impl<T> Drop for Delivery<T> {

@@ -42,6 +42,7 @@ mod rules;
 
 mod types;
 
+mod ack_batch;
 #[cfg(feature = "test-util")]
 mod advance;
 mod builder;

@@ -120,6 +120,15 @@ impl<T> DelayQueue<T> {
         if max == 0 {
             return hub.check_open().map(|()| Vec::new());
         }
+        hub.check_open()?;
+        let (max, mut at_once) = (max.min(MAX_BATCH), Vec::new());
+        hub.store.claim_some_at_once(max, &mut |record| {
+            at_once.reserve(max - at_once.len());
+            at_once.push(Delivery::new(hub.clone(), record));
+        });
+        if !at_once.is_empty() {
+            return Ok(at_once);
+        }
         let look = || hub.claim(max, caller);
         hub.wait_for(&hub.lobbies.receivers, caller, patience, look).await
     }

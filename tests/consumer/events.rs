@@ -47,7 +47,9 @@ impl Subscriber for Log {
         ENTERED.with_borrow_mut(Vec::pop);
     }
 
-    fn record(&self, _: &Id, _: &Record<'_>) {}
+    fn record(&self, span: &Id, values: &Record<'_>) {
+        write_line(format!("span {}", span.into_u64()), |visitor| values.record(visitor));
+    }
 
     fn record_follows_from(&self, _: &Id, _: &Id) {}
 }
@@ -81,6 +83,15 @@ fn a_handler_runs_in_a_span_and_its_troubles_are_events() {
 
         let handler = run.next();
         let [span] = handler.does(|_| ENTERED.with_borrow(Vec::clone))[..] else { panic!() };
+        let later = LINES.lock().unwrap().clone();
+        for field in [
+            r#"otel.kind="consumer""#,
+            r#"messaging.operation.type="process""#,
+            &format!("messaging.destination.name={label:?}"),
+            &format!("messaging.message.id={id}"),
+        ] {
+            assert_line(&later, &[&format!("span {span} {field}")]);
+        }
         let span = LINES.lock().unwrap()[span as usize - 1].clone();
         let fields =
             format!(r#"queue="{label}" id={id} key="k" attempt=1 traceparent="00-ab-cd-01""#);
@@ -98,6 +109,22 @@ fn a_handler_runs_in_a_span_and_its_troubles_are_events() {
         assert_line(&lines, &["WARN", "the lease was lost"]);
         assert!(lines.iter().all(|line| !line.contains("secret")));
     }
+}
+
+testkit::on_every_store!(a_lapse_and_an_expiry_are_events);
+
+fn a_lapse_and_an_expiry_are_events(site: &Site) {
+    listen();
+    let label = format!("{:?}", std::thread::current().id());
+    let queue = queue_with(site, |builder| builder.label(&label));
+    let lapses = queue.send(message("lapses")).unwrap();
+    let _held = take(&queue);
+    let expires = queue.send(message("expires").time_to_live(MILLI)).unwrap();
+    site.clock.jump(LEASE);
+    queue.stats().unwrap();
+    wait_until(|| lines_about(&label).len() >= 2);
+    assert_line(&lines_about(&label), &["WARN", "lease lapsed", &format!("id={lapses} attempt=1")]);
+    assert_line(&lines_about(&label), &["ERROR", "expired", &format!("id={expires} ")]);
 }
 
 #[cfg(all(feature = "redis", unix))]

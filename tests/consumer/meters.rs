@@ -115,6 +115,11 @@ fn a_queue_is_measured() {
         ("queue_messages m ready", 0.0),
         ("queue_messages m delayed", 1.0),
         ("queue_messages m dead", 1.0),
+        ("queue_sent_total m", 4.0),
+        ("queue_events_total m failed", 2.0),
+        ("queue_retrying_messages m", 1.0),
+        ("queue_oldest_unfinished_seconds m", 3.0),
+        ("queue_paused m", 0.0),
     ]);
 }
 

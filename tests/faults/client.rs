@@ -16,7 +16,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use crate::LEASE;
 use crate::deployment::Deployment;
-use crate::ledger::{Entry, Event, Handling, Plan, Time};
+use crate::ledger::{Entry, Event, Handling, Plan, Tie, Time};
 
 /// The variable that holds a process's [`Client`], as JSON.
 pub const VARIABLE: &str = "TICKWHEEL_TEST_CLIENT";
@@ -219,6 +219,8 @@ impl Sender<'_> {
             1..30 => random.u32(..100) * MILLI,
             _ => Duration::ZERO,
         };
+        let ties = [Tie::Narrow, Tie::Narrow, Tie::Paced, Tie::Chain(self.client.slot)];
+        let tie = ties.get(random.usize(..10)).copied().filter(|_| delay.is_zero());
         self.made += 1;
         let plan = Plan {
             name: format!("{}-{}", self.client.number, self.made),
@@ -226,6 +228,7 @@ impl Sender<'_> {
             made,
             due: made + delay,
             stays,
+            tie,
             first_attempt_fails: random.u32(..20) == 0,
             work,
         };
@@ -237,6 +240,12 @@ impl Sender<'_> {
             false => message.after(delay),
         };
         let message = if plan.is_keyed { message.key(&plan.name) } else { message };
+        let message = match tie {
+            Some(Tie::Narrow) => message.group("narrow"),
+            Some(Tie::Paced) => message.group("paced"),
+            Some(Tie::Chain(slot)) => message.chain(slot.to_string()),
+            None => message,
+        };
         (plan, message)
     }
 

@@ -49,9 +49,24 @@ pub struct Plan {
     pub due: Time,
     /// It is due long after the test, so it must outlast every later fault in the store.
     pub stays: bool,
+    pub tie: Option<Tie>,
     pub first_attempt_fails: bool,
     pub work: Duration,
 }
+
+/// A message that has one is due at once.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Tie {
+    /// The group that may have [`PLACES`] leases at once.
+    Narrow,
+    /// The group that may have one delivery in each [`GAP`].
+    Paced,
+    /// The chain of the clients in this slot.
+    Chain(usize),
+}
+
+pub const PLACES: usize = 2;
+pub const GAP: Duration = Duration::from_millis(20);
 
 impl Plan {
     /// Blanks after the JSON make the payload longer.

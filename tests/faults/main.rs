@@ -4,7 +4,7 @@
 //! |---|---|
 //! | `client` | A process that sends, cancels and receives, and reports what it was told |
 //! | `ledger` | Those reports, by message |
-//! | `promises` | What the ledger must show |
+//! | `promises`, `gates` | What the ledger must show |
 //! | `deployment` | A store, with the settings under which it loses nothing |
 //! | `proxy` | The network between a client and a host |
 //! | `stage` | The clients, the proxies and the deployment together |
@@ -18,6 +18,7 @@
 mod client;
 mod deployment;
 mod faults;
+mod gates;
 mod ledger;
 mod promises;
 mod proxy;

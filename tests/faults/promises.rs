@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;
 use std::time::Duration;
 
-use crate::ledger::{Event, Handling, History, Ledger};
+use crate::ledger::{Event, Handling, History, Ledger, PLACES, Tie};
+use crate::{gates, stage};
 
 /// Its words, and a search for the messages that break it.
 type Promise = (&'static str, fn(&Ledger) -> Vec<&History>);
@@ -16,13 +17,17 @@ pub const ALWAYS: &[Promise] = &[
     ("No id is given twice", sharing_an_id),
     ("No two leases overlap", |ledger| those(ledger, |it| is_leased_twice(ledger, it))),
     ("What has ended stays away", |ledger| those(ledger, |it| came_back(ledger, it))),
+    ("A group keeps to its places", |ledger| gates::crowding(ledger, Tie::Narrow, PLACES)),
+    ("A group keeps to its rate", gates::hurrying),
+    ("A chain goes one at a time", |ledger| chains(|chain| gates::crowding(ledger, chain, 1))),
+    ("A chain keeps its order", |ledger| chains(|chain| gates::overtaking(ledger, chain))),
 ];
 
 pub const WITHOUT_FAULTS: &[Promise] =
     &[("A clean stop repeats nothing, and spends no attempt", |ledger| those(ledger, is_repeated))];
 
 /// A store keeps whole milliseconds, and a client counts its lease on another clock.
-const ROUNDING: Duration = Duration::from_millis(3);
+pub const ROUNDING: Duration = Duration::from_millis(3);
 
 pub fn assert_kept(ledger: &Ledger, promises: &[Promise]) {
     let mut report = String::new();
@@ -39,6 +44,10 @@ pub fn assert_kept(ledger: &Ledger, promises: &[Promise]) {
 
 fn those(ledger: &Ledger, breaks: impl Fn(&History) -> bool) -> Vec<&History> {
     ledger.histories.values().filter(|history| breaks(history)).collect()
+}
+
+fn chains<'a>(search: impl Fn(Tie) -> Vec<&'a History>) -> Vec<&'a History> {
+    (0..stage::CLIENTS).map(Tie::Chain).flat_map(search).collect()
 }
 
 fn confirmed<'a>(ledger: &'a Ledger, history: &'a History) -> impl Iterator<Item = &'a Handling> {

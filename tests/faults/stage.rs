@@ -10,12 +10,12 @@ use fastrand::Rng;
 use testkit::child::Child;
 use testkit::{LIMIT, MILLI, Queue};
 use tickwheel::Wheel;
-use tickwheel::queue::{DelayQueue, MessageInfo, QueueError};
+use tickwheel::queue::{DelayQueue, Limit, MessageInfo, QueueError};
 
 use crate::LEASE;
 use crate::client::{self, Client, Report};
 use crate::deployment::Deployment;
-use crate::ledger::{Entry, Event, Ledger, Plan, Time};
+use crate::ledger::{Entry, Event, GAP, Ledger, PLACES, Plan, Time};
 use crate::proxy::Proxy;
 
 /// One for each way to receive.
@@ -86,7 +86,13 @@ impl<D: Deployment> Stage<D> {
             reports: mpsc::channel(),
         };
         // The guests need it to exist.
-        stage.wait_for("the queue is made", |stage| stage.open(false).is_ok());
+        stage.wait_for("the queue is made", |stage| {
+            let limit = |queue: Queue| {
+                queue.limit_groups(Limit::new().at_once(PLACES as u32))?;
+                queue.limit_group("paced", Limit::new().rate(1, GAP))
+            };
+            stage.open(false).and_then(limit).is_ok()
+        });
         stage
     }
 
@@ -260,7 +266,7 @@ fn plan_of(info: &MessageInfo<String>) -> Plan {
 fn list_if_drained(queue: &Queue) -> Result<Option<Vec<MessageInfo<String>>>, QueueError> {
     let stats = queue.stats()?;
     assert_eq!(stats.dead, 0, "{:?}", queue.list_dead(None, 3));
-    if stats.ready + stats.leased > 0 {
+    if stats.ready + stats.held + stats.leased > 0 {
         return Ok(None);
     }
     let (mut all, mut after) = (Vec::new(), None);

@@ -67,6 +67,17 @@ pub(crate) trait Storage<T>: Send + Sync {
         None
     }
 
+    /// The same for a claim of up to `max`, whose messages go to `take`. That must not run user code.
+    fn claim_some_at_once(&self, _max: usize, _take: &mut dyn FnMut(Record<Arc<T>>)) {}
+
+    /// A shortcut for acknowledging up to `MAX_BATCH` messages, in a store that can do that without waiting.
+    fn ack_at_once(
+        &self,
+        _leased: &mut dyn Iterator<Item = &Record<Arc<T>>>,
+    ) -> Option<Vec<Acted>> {
+        None
+    }
+
     fn lodging(&self) -> Option<&dyn lodging::Lodging> {
         None
     }

@@ -1,5 +1,6 @@
 //! Spans and events. The payload's type is opaque here, so none can show a payload.
 
+use tracing::field::{Empty, display};
 use tracing::{Level, Span};
 
 use crate::queue::rules::life::Event;
@@ -25,7 +26,7 @@ macro_rules! about {
 
 /// It has no parent: what happens to be running around a consumer did not cause the message.
 pub(super) fn span<P>(queue: &str, record: &Record<P>) -> Span {
-    tracing::info_span!(
+    let span = tracing::info_span!(
         target: TARGET,
         parent: None,
         "delivery",
@@ -34,15 +35,27 @@ pub(super) fn span<P>(queue: &str, record: &Record<P>) -> Span {
         key = record.notes().key.as_deref(),
         attempt = record.attempts,
         traceparent = record.notes().extras.headers().get("traceparent"),
-        otel.name = %format_args!("process {queue}"),
-        otel.kind = "consumer",
-        messaging.system = "tickwheel",
-        messaging.operation.name = "process",
-        "messaging.operation.type" = "process",
-        messaging.destination.name = queue,
-        messaging.message.id = %record.id,
-        messaging.message.conversation_id = record.notes().ties().chain.as_deref(),
-    )
+        otel.name = Empty,
+        otel.kind = Empty,
+        messaging.system = Empty,
+        messaging.operation.name = Empty,
+        "messaging.operation.type" = Empty,
+        messaging.destination.name = Empty,
+        messaging.message.id = Empty,
+        messaging.message.conversation_id = Empty,
+    );
+    // A span begins with the fields that it had in 0.2, on which a subscriber may rely.
+    if !span.is_disabled() {
+        span.record("otel.name", display(format_args!("process {queue}")))
+            .record("otel.kind", "consumer")
+            .record("messaging.system", "tickwheel")
+            .record("messaging.operation.name", "process")
+            .record("messaging.operation.type", "process")
+            .record("messaging.destination.name", queue)
+            .record("messaging.message.id", display(record.id))
+            .record("messaging.message.conversation_id", record.notes().ties().chain.as_deref());
+    }
+    span
 }
 
 pub(super) fn settled<P>(queue: &str, record: &Record<P>, event: Event, error: Option<&str>) {

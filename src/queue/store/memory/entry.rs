@@ -16,10 +16,47 @@ pub(super) struct Entry<T> {
     pub(super) marks: Marks,
     pub(super) attempts: u32,
     /// Never, if that is not known.
-    pub(super) sent: Millis,
-    pub(super) expires: Millis,
+    pub(super) sent: Time,
+    pub(super) expires: Time,
     /// Its timer among the expiries, or among the leases if it is leased. The newest lease has none.
-    pub(super) alarm: Option<Key>,
+    pub(super) alarm: Alarm,
+}
+
+/// A time in six bytes, which reach to `NEVER`.
+#[derive(Clone, Copy)]
+#[repr(Rust, packed)]
+pub(super) struct Time(u32, u16);
+
+impl Time {
+    #[inline(always)]
+    pub(super) fn new(time: Millis) -> Self {
+        Self(time as u32, (time >> 32) as u16)
+    }
+
+    #[inline(always)]
+    pub(super) fn get(self) -> Millis {
+        Millis::from(self.0) | (Millis::from(self.1) << 32)
+    }
+}
+
+const _: () = assert!(NEVER < 1 << 48);
+
+/// An `Option<Key>` without its padding.
+#[derive(Clone, Copy)]
+#[repr(Rust, packed)]
+pub(super) struct Alarm(u32, u64);
+
+impl Alarm {
+    #[inline(always)]
+    pub(super) fn new(key: Option<Key>) -> Self {
+        let (index, stamp) = key.map_or((0, 0), Key::to_parts);
+        Self(index, stamp)
+    }
+
+    #[inline(always)]
+    pub(super) fn get(self) -> Option<Key> {
+        Key::from_parts(self.0, self.1)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -63,7 +100,7 @@ impl<T> Body<T> {
 impl<T> Entry<T> {
     #[inline]
     pub(super) fn sent(&self) -> Option<Millis> {
-        (self.sent < NEVER).then_some(self.sent)
+        Some(self.sent.get()).filter(|&sent| sent < NEVER)
     }
 
     #[inline]

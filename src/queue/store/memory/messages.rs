@@ -9,7 +9,7 @@ use std::hint::black_box;
 use std::ops::Bound::{Excluded, Unbounded};
 use std::sync::Arc;
 
-use super::entry::{Berth, Body, Entry};
+use super::entry::{Alarm, Berth, Body, Entry, Time};
 use super::keys::Keys;
 use super::listing::Listing;
 use crate::queue::rules::Settings;
@@ -102,14 +102,14 @@ impl<T> Messages<T> {
     #[inline(always)]
     fn head(&self, key: Key) -> Option<Head> {
         let (entry, due) = (self.wheel.get(key)?, self.wheel.deadline(key)?);
-        let lease = match (entry.berth, entry.alarm) {
+        let lease = match (entry.berth, entry.alarm.get()) {
             (Berth::Leased, Some(alarm)) => self.leases.get(alarm).map(|&(_, lease)| lease),
             (Berth::Leased, None) => self.newest_lease.map(|(_, lease)| lease),
             _ => None,
         };
         let time_to_live = entry.notes().time_to_live.or(self.time_to_live);
         let Entry { expires, attempts, kind, marks, .. } = *entry;
-        let life = Life { due, expires, time_to_live, attempts, lease, kind, marks };
+        let life = Life { due, expires: expires.get(), time_to_live, attempts, lease, kind, marks };
         Some(Head { id: id_of(key), life, size: 0 })
     }
 
@@ -139,7 +139,7 @@ impl<T> Messages<T> {
     #[inline]
     fn read_ahead(&mut self) {
         if self.cached == 0 {
-            let touch = |(due, entry): (Millis, &Entry<T>)| black_box(due ^ entry.expires);
+            let touch = |(due, entry): (Millis, &Entry<T>)| black_box(due ^ entry.expires.get());
             self.cached = self.wheel.next_due().map(touch).fold(0, |count, _| count + 1);
         }
         self.cached = self.cached.saturating_sub(1);
@@ -238,9 +238,9 @@ impl<T> Messages<T> {
             kind,
             marks,
             attempts,
-            sent,
-            expires,
-            alarm: None,
+            sent: Time::new(sent),
+            expires: Time::new(expires),
+            alarm: Alarm::new(None),
         };
         // Whoever plans an occurrence reads its time to live in the notes.
         if life.time_to_live != self.time_to_live || kind != Kind::Single {
@@ -253,7 +253,7 @@ impl<T> Messages<T> {
         }
         let id = id_of(key);
         if expires < NEVER {
-            self.entry(id).alarm = Some(self.expiries.insert(expires, key));
+            self.entry(id).alarm = Alarm::new(Some(self.expiries.insert(expires, key)));
         }
         self.last_serial = id.serial;
         self.note(id, None, Some(life));
@@ -275,7 +275,7 @@ impl<T> Messages<T> {
             self.wheel.reset(key, life.due);
         }
         let entry = self.wheel.park(key).expect(LIVE);
-        let (berth, alarm) = (entry.berth, entry.alarm);
+        let (berth, alarm) = (entry.berth, entry.alarm.get());
         self.vacate(head, berth, alarm);
         let (berth, alarm) = if let Some(lease) = life.lease {
             self.file_newest_lease();
@@ -293,15 +293,17 @@ impl<T> Messages<T> {
             (berth, (life.expires < NEVER).then(|| self.expiries.insert(life.expires, key)))
         };
         let entry = self.entry(head.id);
-        (entry.berth, entry.alarm, entry.kind) = (berth, alarm, life.kind);
-        (entry.attempts, entry.expires, entry.marks) = (life.attempts, life.expires, life.marks);
+        (entry.berth, entry.alarm, entry.kind) = (berth, Alarm::new(alarm), life.kind);
+        (entry.attempts, entry.expires, entry.marks) =
+            (life.attempts, Time::new(life.expires), life.marks);
         self.note(head.id, Some(&head.life), Some(life));
     }
 
     #[inline(always)]
     fn file_newest_lease(&mut self) {
         if let Some((key, lease)) = self.newest_lease.take() {
-            self.entry(id_of(key)).alarm = Some(self.leases.insert(lease.until, (key, lease)));
+            self.entry(id_of(key)).alarm =
+                Alarm::new(Some(self.leases.insert(lease.until, (key, lease))));
         }
     }
 
@@ -315,7 +317,7 @@ impl<T> Messages<T> {
     #[inline(always)]
     pub(super) fn remove(&mut self, head: &Head) -> Entry<T> {
         let entry = self.wheel.remove(key_of(head.id)).expect(LIVE);
-        self.vacate(head, entry.berth, entry.alarm);
+        self.vacate(head, entry.berth, entry.alarm.get());
         if let Some(name) = &entry.notes().key {
             self.keys.remove(name);
         }

@@ -17,7 +17,7 @@ use std::sync::Arc;
 
 use self::clock::Clock;
 use self::entry::Body;
-use self::records::Shelves;
+use self::records::{Shelves, Sure};
 pub(crate) use self::shared::Shared;
 use super::engine::Engine;
 use super::{
@@ -221,6 +221,26 @@ impl<T: Send + Sync> Storage<T> for Memory<T> {
             |engine| engine.claim_one(),
         );
         record
+    }
+
+    fn claim_some_at_once(&self, max: usize, take: &mut dyn FnMut(Record<Arc<T>>)) {
+        let Some(open) = self.lock() else { return };
+        open.run(|engine| (0..max).map_while(|_| engine.claim_one().ok()?).for_each(take));
+    }
+
+    fn ack_at_once(&self, leased: &mut dyn Iterator<Item = &Record<Arc<T>>>) -> Option<Vec<Acted>> {
+        let ack = |engine: &mut Engine<'_, _>, record| {
+            engine.act(&Act::on_lease(record, Event::Ack, None))
+        };
+        let Ok(acted) = self.lock()?.run(|engine| {
+            let mut all = Vec::with_capacity(leased.size_hint().0);
+            engine.records.trash.rest.reserve(all.capacity().saturating_sub(1));
+            for record in leased {
+                all.push(ack(engine, record)?);
+            }
+            Sure::Ok(all)
+        });
+        Some(acted)
     }
 
     fn shut(&self) {

@@ -329,7 +329,7 @@ impl<T> Records for Shelves<T> {
             }
             self.live.update(&head, &life);
             let entry = self.live.entry(head.id);
-            entry.sent = earlier(entry.sent, by);
+            entry.sent = super::entry::Time::new(earlier(entry.sent.get(), by));
             Notes::move_back(&mut entry.notes, by);
         }
         self.dead

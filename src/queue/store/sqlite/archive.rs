@@ -80,6 +80,7 @@ impl Archive for Tables<'_, '_> {
     }
 
     fn keep(&mut self, id: MessageId, rank: u64, ending: Ending, time: Millis) -> Result<()> {
+        self.session.build_annex()?;
         let sql = if ending == Ending::Resent {
             keep_from!("dead_letters")
         } else {
@@ -136,6 +137,7 @@ impl Archive for Tables<'_, '_> {
         now: Millis,
         horizon: Millis,
     ) -> Result<()> {
+        self.session.build_annex()?;
         let sql = "DELETE FROM consumers WHERE queue = ? AND (id = ? OR seen < ?)";
         self.execute(sql, (self.queue, int(id), int(horizon)))?;
         let Some(concurrency) = concurrency else { return Ok(()) };
@@ -144,7 +146,7 @@ impl Archive for Tables<'_, '_> {
     }
 
     fn consumers(&mut self, horizon: Millis) -> Result<Vec<ConsumerInfo>> {
-        if !self.session.format.has_stories {
+        if !self.session.has_annex()? {
             return Ok(Vec::new());
         }
         let sql = Query(
@@ -161,6 +163,9 @@ impl Archive for Tables<'_, '_> {
     }
 
     fn memento(&mut self, new: Option<&str>) -> Result<Option<Arc<str>>> {
+        if new.is_some() {
+            self.session.build_annex()?;
+        }
         match new {
             Some("") => {
                 self.execute("DELETE FROM mementos WHERE queue = ?", [self.queue]).map(|_| None)
@@ -168,7 +173,7 @@ impl Archive for Tables<'_, '_> {
             Some(new) => self
                 .execute("REPLACE INTO mementos VALUES (?, ?)", (self.queue, new))
                 .map(|_| Some(new.into())),
-            None if !self.session.format.has_stories => Ok(None),
+            None if !self.session.has_annex()? => Ok(None),
             None => {
                 let sql = Query(Columns::Only("memento"), "FROM mementos WHERE queue = ?");
                 Ok(self.first(sql, [self.queue], |row| row::text(row, 0))?.flatten())

@@ -4,7 +4,8 @@
 //! that change's transaction. The upgrade only adds empty columns and tables, so it reads no message.
 //!
 //! Release 0.2 can ignore what format 4 adds, until a queue has a group, a chain, a limit or a history. So
-//! until then the file goes on calling itself format 3.
+//! until then the file goes on calling itself format 3. The tables that only some queues need are the *annex*,
+//! which is added when one first does.
 
 use std::path::Path;
 
@@ -63,7 +64,7 @@ const FORMATS: &[Format] = &[
     Format {
         number: 4,
         sql: include_str!("format-4.sql"),
-        table: "gates",
+        table: "lines",
         lease_columns: "receipt, lapse, planned, marks",
         note_columns: "slot, headers",
         tally_columns: "waiting, leased, dead, dead_dropped, last_death, paused, max_dead, last_receipt, guest_commits, book",
@@ -101,19 +102,28 @@ impl Format {
         match home {
             Home::Own if self.has_stories => Ok(()),
             Home::Own => connection.pragma_update(None, "user_version", self.number),
-            Home::App => connection
-                .execute("UPDATE tickwheel_format SET version = ?", [self.number])
-                .map(drop),
+            Home::App => {
+                connection.execute("UPDATE tickwheel_format SET version = ?", [self.number])?;
+                // A step in the application's transaction could not add it.
+                if self.has_stories { build_annex(connection, home) } else { Ok(()) }
+            }
         }
     }
 }
 
+pub(super) fn has_annex(connection: &Connection, home: Home) -> Result<bool> {
+    has_table(connection, &home.sql("gates"))
+}
+
+pub(super) fn build_annex(connection: &Connection, home: Home) -> Result<()> {
+    if has_annex(connection, home)? {
+        return Ok(());
+    }
+    connection.execute_batch(&home.sql(include_str!("format-4-annex.sql")))
+}
+
 fn has_table(connection: &Connection, name: &str) -> Result<bool> {
-    connection.query_row(
-        "SELECT EXISTS (SELECT * FROM sqlite_master WHERE name = ?)",
-        [name],
-        |row| row.get(0),
-    )
+    connection.prepare_cached("SELECT * FROM sqlite_master WHERE name = ?")?.exists([name])
 }
 
 /// What a database holds.

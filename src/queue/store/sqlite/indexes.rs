@@ -54,7 +54,7 @@ impl Indexes for Tables<'_, '_> {
     fn gate(&mut self, name: &str) -> Result<Option<Gate>> {
         if let Some(gate) = self.last_gate.as_ref().filter(|gate| *gate.name == *name) {
             return Ok(Some(gate.clone()));
-        } else if !self.session.format.has_stories {
+        } else if !self.session.has_annex()? {
             return Ok(None);
         }
         self.last_gate = self.first(
@@ -91,7 +91,7 @@ impl Indexes for Tables<'_, '_> {
     }
 
     fn gates_in_turn(&mut self, after: Option<Turn>, limit: usize) -> Result<Vec<Gate>> {
-        if !self.session.format.has_stories {
+        if !self.session.has_annex()? {
             return Ok(Vec::new());
         }
         let (time, number) = after.map_or((-1, 0), |(time, number)| (int(time), int(number)));
@@ -104,7 +104,7 @@ impl Indexes for Tables<'_, '_> {
     }
 
     fn gates_by_name(&mut self, after: Option<&str>, limit: usize) -> Result<Vec<Gate>> {
-        if !self.session.format.has_stories {
+        if !self.session.has_annex()? {
             return Ok(Vec::new());
         }
         let sql = Query(GATE, "FROM gates WHERE queue = ? AND name > ? ORDER BY name");

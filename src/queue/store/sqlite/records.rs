@@ -351,6 +351,7 @@ impl<'s> Records for Tables<'s, '_> {
     fn move_back(&mut self, by: Millis, leases: bool) -> Result<()> {
         use crate::queue::types::time::earlier;
 
+        self.session.build_annex()?;
         let (queue, span, never) = (self.queue, int(by), int(NEVER));
         let sql = "UPDATE messages
                    SET due = CASE WHEN due < ?3 THEN max(due - ?2, 0) WHEN due >= 1 << 60 THEN max(due - ?2, 1 << 60) ELSE due END,

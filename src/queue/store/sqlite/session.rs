@@ -4,7 +4,7 @@ use std::ptr;
 
 use rusqlite::{CachedStatement, Connection, Result, ToSql};
 
-use super::format::Format;
+use super::format::{self, Format};
 use super::home::Home;
 use super::remote;
 use super::row::{Cells, Columns, Query, int};
@@ -21,6 +21,7 @@ pub(super) struct Session<'a> {
     home: Home,
     pub(super) format: &'static Format,
     keeps_out: bool,
+    has_seen_annex: bool,
     /// The statements that have been run. To find one here is quicker than in the connection's cache.
     statements: Vec<(Query, CachedStatement<'a>)>,
 }
@@ -55,7 +56,7 @@ tuples!(A B C D E F G H I J K L M N O P);
 
 impl<'a> Session<'a> {
     pub(super) fn new(wire: Wire<'a>, home: Home, format: &'static Format) -> Self {
-        Self { wire, home, format, keeps_out: false, statements: Vec::new() }
+        Self { wire, home, format, keeps_out: false, has_seen_annex: false, statements: Vec::new() }
     }
 
     pub(super) fn upgrade(&mut self) -> Result<()> {
@@ -72,13 +73,29 @@ impl<'a> Session<'a> {
         Ok(())
     }
 
+    pub(super) fn has_annex(&mut self) -> Result<bool> {
+        let (Wire::Own(connection), false) = (self.wire, self.has_seen_annex) else {
+            return Ok(true);
+        };
+        self.has_seen_annex = format::has_annex(connection, self.home)?;
+        Ok(self.has_seen_annex)
+    }
+
+    pub(super) fn build_annex(&mut self) -> Result<()> {
+        self.upgrade()?;
+        match (self.wire, self.has_annex()?) {
+            (Wire::Own(connection), false) => format::build_annex(connection, self.home),
+            _ => Ok(()),
+        }
+    }
+
     /// Call this on storing what release 0.2 would not honour.
     pub(super) fn keep_out_earlier_releases(&mut self) -> Result<()> {
         let (Wire::Own(connection), Home::Own, false) = (self.wire, self.home, self.keeps_out)
         else {
             return Ok(());
         };
-        self.upgrade()?;
+        self.build_annex()?;
         self.keeps_out = true;
         let version: i64 =
             connection.prepare_cached("PRAGMA user_version")?.query_row([], |row| row.get(0))?;
