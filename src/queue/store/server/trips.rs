@@ -64,6 +64,7 @@ pub(super) fn pause(failures: u32) -> Duration {
 
 /// What a server does in one go within a trip.
 #[derive(Clone, Copy)]
+#[cfg_attr(not(feature = "postgres"), allow(dead_code, reason = "Redis has its own"))]
 pub(super) enum Bundle<'a> {
     /// Neighbouring inserts, all with one [`intent`].
     Inserts(&'a [Step]),
@@ -75,6 +76,7 @@ pub(super) enum Bundle<'a> {
 }
 
 /// Bundles a trip's steps, because a server handles many messages at once faster than each alone.
+#[cfg_attr(not(feature = "postgres"), allow(dead_code, reason = "Redis has its own"))]
 pub(super) fn bundles(trip: &[Step]) -> Vec<Bundle<'_>> {
     let alike = |a: &Step, b: &Step| match (intent(a), intent(b)) {
         (Some(Intent::Send), Some(Intent::Send)) => true,

@@ -1,47 +1,72 @@
 //! Reading the script's replies.
 
-use std::sync::Arc;
 use std::time::Duration;
 
-use redis::{FromRedisValue, Value};
+use redis::Value;
 
 use super::address::Address;
+use super::bundle::Bundle;
+use super::details::{Details, lossy};
 use super::fault::Cause;
+use super::limit;
+use super::value::{
+    Parsed, bytes, count, fields, id, items, list_of, optional, parse, rows, unreadable,
+};
 use crate::queue::rules::life::Standing;
 use crate::queue::store::dispatch::Answered;
 use crate::queue::store::server::rules;
-use crate::queue::store::server::trips::Bundle;
-use crate::queue::store::{Acted, Answer, Look, Mark, Pile, Step};
-use crate::queue::types::time::{Millis, NEVER, Next, Now};
+use crate::queue::store::{Acted, Answer, Look, Mark, Notice, Pile, Step};
+use crate::queue::types::time::{self, Millis, NEVER, Next, Now};
 use crate::queue::types::{
-    DeadReason, Extras, MessageId, Notes, QueueError, QueueStats, Receipt, Record, Replaced,
-    Series, Status, StoreErrorKind,
+    ConsumerInfo, GroupInfo, MessageId, QueueError, QueueStats, Receipt, Record, Replaced, Status,
+    StoreErrorKind,
 };
 
 /// The longest that anyone sleeps without asking the server, in case a notification is lost.
 const RECHECK: Duration = Duration::from_secs(10);
 
-type Parsed<T> = Result<T, QueueError>;
+/// The reply to a trip.
+pub(super) struct Envelope {
+    /// A value or an error for each bundle.
+    pub(super) values: Vec<Value>,
+    pub(super) notices: Vec<Notice>,
+    pub(super) reader: Reader,
+}
 
-/// The server's time, and a value or an error for each of `count` bundles.
-pub(super) fn envelope(reply: Value, count: usize) -> Parsed<(Now, Vec<Value>)> {
-    let [status, micros, values] = fields(reply)?;
-    let (now, mut values) = (Now::new(Duration::from_micros(parse(micros)?)), items(values)?);
-    if parse::<String>(status)? == "done" && values.len() == count {
-        return Ok((now, values));
-    }
-    Err(match values.pop().map(parse::<u32>) {
-        Some(Ok(version @ 2..)) => QueueError::store(
-            StoreErrorKind::NewerFormat,
-            format_args!(
-                "the queue's keys have layout version {version}; this release knows 1 and 3"
+/// What the values of one reply have in common.
+pub(super) struct Reader {
+    now: Now,
+    dated_after: Option<u64>,
+    /// That of the trip's leases.
+    receipt: Receipt,
+}
+
+impl Envelope {
+    pub(super) fn open(reply: Value, bundles: usize, receipt: Receipt) -> Parsed<Self> {
+        let [status, micros, values, dated_after, notices] = fields(reply)?;
+        let (now, mut values) = (Now::new(Duration::from_micros(parse(micros)?)), items(values)?);
+        if bytes(status) == b"done" && values.len() == bundles {
+            let notices = list_of(notices, |notice| {
+                let [message, attempts, has_expired] = fields(notice)?;
+                let attempts = count(attempts)?.try_into().unwrap_or(u32::MAX);
+                Ok(Notice { id: id(message)?, attempts, has_expired: parse(has_expired)? })
+            })?;
+            let reader = Reader { now, dated_after: parse(dated_after).ok(), receipt };
+            return Ok(Self { values, notices, reader });
+        }
+        Err(match values.pop().map(parse::<u32>) {
+            Some(Ok(version @ 2..)) => QueueError::store(
+                StoreErrorKind::NewerFormat,
+                format_args!(
+                    "the queue's keys have layout version {version}; this release knows 1, 3 and 4"
+                ),
             ),
-        ),
-        _ => QueueError::store(
-            StoreErrorKind::NotAQueue,
-            "the keys under this name are not those of a queue",
-        ),
-    })
+            _ => QueueError::store(
+                StoreErrorKind::NotAQueue,
+                "the keys under this name are not those of a queue",
+            ),
+        })
+    }
 }
 
 /// Explains the failure of one step.
@@ -49,95 +74,120 @@ pub(super) fn refusal(error: redis::ServerError, address: &Address) -> QueueErro
     Cause::Refused(error.into()).at(address).into()
 }
 
-/// An answer for each step of a bundle. `receipt` is that of the trip's leases.
-pub(super) fn read(
-    bundle: Bundle<'_>,
-    value: Value,
-    now: Now,
-    receipt: Receipt,
-) -> Parsed<Vec<Answered>> {
-    match bundle {
-        Bundle::Inserts(steps) if matches!(value, Value::BulkString(_)) => {
-            Ok(steps.iter().map(|_| Ok(Answer::Behind)).collect())
-        }
-        Bundle::Inserts(steps) => inserted(value, steps),
-        Bundle::Acks(steps) => {
-            let mut all =
-                vec![Acted { standing: Some(Standing::Held), successor: None }; steps.len()];
-            for remark in items(value)? {
-                let [n, result] = fields(remark)?;
-                *nth(&mut all, n)? = acted(result)?;
-            }
-            Ok(all.into_iter().map(|acted| Ok(Answer::Acted(acted))).collect())
-        }
-        Bundle::Step(_) if matches!(value, Value::BulkString(_)) => Ok(vec![Ok(Answer::Behind)]),
-        Bundle::Step(step) => Ok(vec![answer(step, value, now, receipt)]),
-        Bundle::Open(_) => Ok(Vec::new()),
-    }
+/// The script answers a step that must be asked again with text, and no other.
+fn is_behind(value: &Value) -> bool {
+    matches!(value, Value::BulkString(_))
 }
 
-fn answer(step: &Step, value: Value, now: Now, receipt: Receipt) -> Parsed<Answer<Vec<u8>>> {
-    let next = |at| Ok::<_, QueueError>(now.next(parse::<Millis>(at)?.min(NEVER)).within(RECHECK));
-    Ok(match *step {
-        Step::Claim { .. } => {
-            let [found, unplanned, at] = fields(value)?;
-            let look =
-                Look::new(list_of(found, |found| record(found, receipt))?, now.millis(), next(at)?);
-            Answer::Found(Look { unplanned: list_of(unplanned, id)?, ..look })
-        }
-        Step::Act(_) => Answer::Acted(acted(value)?),
-        Step::Get(_) => Answer::Found(Look::new(
-            list_of(value, |found| record(found, 0))?,
-            now.millis(),
-            Next::NEVER,
-        )),
-        Step::List { pile, .. } => {
-            let [found, more, at] = fields(value)?;
-            let look =
-                Look::new(list_of(found, |item| listed(item, pile))?, now.millis(), next(at)?);
-            Answer::Found(Look { more: parse(more)?, ..look })
-        }
-        Step::Resend(_) => match <[Value; 2]>::try_from(items(value)?) {
-            Err(_) => Answer::Resent(None),
-            Ok([verdict, id]) => match (&*parse::<String>(verdict)?, optional_id(id)?) {
-                ("", id) => Answer::Resent(id),
-                (verdict, id) => {
-                    return Err(rules::verdict_on(verdict, id, id)
-                        .err()
-                        .unwrap_or_else(unreadable));
-                }
-            },
-        },
-        Step::RemoveDead(_) => Answer::Removed(parse(value)?),
-        Step::Purge { .. } => {
-            let mut items = items(value)?.into_iter();
-            let count = parse(items.next().ok_or_else(unreadable)?)?;
-            let rest = items.next().map(parse).transpose()?;
-            Answer::Purged {
-                count,
-                rest: rest.map(|(newest, due, id)| Mark { newest, place: (due, id) }),
+impl Reader {
+    /// An answer for each step of a bundle.
+    pub(super) fn read(&self, bundle: Bundle<'_>, value: Value) -> Parsed<Vec<Answered>> {
+        match bundle {
+            _ if is_behind(&value) => {
+                Ok(bundle.steps().iter().map(|_| Ok(Answer::Behind)).collect())
             }
+            Bundle::Inserts(steps) => inserted(value, steps),
+            Bundle::Acks(steps) => acted_on_all(value, steps, Standing::Held),
+            Bundle::Plans(steps) => acted_on_all(value, steps, Standing::Unplanned),
+            Bundle::Gets(_) | Bundle::Step(Step::Get(_)) => list_of(value, |it| Ok(self.got(it))),
+            Bundle::Resends(steps) => resent(value, steps),
+            Bundle::Step(step) => Ok(vec![self.answer(step, value)]),
+            Bundle::Open(_) => Ok(Vec::new()),
         }
-        Step::Pause(_) => Answer::Done,
-        #[cfg(feature = "test-util")]
-        Step::Advance { .. } => Answer::Done,
-        Step::Insert(_) => return Err(unreadable()),
-        Step::Stats => {
-            let (delayed, ready, leased, dead, dead_dropped, waited, paused) = parse(value)?;
-            let oldest_ready = Option::map(waited, Duration::from_millis);
-            Answer::Stats(Box::new(QueueStats {
-                delayed,
-                ready,
-                leased,
-                dead,
-                dead_dropped,
-                oldest_ready,
-                paused,
-                ..QueueStats::default()
-            }))
-        }
-        _ => return Err(unreadable()),
-    })
+    }
+
+    fn answer(&self, step: &Step, value: Value) -> Answered {
+        Ok(match *step {
+            Step::Claim { .. } => Answer::Found(self.claimed(value)?),
+            Step::Act(_) => Answer::Acted(acted(value)?),
+            Step::List { pile: Pile::Dead, .. } => self.listed(value, |it| it.as_dead)?,
+            Step::List { .. } => self.listed(value, |_| Status::Waiting)?,
+            Step::History { .. } => self.listed(value, |it| it.as_finished)?,
+            Step::RemoveDead(_) => Answer::Removed(parse(value)?),
+            Step::Purge { .. } => {
+                let mut items = items(value)?.into_iter();
+                let count = parse(items.next().ok_or_else(unreadable)?)?;
+                let rest = items.next().map(parse).transpose()?;
+                let rest = rest.map(|(newest, due, id)| Mark { newest, place: (due, id) });
+                Answer::Purged { count, rest }
+            }
+            Step::Stats => Answer::Stats(stats(value)?.into()),
+            Step::Groups { .. } => groups(value)?,
+            Step::Consumers => Answer::Consumers(rows(value)?.filter_map(consumer).collect()),
+            Step::Import { .. } => {
+                let [memento, holder] = fields(value)?;
+                if let Some(holder) = optional(holder, id)? {
+                    return Err(QueueError::Duplicate(holder));
+                }
+                Answer::Memento(Some(lossy(&bytes(memento))).filter(|text| !text.is_empty()))
+            }
+            Step::Pause(_) | Step::Limit(..) | Step::KeepHistory { .. } | Step::Attend { .. } => {
+                Answer::Done
+            }
+            #[cfg(feature = "test-util")]
+            Step::Advance { .. } => Answer::Done,
+            Step::Insert(_) | Step::Get(_) | Step::Resend(_) => return Err(unreadable()),
+        })
+    }
+
+    fn look(&self, found: Vec<Record<Vec<u8>>>, next: Value) -> Parsed<Look<Vec<u8>>> {
+        let next = self.now.next(parse::<Millis>(next)?.min(NEVER)).within(RECHECK);
+        Ok(Look::new(found, self.now.millis(), next))
+    }
+
+    fn claimed(&self, value: Value) -> Parsed<Look<Vec<u8>>> {
+        let [leased, until, unplanned, next] = fields(value)?;
+        let status = Status::Leased { until: count(until)?, receipt: self.receipt };
+        // Messages of one batch mostly have the same details.
+        let (mut last, mut details) = (Value::Nil, Details::unpack(&[]));
+        let found = rows(leased)?.map(|[message, payload, packed]| {
+            if let (Value::BulkString(new), false) = (&packed, packed == last) {
+                details = Details::unpack(new);
+                last = packed;
+            }
+            Ok(self.record(id(message)?, status, details.clone(), payload))
+        });
+        let look = self.look(found.collect::<Parsed<_>>()?, next)?;
+        Ok(Look { unplanned: list_of(unplanned, id)?, ..look })
+    }
+
+    fn got(&self, value: Value) -> Answered {
+        let found = match value {
+            Value::Nil => Vec::new(),
+            _ if is_behind(&value) => return Ok(Answer::Behind),
+            _ => vec![self.found(value, |_| Status::Waiting)?],
+        };
+        Ok(Answer::Found(Look::new(found, self.now.millis(), Next::NEVER)))
+    }
+
+    fn listed(&self, value: Value, status: fn(&Details) -> Status) -> Answered {
+        let [found, more, next] = fields(value)?;
+        let look = self.look(list_of(found, |found| self.found(found, status))?, next)?;
+        Ok(Answer::Found(Look { more: parse(more)?, ..look }))
+    }
+
+    /// What `record` in `message.lua` makes. `status` is for one that is not leased.
+    fn found(&self, value: Value, status: fn(&Details) -> Status) -> Parsed<Record<Vec<u8>>> {
+        let [message, payload, packed, due, lease_end, rank] = fields(value)?;
+        let mut details = Details::unpack(&bytes(packed));
+        details.due = optional(due, count)?.unwrap_or(details.due);
+        let status = optional(lease_end, count)?
+            .map_or(status(&details), |until| Status::Leased { until, receipt: 0 });
+        let record = self.record(id(message)?, status, details, payload);
+        Ok(Record { rank: optional(rank, count)?.unwrap_or(record.due), ..record })
+    }
+
+    fn record(
+        &self,
+        id: MessageId,
+        status: Status,
+        details: Details,
+        payload: Value,
+    ) -> Record<Vec<u8>> {
+        let sent = details.sent(id, self.dated_after);
+        let Details { due, attempts, notes, .. } = details;
+        Record { id, rank: due, status, due, sent, attempts, notes, payload: bytes(payload) }
+    }
 }
 
 fn acted(value: Value) -> Parsed<Acted> {
@@ -147,109 +197,114 @@ fn acted(value: Value) -> Parsed<Acted> {
     Ok(Acted { standing: standing.and_then(|name| rules::standing(&name)), successor })
 }
 
-fn inserted(value: Value, steps: &[Step]) -> Parsed<Vec<Answered>> {
+fn acted_on_all(value: Value, steps: &[Step], usual: Standing) -> Parsed<Vec<Answered>> {
+    let mut all = vec![Acted { standing: Some(usual), successor: None }; steps.len()];
+    let [others, successors] = fields(value)?;
+    for other in items(others)? {
+        let [n, result] = fields(other)?;
+        *nth(&mut all, n)? = acted(result)?;
+    }
+    for [n, successor] in rows(successors)? {
+        nth(&mut all, n)?.successor = Some(id(successor)?);
+    }
+    Ok(all.into_iter().map(|acted| Ok(Answer::Acted(acted))).collect())
+}
+
+/// A result for each of `count` newcomers: `added` with its id, or else what `judged` makes of the
+/// verdict, the id that it was to have, and the id of the message in its way.
+fn newcomers<R>(
+    value: Value,
+    count: usize,
+    added: fn(MessageId) -> R,
+    judged: fn(&str, Option<MessageId>, Option<MessageId>) -> R,
+) -> Parsed<Vec<R>> {
     let [before, remarks] = fields(value)?;
-    let counts = steps.iter().map(|step| step.drafts().len());
-    let ids = (parse::<u64>(before)? + 1..).map(MessageId::stored).take(counts.clone().sum());
-    let mut results: Vec<_> = ids.map(|id| Ok(Replaced { id, previous: None })).collect();
+    let before = parse::<u64>(before)?;
+    let mut results = Vec::from_iter((before + 1..).map(MessageId::stored).map(added).take(count));
     for remark in items(remarks)? {
         let [n, verdict, other] = fields(remark)?;
-        let result = nth(&mut results, n)?;
-        let new = result.as_ref().ok().map(|sent| sent.id);
-        *result = rules::verdict_on(&parse::<String>(verdict)?, new, optional_id(other)?);
+        let new = MessageId::stored(before + parse::<u64>(n.clone())?);
+        *nth(&mut results, n)? =
+            judged(&parse::<String>(verdict)?, Some(new), optional(other, id)?);
     }
-    let mut results = results.into_iter();
+    Ok(results)
+}
+
+fn inserted(value: Value, steps: &[Step]) -> Parsed<Vec<Answered>> {
+    let counts = steps.iter().map(|step| step.drafts().len());
+    let added = |id| Ok(Replaced { id, previous: None });
+    let mut results = newcomers(value, counts.clone().sum(), added, rules::verdict_on)?.into_iter();
     Ok(counts.map(|count| Ok(Answer::Inserted(results.by_ref().take(count).collect()))).collect())
 }
 
-fn record(value: Value, receipt: Receipt) -> Parsed<Record<Vec<u8>>> {
-    let [message, due, attempts, payload, lease_end, extra] = fields(value)?;
-    let status = parse::<Option<Millis>>(lease_end)?
-        .map_or(Status::Waiting, |until| Status::Leased { until, receipt });
-    let (id, due, attempts, payload) =
-        (id(message)?, count(due)?, count(attempts)?, parse(payload)?);
-    let notes = if extra == Value::Nil { None } else { Some(Arc::new(notes(extra)?)) };
-    Ok(Record {
-        id,
-        rank: due,
-        status,
-        due,
-        sent: None,
-        attempts: attempts.try_into().unwrap_or(u32::MAX),
-        notes,
-        payload,
+fn resent(value: Value, steps: &[Step]) -> Parsed<Vec<Answered>> {
+    let added = |id| Ok(Answer::Resent(Some(id)));
+    newcomers(value, steps.len(), added, |verdict, new, other| match verdict {
+        "unknown" => Ok(Answer::Resent(None)),
+        "behind" => Ok(Answer::Behind),
+        _ => Err(rules::verdict_on(verdict, new, other).err().unwrap_or_else(unreadable)),
     })
 }
 
-fn notes(value: Value) -> Parsed<Notes> {
-    let [key, last_error, extras, slot, schedule, left, ended, start, time_to_live] =
-        fields(value)?;
-    let optional = |value| if value == Value::Nil { Ok(None) } else { count(value).map(Some) };
-    let (left, ended, start) = (optional(left)?, optional(ended)?, optional(start)?);
-    Ok(Notes {
-        key: text(key),
-        last_error: text(last_error),
-        extras: text(extras).map_or(Extras::NONE, |text| Extras::decode(text.as_bytes())),
-        time_to_live: optional(time_to_live)?,
-        slot: optional(slot)?,
-        series: text(schedule).map(|schedule| Series { schedule, left, ended, start }),
-        ..Notes::NONE
+fn stats(value: Value) -> Parsed<QueueStats> {
+    let [counts, ages, totals, settings] = fields(value)?;
+    let (delayed, ready, held, leased, retrying, dead, dead_dropped) = parse(counts)?;
+    let [oldest_ready, oldest_unfinished] = fields(ages)?;
+    let (total_sent, total_acknowledged, total_failed, total_dead) = parse(totals)?;
+    let [paused, limit, group_limit, history, max_history] = fields(settings)?;
+    let span = |value| Ok::<_, QueueError>(optional(value, count)?.map(Duration::from_millis));
+    Ok(QueueStats {
+        delayed,
+        ready,
+        leased,
+        dead,
+        dead_dropped,
+        oldest_ready: span(oldest_ready)?,
+        paused: parse(paused)?,
+        held,
+        retrying,
+        oldest_unfinished: span(oldest_unfinished)?,
+        total_sent,
+        total_acknowledged,
+        total_failed,
+        total_dead,
+        limit: limit::decode(&bytes(limit)),
+        group_limit: limit::decode(&bytes(group_limit)),
+        history: span(history)?,
+        max_history: count(max_history)?,
     })
 }
 
-fn listed(value: Value, pile: Pile) -> Parsed<Record<Vec<u8>>> {
-    let [score, found, reason, died] = fields(value)?;
-    let mut record = record(found, 0)?;
-    record.rank = if pile == Pile::Series { 0 } else { count(score)? };
-    if pile == Pile::Dead {
-        let reason = DeadReason::from_name(&text(reason).unwrap_or_default());
-        record.status = Status::Dead { reason, died: count(died)? };
-    }
-    Ok(record)
+fn groups(value: Value) -> Answered {
+    let [found, more, for_all] = fields(value)?;
+    let for_all = limit::decode(&bytes(for_all));
+    let groups = list_of(found, |group| {
+        let [name, members, leased, own] = fields(group)?;
+        let (leased, own) = (count(leased)?, limit::decode(&bytes(own)));
+        Ok(GroupInfo {
+            name: String::from_utf8_lossy(&bytes(name)).into_owned(),
+            waiting: count(members)?.saturating_sub(leased),
+            leased,
+            limit: if own.is_none() { for_all } else { own },
+            has_own_limit: !own.is_none(),
+        })
+    })?;
+    Ok(Answer::Groups(groups, parse(more)?))
+}
+
+/// Its text is its id, its concurrency and its process.
+fn consumer([text, seen]: [Value; 2]) -> Option<ConsumerInfo> {
+    let text = parse::<String>(text).ok()?;
+    let (concurrency, process) = text.split_once(' ')?.1.split_once(' ')?;
+    Some(ConsumerInfo {
+        process: process.to_owned(),
+        concurrency: concurrency.parse().ok()?,
+        last_seen: time::system_time(parse::<f64>(seen).ok()? as Millis),
+    })
 }
 
 /// The script remarks only on the messages that did not go the usual way. This finds the one that a
 /// remark is about, counting from 1.
 fn nth<I>(items: &mut [I], n: Value) -> Parsed<&mut I> {
     items.get_mut(parse::<usize>(n)?.wrapping_sub(1)).ok_or_else(unreadable)
-}
-
-/// A damaged number must not fail the other messages of its reply.
-fn count(value: Value) -> Parsed<u64> {
-    Ok(parse::<i64>(value)?.try_into().unwrap_or(0))
-}
-
-fn id(value: Value) -> Parsed<MessageId> {
-    parse(value).map(MessageId::stored)
-}
-
-fn optional_id(value: Value) -> Parsed<Option<MessageId>> {
-    Ok(parse::<Option<u64>>(value)?.map(MessageId::stored))
-}
-
-fn text(value: Value) -> Option<Arc<str>> {
-    match value {
-        Value::BulkString(bytes) => Some(String::from_utf8_lossy(&bytes).into()),
-        _ => None,
-    }
-}
-
-fn list_of<I>(value: Value, item: impl Fn(Value) -> Parsed<I>) -> Parsed<Vec<I>> {
-    items(value)?.into_iter().map(item).collect()
-}
-
-fn fields<const N: usize>(value: Value) -> Parsed<[Value; N]> {
-    items(value)?.try_into().map_err(|_| unreadable())
-}
-
-fn items(value: Value) -> Parsed<Vec<Value>> {
-    value.into_sequence().map_err(|_| unreadable())
-}
-
-pub(super) fn parse<V: FromRedisValue>(value: Value) -> Parsed<V> {
-    V::from_redis_value(value).map_err(|_| unreadable())
-}
-
-fn unreadable() -> QueueError {
-    QueueError::store(StoreErrorKind::NotAQueue, "the queue's keys hold something unreadable")
 }

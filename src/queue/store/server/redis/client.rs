@@ -4,6 +4,8 @@ use std::time::{Duration, Instant};
 
 use redis::Value;
 
+use super::answer::Envelope;
+use super::bundle::Bundle;
 use super::link::{Link, ScriptReply};
 use super::request::{self, Preamble};
 use super::route::Bearing;
@@ -12,8 +14,8 @@ use super::subscriber::Subscription;
 use super::{answer, cluster};
 use crate::queue::store::dispatch::{Answered, Opening};
 use crate::queue::store::server::rules;
-use crate::queue::store::server::trips::{self, Bundle};
-use crate::queue::store::{Answer, Audience, Step};
+use crate::queue::store::server::trips;
+use crate::queue::store::{Answer, Audience, Notice, Step};
 use crate::queue::types::{QueueError, Receipt, StoreErrorKind};
 
 pub(crate) struct Client {
@@ -22,6 +24,8 @@ pub(crate) struct Client {
     pub(super) audience: Audience,
     /// Made when someone may first have to wait, so a producer has none.
     pub(super) subscription: Option<Subscription>,
+    /// Those of the present round.
+    pub(super) notices: Vec<Notice>,
     preamble: Preamble,
     id: u128,
     /// The number of the latest trip.
@@ -48,6 +52,7 @@ impl Client {
             channel: names.channel,
             audience: opening.audience.clone(),
             subscription: None,
+            notices: Vec::new(),
             id,
             serial: 0,
             answered: 0,
@@ -67,7 +72,7 @@ impl Client {
         self.begin_trip();
         let command = self.command(&[Bundle::Open(!is_guest)]);
         let reply = link.invoke(&mut self.bearing, &command, deadline, None)?;
-        let (_, mut values) = answer::envelope(reply.value, 1)?;
+        let mut values = Envelope::open(reply.value, 1, 0)?.values;
         self.answered = self.serial;
         if is_guest && values.pop() != Some(Value::Int(1)) {
             return Err(QueueError::store(
@@ -98,7 +103,7 @@ impl Client {
             }
             // A claim's leases run while it waits for replicas, and its handlers need most of that time.
             let max_wait = trip.iter().any(is_claim).then(|| self.lease / 4);
-            let bundles = trips::bundles(trip);
+            let bundles = Bundle::all(trip);
             let command = self.command(&bundles);
             let mut reply = link.invoke(&mut self.bearing, &command, deadline, max_wait)?;
             reply.was_repeated |= was_sent;
@@ -127,13 +132,15 @@ impl Client {
         bundles: &[Bundle<'_>],
         reply: ScriptReply,
     ) -> Result<Vec<Answered>, QueueError> {
-        let (now, values) = answer::envelope(reply.value, bundles.len())?;
+        let Envelope { values, notices, reader } =
+            Envelope::open(reply.value, bundles.len(), self.receipt())?;
+        self.notices.extend(notices);
         let mut answers = Vec::with_capacity(trip.len());
         for (&bundle, value) in bundles.iter().zip(values) {
             let read = match (value, &reply.unconfirmed) {
                 (Value::ServerError(error), _) => Err(answer::refusal(error, &reply.from.address)),
-                (_, Some(error)) if needs_replicas(bundle) => Err(error.clone()),
-                (value, _) => answer::read(bundle, value, now, self.receipt()),
+                (_, Some(error)) if bundle.needs_replicas() => Err(error.clone()),
+                (value, _) => reader.read(bundle, value),
             };
             answers.extend(read.unwrap_or_else(|error| fail(bundle, &error)));
         }
@@ -153,18 +160,5 @@ fn is_claim(step: &Step) -> bool {
 }
 
 fn fail(bundle: Bundle<'_>, error: &QueueError) -> Vec<Answered> {
-    let count = match bundle {
-        Bundle::Inserts(steps) | Bundle::Acks(steps) => steps.len(),
-        Bundle::Step(_) | Bundle::Open(_) => 1,
-    };
-    (0..count).map(|_| Err(error.clone())).collect()
-}
-
-/// A claim is answered even if no replica has it. A lost lease costs only a second delivery, but a
-/// failed claim would hold up a message that no handler has seen.
-fn needs_replicas(bundle: Bundle<'_>) -> bool {
-    !matches!(
-        bundle,
-        Bundle::Step(Step::Claim { .. } | Step::Get(_) | Step::List { .. } | Step::Stats)
-    )
+    bundle.steps().iter().map(|_| Err(error.clone())).collect()
 }

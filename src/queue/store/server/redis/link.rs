@@ -115,10 +115,10 @@ impl Link {
         })
     }
 
-    /// How many replicas must confirm a run. Takes off the fourth item, with which `run.lua` marks a write.
+    /// How many replicas must confirm a run. Takes off the sixth item, with which `run.lua` marks a write.
     pub(super) fn confirmations(&self, reply: &mut Value) -> u32 {
         match reply {
-            Value::Array(items) if items.len() == 4 => items.pop().map_or(0, |_| self.replicas),
+            Value::Array(items) if items.len() == 6 => items.pop().map_or(0, |_| self.replicas),
             _ => 0,
         }
     }

@@ -4,7 +4,8 @@
 //! | Modules | Job |
 //! |---|---|
 //! | `client` | One open queue: numbers its trips, and answers its steps |
-//! | `request`, `script`, `answer` | Translate steps to and from the script |
+//! | `bundle`, `request`, `script`, `answer`, `value` | Translate steps to and from the script |
+//! | `details`, `limit` | The stored forms that both sides read |
 //! | `link`, `pipeline` | Repeat a trip until it is answered, or try those of several queues at once |
 //! | `replicas`, `retry` | Wait for replicas to have a write, and between tries |
 //! | `pool`, `session`, `subscriber` | The connections to a primary, for trips and for notifications |
@@ -14,11 +15,14 @@
 mod address;
 mod answer;
 mod background;
+mod bundle;
 mod checkup;
 mod client;
 mod cluster;
 mod connection;
+mod details;
 mod fault;
+mod limit;
 mod link;
 mod listing;
 mod node;
@@ -38,6 +42,7 @@ mod survey;
 mod takeovers;
 #[cfg_attr(not(feature = "redis-tls"), path = "no_tls.rs")]
 mod tls;
+mod value;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -155,7 +160,8 @@ impl Backend for Redis {
         } else {
             pipeline::try_once(&self.link, parts, deadline);
         }
-        for Part { queue, steps, answers, .. } in parts {
+        for Part { queue, steps, answers, notices, .. } in parts {
+            notices.append(&mut queue.notices);
             let may_wait = || steps.iter().zip(answers.iter().flatten()).any(trips::may_wait);
             if queue.subscription.is_none() && may_wait() {
                 // If the thread cannot start, the receivers' re-check finds the messages and comes here again.

@@ -4,6 +4,7 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
+use super::bundle::Bundle;
 use super::client::Client;
 use super::fault::Fault;
 use super::link::{Link, ScriptReply};
@@ -55,7 +56,7 @@ fn send<'a>(
     members: &Members<'_, '_>,
     deadline: Instant,
 ) -> Result<Loan<'a>, Fault> {
-    let commands = members.iter().map(|part| part.queue.command(&trips::bundles(part.steps)));
+    let commands = members.iter().map(|part| part.queue.command(&Bundle::all(part.steps)));
     let commands = Vec::from_iter(commands).concat();
     let mut loan = link.pool.lend(primary, members[0].queue.bearing.slot, deadline)?;
     loan.session.connection.send(&commands, deadline)?;
@@ -72,7 +73,7 @@ fn receive(
     let answer = |part: &mut Part<'_, Client>, value| {
         let from = primary.node.clone();
         let reply = ScriptReply { value, from, unconfirmed: None, was_repeated: false };
-        part.answers = part.queue.read(part.steps, &trips::bundles(part.steps), reply).ok();
+        part.answers = part.queue.read(part.steps, &Bundle::all(part.steps), reply).ok();
     };
     let (mut unconfirmed, mut want) = (Vec::new(), 0);
     for part in members {

@@ -1,26 +1,42 @@
--- Ends many messages at once, if they are held and in no series. Any other goes through `act`. Arguments:
--- the ids, then the receipts. Returns the number and the result of each of those others.
+-- Ends many messages at once, if they are held. Any other goes through `act`. Arguments: the ids, then the
+-- receipts. Returns the number and the result of each of those others, and then the number and the
+-- successor of each occurrence.
 if asked.ack then
   steps.ack = {
     change = function(at, count)
       count = count / 2
-      local last = at + count - 1
+      local ARGV, last = ARGV, at + count - 1
       local lease_ends = call('ZMSCORE', LEASED, unpack(ARGV, at, last))
       local stored = call('HMGET', DETAILS, unpack(ARGV, at, last))
-      local ids, all_details, remarks, details, lease_end = {}, {}, {}
+      local ids, all_details, is_taken, others, followed, bytes, details, lease_end = {}, {}, {}, {}, {}, 0
       for n = 1, count do
-        local id, receipt = ARGV[at + n - 1], ARGV[last + n]
+        local id = ARGV[at + n - 1]
         -- Messages of one claim mostly have the same details and lease.
-        details = stored[n] == stored[n - 1] and details or unpack_table(stored[n])
+        details = stored[n] == stored[n - 1] and details or unpack_details(stored[n])
         lease_end = lease_ends[n] == lease_ends[n - 1] and lease_end or tonumber(lease_ends[n]) or 0
-        if details.receipt == receipt and lease_end > now and not details.schedule then
-          ids[#ids + 1], all_details[#ids + 1] = id, details
+        if details.receipt == ARGV[last + n] and lease_end > now and not is_taken[id] and bytes < MAX_STEP_BYTES then
+          ids[#ids + 1], all_details[#ids + 1], is_taken[id] = id, details, true
+          local new = details.schedule and successor_of(details, now)
+          if new then
+            local payload = call('HGET', PAYLOADS, id)
+            followed[#followed + 1], bytes = { n, new, payload }, bytes + #(payload or '')
+          end
         else
-          remarks[#remarks + 1] = { n, one_message().act(one_message().find_id(id), receipt, 'held', 'end') }
+          others[#others + 1] = n
         end
       end
-      leave(LEASED, ids, all_details)
-      return remarks
+      leave(LEASED, ids, all_details, ACKNOWLEDGED, now)
+
+      local before, successors = #followed > 0 and take_ids(#followed, true), {}
+      for i, next in ipairs(followed) do
+        add_pair(successors, next[1], enter(before + i, next[3], next[2], now, now))
+      end
+      flush()
+      for i, n in ipairs(others) do
+        local rule = { applies_to = 'held', receipt = ARGV[last + n], effect = 'end', ending = ACKNOWLEDGED }
+        others[i] = { n, one_message().act(one_message().find_id(ARGV[at + n - 1]), rule) }
+      end
+      return { others, successors }
     end,
   }
 end

@@ -1,15 +1,50 @@
--- The steps on one message.
-if asked.act or asked.remove_dead then
+-- The steps on one message, and the planning of many.
+if asked.act or asked.plan or asked.remove_dead then
   local one = one_message()
 
-  -- Arguments: 'id' or 'key', and which; a receipt; the `FlatRule` of `rules.rs`, as its standings, its
-  -- effect, whether its time is absolute, the time or delay, and its reason; and perhaps an error.
+  -- Argument: a packed rule, with the message's `id` or `key`, and perhaps a `delay` in place of its time.
   steps.act = {
+    change = function(at)
+      local rule = cmsgpack.unpack(ARGV[at])
+      rule.time = rule.delay and after(rule.delay) or rule.time
+      return one.act(rule.key and one.find_key(rule.key) or rule.id and one.find_id(rule.id), rule)
+    end,
+  }
+
+  -- Gives many unplanned occurrences their slots at once. Any other message goes through `act`. Arguments:
+  -- the ids, then the slots. Returns what `ack` does.
+  steps.plan = {
     change = function(at, count)
-      local time, reason = tonumber(ARGV[at + 6]), ARGV[at + 7]
-      time = time and (ARGV[at + 5] == '1' and time or after(time))
-      local error = count > 8 and ARGV[at + 8] or nil
-      return one.act(one.find(at), ARGV[at + 2], ARGV[at + 3], ARGV[at + 4], time, reason ~= '' and reason or nil, error)
+      count = count / 2
+      local last = at + count - 1
+      local waiting = call('ZMSCORE', WAITING, unpack(ARGV, at, last))
+      local stored = call('HMGET', DETAILS, unpack(ARGV, at, last))
+      local dues, packed, is_taken, others, first_due = {}, {}, {}, {}, NEVER
+      for n = 1, count do
+        local id, slot, details = ARGV[at + n - 1], ARGV[last + n], unpack_details(stored[n])
+        if waiting[n] and details.ended and not details.chain and not is_taken[id] then
+          local due = tonumber(slot)
+          details.slot, details.ended, details.start, details.expires = due, nil, nil, expiry(due, details.ttl)
+          if details.expires then
+            join(EXPIRING, details.expires, digits(details.expires), id)
+          end
+          add_pair(dues, slot, id)
+          add_pair(packed, id, cmsgpack.pack(details))
+          is_taken[id], first_due = true, min(first_due, due)
+        else
+          others[#others + 1] = n
+        end
+      end
+      if #dues > 0 then
+        join(WAITING, first_due, unpack(dues))
+        first_times[WAITING] = nil
+        call('HSET', DETAILS, unpack(packed))
+      end
+      for i, n in ipairs(others) do
+        local rule = { applies_to = 'unplanned', effect = 'move', time = tonumber(ARGV[last + n]) }
+        others[i] = { n, one.act(one.find_id(ARGV[at + n - 1]), rule) }
+      end
+      return { others, {} }
     end,
   }
 
@@ -17,7 +52,12 @@ if asked.act or asked.remove_dead then
   steps.remove_dead = {
     change = function(at)
       one.find_id(ARGV[at])
-      return one.remove_dead(ARGV[at])
+      local removed = call('ZREM', DEAD, ARGV[at])
+      if removed == 1 then
+        dead_count = nil
+        erase(ARGV[at])
+      end
+      return removed
     end,
   }
 end

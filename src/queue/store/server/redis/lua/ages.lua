@@ -1,12 +1,17 @@
 -- The order in which a full queue evicts. BY_AGE is kept only once some client evicts, so what waited
--- before then is added by a scan, a slice in each run. META has the scan's cursor, or 'done'.
+-- before then is added by a scan, a slice in each run. META has the scan's place, which is the number
+-- of a set and a cursor in that, or else 'done'.
 local find_oldest
 if evicts then
   local MAX_SLICES, slices = 4, 0
 
-  local function scan_slice(cursor)
+  local START = '1 0'
+
+  local function scan_slice(place)
+    local sets, set, cursor = waiting_sets(), string.match(place, '(%d) (%d+)')
     local found
-    cursor, found = unpack(call('ZSCAN', WAITING, cursor, 'COUNT', MAX_BATCH))
+    set = min(tonumber(set) or 1, #sets)
+    cursor, found = unpack(call('ZSCAN', sets[set], cursor or '0', 'COUNT', MAX_BATCH))
     -- The count is only a hint.
     for first = 1, #found, 2 * MAX_BATCH do
       local ids, ages = {}, {}
@@ -23,29 +28,30 @@ if evicts then
       end
     end
     slices = slices + 1
-    cursor = cursor == '0' and 'done' or cursor
-    call('HSET', META, 'age_scan', cursor)
-    return cursor
+    set = cursor == '0' and set + 1 or set
+    place = sets[set] and set .. ' ' .. cursor or 'done'
+    call('HSET', META, 'age_scan', place)
+    return place
   end
 
-  local cursor
+  local place
 
   -- The id of the oldest waiting message that is in no series, as far as the scan has come; and whether
   -- that is an answer to go by.
   function find_oldest()
-    cursor = cursor or call('HGET', META, 'age_scan') or '0'
-    if slices == 0 and cursor ~= 'done' then
-      cursor = scan_slice(cursor)
+    place = place or call('HGET', META, 'age_scan') or START
+    if slices == 0 and place ~= 'done' then
+      place = scan_slice(place)
     end
     local oldest = call('ZRANGE', BY_AGE, 0, 0)[1]
     -- A scan misses what a client of layout 1 sends later, and its cursor is lost in a failover.
-    if not oldest and slices == 0 and call('ZCARD', WAITING) + call('ZCARD', LEASED) > call('ZCARD', SERIES) then
-      cursor = '0'
+    if not oldest and slices == 0 and count_live() > call('ZCARD', SERIES) then
+      place = START
     end
-    while not oldest and cursor ~= 'done' and slices < MAX_SLICES do
-      cursor = scan_slice(cursor)
+    while not oldest and place ~= 'done' and slices < MAX_SLICES do
+      place = scan_slice(place)
       oldest = call('ZRANGE', BY_AGE, 0, 0)[1]
     end
-    return oldest, oldest or cursor == 'done'
+    return oldest, oldest or place == 'done'
   end
 end

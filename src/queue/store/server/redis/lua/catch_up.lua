@@ -17,7 +17,8 @@ local function catch_up(slice)
   for _ = 1, slice do
     local lease_end, expires = tonumber(lapsed[l + 1]), tonumber(expired[e + 1])
     if lease_end and (not expires or lease_end <= expires) then
-      local message = { id = lapsed[l], details = one.load_details(lapsed[l]), lease_end = lease_end }
+      local id = lapsed[l]
+      local message = { id = id, details = one.load_details(id), set = LEASED, lease_end = lease_end }
       -- A lease that this client may not judge stays, and the later ones wait behind it to keep the order.
       l = (one.bring_up_to_date(message) or {}).lease_end and #lapsed + 1 or l + 2
     elseif expires then

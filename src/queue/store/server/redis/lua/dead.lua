@@ -9,6 +9,16 @@ local function count_dead()
   return dead_count
 end
 
+-- Adds a dead letter, whose payload is stored.
+local function add_dead(id, details)
+  call('HSET', DETAILS, id, cmsgpack.pack(details))
+  -- Like ids, the numbers start from the clock, so a watch misses none after the server loses data.
+  last_dead = digits(max((tonumber(last_dead) or 0) + 1, micros))
+  set_meta('last_dead', last_dead)
+  dead_count = count_dead() + call('ZADD', DEAD, last_dead, id)
+  news_death = 0
+end
+
 -- Drops letters that are over the bound: one for each death, and up to `more`. Returns whether that
 -- was all. If no client has stored a bound, the default one only stops their growth, because a client
 -- of layout 1 may have been given a higher bound without storing it.

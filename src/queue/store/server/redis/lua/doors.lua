@@ -5,88 +5,151 @@ local function expiry(due, ttl)
   return ttl and due + ttl < NEVER and due + ttl or nil
 end
 
-local function stop_waiting(...)
-  quit(WAITING, ...)
+-- `set` is one of the `waiting_sets`.
+local function stop_waiting(set, ...)
+  quit(set, ...)
   if first_times[EXPIRING] ~= NEVER then
     quit(EXPIRING, ...)
   end
-  call('ZREM', BY_AGE, ...)
+  if keeps_ages then
+    call('ZREM', BY_AGE, ...)
+  end
 end
 
--- The arguments of the commands that `flush` will send, while `dues` is not nil.
-local dues, payloads, packed, expiries, size, first_due, first_expiry
+local function add_pair(list, a, b)
+  local size = #list
+  list[size + 1], list[size + 2] = a, b
+end
 
--- Adds a message, which is all there after the next `flush`.
-local function enter(id, payload, details, due)
-  if not dues then
-    dues, payloads, packed, expiries, size, first_due, first_expiry = {}, {}, {}, {}, 0, NEVER, NEVER
+-- Sends a command for a list that may be empty, or longer than `unpack` can take.
+local function call_for_all(command, key, list)
+  for first = 1, #list, 4 * MAX_BATCH do
+    call(command, key, unpack(list, first, min(first + 4 * MAX_BATCH - 1, #list)))
   end
-  dues[size + 1], dues[size + 2] = format('%d', due), id
-  payloads[size + 1], payloads[size + 2] = id, payload
-  size = size + 2
-  if due < first_due then
-    first_due = due
+end
+
+-- The arguments of the commands that `flush` will send, if there are any.
+local entering
+
+local function flush()
+  local all = entering
+  if all then
+    entering = nil
+    call_for_all('HSET', PAYLOADS, all.payloads)
+    join(WAITING, all.first_due, unpack(all.dues))
+    add_to_total('total_sent', #all.dues / 2)
+    if all.ages then
+      call_for_all('ZADD', BY_AGE, all.ages)
+    end
+    if all.details then
+      call_for_all('HSET', DETAILS, all.details)
+      call_for_all('HSET', KEYED, all.keys)
+      call_for_all('ZADD', SERIES, all.series)
+      if #all.expiries > 0 then
+        join(EXPIRING, all.first_expiry, unpack(all.expiries))
+      end
+    end
+  end
+end
+
+-- Adds a message, which is all there after the next `flush`. A copy of a damaged one has no payload.
+-- Returns its id.
+local function enter(number, payload, details, due, sent)
+  local id, all = format('%d', number), entering
+  if not all then
+    all = { dues = {}, payloads = {}, first_due = NEVER, ages = keeps_ages and {}, due = false, score = false }
+    entering = all
+  end
+  if due ~= all.due then
+    all.due, all.score, all.first_due = due, format('%d', due), min(due, all.first_due)
+  end
+  add_pair(all.dues, all.score, id)
+  if payload then
+    add_pair(all.payloads, id, payload)
   end
   if keeps_ages and not details.schedule then
-    call('ZADD', BY_AGE, 0, id)
+    add_pair(all.ages, '0', id)
   end
-  if details == PLAIN then
-    return
+  if number <= sent * 1000 or number > sent * 1000 + 1000 then
+    details = details == PLAIN and {} or details
+    details.sent = sent
+  elseif details == PLAIN then
+    return id
+  end
+
+  if not all.details then
+    all.details, all.keys, all.has_key, all.series, all.expiries, all.first_expiry = {}, {}, {}, {}, {}, NEVER
   end
   -- An occurrence does not expire until it is planned.
-  details.expires = not details.ended and expiry(due, details.ttl) or nil
-  packed[#packed + 1] = id
-  packed[#packed + 1] = cmsgpack.pack(details)
+  details.expires = details.ttl and not details.ended and expiry(details.first_due or due, details.ttl) or nil
   if details.expires then
-    expiries[#expiries + 1] = digits(details.expires)
-    expiries[#expiries + 1] = id
-    first_expiry = min(first_expiry, details.expires)
+    add_pair(all.expiries, digits(details.expires), id)
+    all.first_expiry = min(all.first_expiry, details.expires)
   end
   if details.key then
-    call('HSET', KEYED, details.key, id)
+    add_pair(all.keys, details.key, id)
+    all.has_key[details.key] = true
   end
   if details.schedule then
-    call('ZADD', SERIES, id, id)
+    add_pair(all.series, id, id)
   end
+  if details.group or details.chain then
+    use_layout('4')
+    gates().retie(id, details, nil, nil, WAITING, due)
+  elseif details.schedule or details.headers then
+    use_layout('3')
+  end
+  add_pair(all.details, id, cmsgpack.pack(details))
+  return id
 end
 
--- A copy of a damaged message has no payload. It must enter alone.
-local function flush()
-  if dues then
-    if payloads[2] then
-      call('HSET', PAYLOADS, unpack(payloads, 1, size))
-    end
-    join(WAITING, first_due, unpack(dues, 1, size))
-    if #packed > 0 then
-      call('HSET', DETAILS, unpack(packed))
-    end
-    if #expiries > 0 then
-      join(EXPIRING, first_expiry, unpack(expiries))
-    end
-    dues = nil
-  end
-end
-
--- Takes messages out of `set`, and frees their keys. Those that are to be buried keep their contents.
-local function leave(set, ids, all_details, are_buried)
+-- Takes messages out of `set`, and frees their keys. The details of each have its due time. With an
+-- `ending` the history keeps them, as of `time`. Those that are to be buried keep their contents.
+local function leave(set, ids, all_details, ending, time, are_buried)
   if #ids == 0 then
     return
-  elseif set == WAITING then
-    stop_waiting(unpack(ids))
+  elseif set ~= LEASED then
+    stop_waiting(set, unpack(ids))
   else
     quit(LEASED, unpack(ids))
-  end
-  local keys = {}
-  for n, details in ipairs(all_details) do
-    keys[#keys + 1] = type(details.key) == 'string' and details.key or nil
-    if details.schedule then
-      call('ZREM', SERIES, ids[n])
+    if queue_limit then
+      gates().note_free_place()
     end
   end
-  if #keys > 0 then
-    call('HDEL', KEYED, unpack(keys))
+  local keys, series, put_off, retie = {}, {}, {}
+  for n, details in ipairs(all_details) do
+    keys[#keys + 1] = details.key
+    series[#series + 1] = details.schedule and ids[n]
+    put_off[#put_off + 1] = details.first_due and ids[n]
+    if details.group or details.chain then
+      if not retie then
+        gates().read_ahead(all_details)
+        retie = gates().retie
+      end
+      retie(ids[n], details, set, details.due)
+    end
   end
-  if not are_buried then
+  call_for_all('HDEL', KEYED, keys)
+  call_for_all('ZREM', SERIES, series)
+  call_for_all('ZREM', RETRIED, put_off)
+  call_for_all('ZREM', POSTPONED, put_off)
+  if ending == ACKNOWLEDGED then
+    add_to_total('total_acknowledged', #ids)
+  end
+  if ending and history_span then
+    history().keep(ids, all_details, ending, time)
+  elseif not are_buried then
     erase(unpack(ids))
   end
+  if retie then
+    gates().call_chains()
+  end
+end
+
+-- The details of the occurrence that follows one which has ended, unless that was the last.
+local function successor_of(old, ended)
+  return old.schedule and old.left ~= 0 and {
+    key = old.key, ttl = old.ttl, headers = old.headers, group = old.group, chain = old.chain, slot = old.slot,
+    schedule = old.schedule, left = old.left and old.left - 1, start = old.start, ended = ended,
+  } or nil
 end

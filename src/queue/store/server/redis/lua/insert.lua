@@ -5,22 +5,17 @@ if asked.insert or asked.resend then
   -- How many slices of catching up the run may do to find room. Each newcomer that looks for it adds one.
   local slices_left = 32
 
-  local function count_live()
-    live = call('ZCARD', WAITING) + call('ZCARD', LEASED)
-    return live
-  end
-
   -- Catches up until there is room or nothing is left to do, and returns whether it got that far. One
   -- slice may not do, because a lapsed lease mostly makes no room.
   local function look_for_room()
-    slices_left = slices_left + 1
-    while count_live() >= max_len and first_alarm() <= now do
+    slices_left, live = slices_left + 1, count_live()
+    while live >= max_len and first_alarm() <= now do
       if slices_left == 0 then
         return false
       end
-      slices_left = slices_left - 1
-      if catch_up(SLICE) then
-        count_live()
+      local is_done = catch_up(SLICE)
+      slices_left, live = slices_left - 1, count_live()
+      if is_done then
         break
       end
     end
@@ -29,105 +24,110 @@ if asked.insert or asked.resend then
 
   -- Whether a newcomer may have to evict, and the scan for ages has yet to find anyone.
   local function must_wait(count)
-    return evicts and max_len and count_live() + count > max_len and not select(2, find_oldest())
+    live = max_len and count_live()
+    return evicts and max_len and live + count > max_len and not select(2, find_oldest())
   end
 
-  -- What stands in a newcomer's way: nothing, or a verdict and a message. The verdict is one of `clashes`,
-  -- 'evict' or 'full'.
-  local function admit(key, intent, schedule)
-    if key and call('HEXISTS', KEYED, key) == 1 then
+  -- The holder of a newcomer's key, and which of `clashes` that gives.
+  local function find_clash(key, intent, schedule)
+    if entering and entering.has_key and entering.has_key[key] or call('HEXISTS', KEYED, key) == 1 then
       flush()
       local holder = one_message().find_key(key)
       if holder then
         local theirs = holder.details.schedule
         local kind = not theirs and 'single' or theirs == schedule and 'same_series' or 'other_series'
-        return clashes()[intent][(holder.due and 'waiting_' or 'leased_') .. kind], holder
+        return holder, clashes()[intent][(holder.due and 'waiting_' or 'leased_') .. kind]
       end
     end
-    if not max_len then
-      return
-    elseif not live or live >= max_len then
+  end
+
+  -- Takes a place in a queue that has a `max_len`, by eviction if it must. Returns whether there is one.
+  local function take_place()
+    if live >= max_len then
       flush()
       if not look_for_room() then
         -- Expired messages may still take up room, and a healthy one must not be evicted in their place.
-        return 'full'
+        return false
       end
     end
     if live < max_len then
       live = live + 1
-      return
+      return true
     end
     local oldest = evicts and find_oldest()
     oldest = oldest and one_message().load(oldest)
-    if oldest and not oldest.details.schedule then
-      return 'evict', oldest
+    if not oldest or oldest.details.schedule then
+      return false
     end
-    return 'full'
+    one_message().apply(oldest, { effect = 'end', reason = 'over length' }, now)
+    return true
   end
 
-  local function evict(message)
-    one_message().effects['end'](message, now, nil, 'over length')
-  end
-
-  -- Terms are packed: the intent, whether the time is absolute, the time or delay, the time to live or
-  -- -1, and the length of the key; then the key. If more follows, it is a series' count or -1 and the
-  -- length of the extras; then the extras and the schedule.
-  local TERMS, TERMS_LEN, MORE_TERMS = '>BBddH', 20, '>dH'
-
-  local function read_details(terms, ttl, key_len)
-    local details, at = { ttl = ttl >= 0 and ttl or nil }, TERMS_LEN + key_len + 1
-    details.key = key_len > 0 and string.sub(terms, TERMS_LEN + 1, at - 1) or nil
-    if at <= #terms then
-      local times, extras_len
-      times, extras_len, at = struct.unpack(MORE_TERMS, terms, at)
-      details.headers = extras_len > 0 and string.sub(terms, at, at + extras_len - 1) or nil
-      details.schedule = at + extras_len <= #terms and string.sub(terms, at + extras_len) or nil
-      details.left = times >= 0 and times or nil
+  -- Does to the holder of a key what the clash says. Returns whether the newcomer is to be added.
+  local function settle_clash(clash, holder, payload, details, due)
+    local one, theirs = one_message(), holder.details
+    if clash == 'replace' then
+      one.apply(holder, { effect = 'remove', ending = REPLACED }, now)
+    elseif clash == 'displace' then
+      call('ZREM', SERIES, holder.id)
+      theirs.key, theirs.schedule, theirs.left, theirs.start = nil
+      one.save_details(holder.id, theirs)
+    elseif clash == 'refresh' or clash == 'succeed' then
+      call('HSET', PAYLOADS, holder.id, payload)
     end
-    return details
+    if clash == 'succeed' then
+      theirs.schedule, theirs.left, theirs.start = details.schedule, details.left, due
+      one.save_details(holder.id, theirs)
+    end
+    return clash == 'replace' or clash == 'displace'
   end
+
+  -- Terms are packed: the intent, whether the time is absolute, and the time or delay. Any details follow,
+  -- in which `left` counts this occurrence too.
+  local TERMS, TERMS_LEN = '>BBd', 10
 
   -- Arguments: the terms and the payload of each message. Returns the id before the first, for the nth
   -- message gets that plus n; and for each that was not simply added, its n, a verdict and the other id.
+  -- The verdict is one of `clashes`, or 'full'.
   steps.insert = {
     change = function(at, count)
-      count, live = count / 2, nil
+      count = count / 2
       local before, remarks = take_ids(count), {}
       catch_up(SLICE_PER_INSERT * count)
       if must_wait(count) then
         return BEHIND
       end
 
-      local ARGV, read_terms = ARGV, struct.unpack
+      local ARGV, last_terms, intent, due = ARGV
       for n = 1, count do
         local terms, payload = ARGV[at + 2 * n - 2], ARGV[at + 2 * n - 1]
-        local intent, absolute, time, ttl, key_len = read_terms(TERMS, terms)
-        local details = (ttl >= 0 or #terms > TERMS_LEN) and read_details(terms, ttl, key_len) or PLAIN
-        local due = absolute == 1 and time or after(time)
-        local verdict, other = admit(details.key, intent, details.schedule)
-        if verdict == 'evict' then
-          evict(other)
-        elseif verdict then
-          remarks[#remarks + 1] = { n, verdict, other and other.id or false }
-          if verdict == 'replace' then
-            one_message().effects.remove(other)
-          elseif verdict == 'refresh' or verdict == 'succeed' then
-            call('HSET', PAYLOADS, other.id, payload)
-          end
-          if verdict == 'succeed' then
-            other.details.schedule, other.details.left, other.details.start = details.schedule, details.left, due
-            one_message().save_details(other.id, other.details)
+        if terms ~= last_terms then
+          local absolute, time
+          intent, absolute, time = struct.unpack(TERMS, terms)
+          last_terms, due = terms, absolute == 1 and time or after(time)
+        end
+        local details = #terms > TERMS_LEN and cmsgpack.unpack(string.sub(terms, TERMS_LEN + 1)) or PLAIN
+        local holder, verdict
+        if details.key then
+          holder, verdict = find_clash(details.key, intent, details.schedule)
+        end
+        if max_len and (not verdict or verdict == 'displace') then
+          if not take_place() then
+            holder, verdict = nil, 'full'
+          elseif holder then
+            -- Looking for room may have ended its lease.
+            holder = one_message().load(holder.id)
+            verdict = holder and verdict
           end
         end
-
-        if not verdict or verdict == 'evict' or verdict == 'replace' then
+        if verdict then
+          remarks[#remarks + 1] = { n, verdict, holder and holder.id or false }
+        end
+        if not verdict or holder and settle_clash(verdict, holder, payload, details, due) then
           if details.schedule then
             details.slot, details.left = due, details.left and details.left - 1
           end
-          if details.schedule or details.headers then
-            use_layout_3()
-          end
-          enter(format('%d', before + n), payload, details, due)
+          enter(before + n, payload, details, due, now)
         end
       end
       flush()
@@ -135,33 +135,57 @@ if asked.insert or asked.resend then
     end,
   }
 
-  -- Argument: an id. Returns nothing if there is no such letter, or else a verdict as for `insert`, which
-  -- is empty if it was sent, and the id concerned.
-  steps.resend = {
-    change = function(at)
-      local one = one_message()
-      local old, id = ARGV[at], digits(take_ids(1) + 1)
-      if must_wait(1) then
-        return BEHIND
-      end
-      one.find_id(old)
-      if not call('ZSCORE', DEAD, old) then
-        return {}
-      end
-      local details = one.load_details(old)
-      local new = { ttl = details.ttl, headers = details.headers }
-      new.slot, new.key, live = details.slot, not details.slot and details.key or nil, nil
-      local verdict, other = admit(new.key, SEND)
-      if verdict and verdict ~= 'evict' then
-        return { verdict, other and other.id or false }
-      end
-      local payload = call('HGET', PAYLOADS, old)
-      one.remove_dead(old)
-      if verdict then
-        evict(other)
-      end
-      one.add_copy(id, payload, new, now)
-      return { '', id }
-    end,
-  }
+  -- Arguments: the ids of dead letters. Returns what `insert` does, with the verdict 'unknown' where there
+  -- is no such letter, and 'behind' once it has copied enough bytes.
+  if asked.resend then
+    steps.resend = {
+      change = function(at, count)
+        local before, remarks, ids, all_details, is_taken, bytes = take_ids(count), {}, {}, {}, {}, 0
+        catch_up(SLICE_PER_INSERT * count)
+        if must_wait(count) then
+          return BEHIND
+        end
+        local ranks = call('ZMSCORE', DEAD, unpack(ARGV, at, at + count - 1))
+        local stored = call('HMGET', DETAILS, unpack(ARGV, at, at + count - 1))
+        for n = 1, count do
+          local id, packed = ARGV[at + n - 1], stored[n]
+          if not ranks[n] then
+            -- It may have died unseen.
+            flush()
+            one_message().find_id(id)
+            ranks[n], packed = call('ZSCORE', DEAD, id), call('HGET', DETAILS, id)
+          end
+          local old, holder, verdict = unpack_details(packed)
+          local key = not old.slot and old.key or nil
+          if not ranks[n] or is_taken[id] then
+            verdict = 'unknown'
+          elseif bytes >= MAX_STEP_BYTES then
+            verdict = BEHIND
+          elseif key then
+            holder, verdict = find_clash(key, SEND)
+          end
+          verdict = verdict or max_len and not take_place() and 'full'
+          if verdict then
+            remarks[#remarks + 1] = { n, verdict, holder and holder.id or false }
+          else
+            local payload = call('HGET', PAYLOADS, id)
+            local new = { resent_from = tonumber(id), key = key, ttl = old.ttl, headers = old.headers }
+            new.slot, new.group, new.chain = old.slot, old.group, old.chain
+            enter(before + n, payload, new, now, now)
+            ids[#ids + 1], all_details[#ids + 1], is_taken[id], bytes = id, old, true, bytes + #(payload or '')
+          end
+        end
+        flush()
+        if #ids > 0 then
+          dead_count = count_dead() - call('ZREM', DEAD, unpack(ids))
+          if history_span then
+            history().keep(ids, all_details, RESENT, now)
+          else
+            erase(unpack(ids))
+          end
+        end
+        return { before, remarks }
+      end,
+    }
+  end
 end

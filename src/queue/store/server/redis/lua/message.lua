@@ -1,9 +1,9 @@
--- How messages are stored, and how the client is given them.
+-- How messages are stored, and how the client is given them. `details.rs` reads and writes the same fields.
 
--- A client of layout 1 drops the text that it does not know. So `receipt` and `lapse` are text, and
--- do not outlive their lease when such a client takes the next. `headers` holds all of a message's
--- extras, which nothing here looks into.
-local TEXT_DETAILS = { key = true, error = true, reason = true, receipt = true, lapse = true, headers = true, schedule = true }
+-- An earlier release drops the text that it does not know, and keeps any number. So what belongs to a
+-- lease is text, and does not outlive it when such a client takes the next; and a failed attempt is a
+-- number, its time, whose name tells the rest. `headers` holds all of a message's extras.
+local text_details
 
 local function unpack_table(packed)
   if packed then
@@ -20,9 +20,13 @@ local PLAIN = {}
 
 -- A damaged field is left out, or it would fail every step that meets the message.
 local function unpack_details(packed)
-  local details = unpack_table(packed)
+  text_details = text_details or {
+    key = 'string', error = 'string', reason = 'string', receipt = 'string', lapse = 'string', process = 'string',
+    headers = 'string', schedule = 'string', group = 'string', chain = 'string', ending = 'string',
+  }
+  local details, type = unpack_table(packed), type
   for name, value in pairs(details) do
-    if type(value) ~= (TEXT_DETAILS[name] and 'string' or 'number') then
+    if type(value) ~= (text_details[name] or 'number') then
       details[name] = nil
     end
   end
@@ -34,14 +38,19 @@ local function erase(...)
   call('HDEL', DETAILS, ...)
 end
 
--- A message as the client reads it. Most have no notes.
-local function record(id, due, lease_end, details, payload)
-  payload = payload or call('HGET', PAYLOADS, id) or ''
-  bytes_left = bytes_left - #payload
-  local d = details
-  local notes = (d.key or d.error or d.headers or d.slot or d.schedule) and {
-    d.key or false, d.error or false, d.headers or false, d.slot or false,
-    d.schedule or false, d.left or false, d.ended or false, d.start or false, d.ttl or false,
-  }
-  return { id, due or d.due or 0, d.attempts or 0, payload, lease_end or false, notes or false }
+-- A message as the client reads it. Without `due`, its details have that.
+local function record(id, packed, due, lease_end, rank)
+  local payload = call('HGET', PAYLOADS, id) or ''
+  bytes_left = bytes_left - #payload - (packed and #packed or 0)
+  return { id, payload, packed or false, due or false, lease_end or false, rank or false }
+end
+
+-- The sets that have the waiting messages by due time: those in the due order, and those that are parked.
+local function waiting_sets()
+  return tied > 0 and { WAITING, AT_CHAIN, AT_GROUP } or { WAITING }
+end
+
+local function count_live()
+  local count = call('ZCARD', WAITING) + call('ZCARD', LEASED)
+  return tied > 0 and count + call('ZCARD', AT_CHAIN) + call('ZCARD', AT_GROUP) or count
 end

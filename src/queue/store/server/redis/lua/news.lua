@@ -1,6 +1,6 @@
--- The three sets that are sorted by time, and the notifications about them. A receiver never sleeps
--- past the first due time, nor a watcher past the first expiry or lease end, so only a time before
--- those is news.
+-- The sets that are sorted by time, and the notifications about them. A receiver never sleeps past the
+-- first due time, nor a watcher past the first expiry or lease end, so only a time before those is news.
+-- Where a limit lets a receiver sleep longer, `gates.lua` has news for it.
 
 local news_due, news_death = NEVER, NEVER
 -- The first time in each set, once it has been read. NEVER means that the set is empty.
@@ -42,12 +42,12 @@ local function publish_news()
   end
 end
 
--- How many members of a set come no later than this one, which may be gone.
-local function rank_after(set, score, id)
+-- How many members of a set come no later than this one, which may be gone. Each starts with 16 digits.
+local function rank_after(set, score, number)
   local low, high = call('ZCOUNT', set, '-inf', '(' .. score), call('ZCOUNT', set, '-inf', score)
   while low < high do
     local middle = math.floor((low + high) / 2)
-    if tonumber(call('ZRANGE', set, middle, middle)[1]) <= id then
+    if tonumber(string.sub(call('ZRANGE', set, middle, middle)[1], 1, 16)) <= number then
       low = middle + 1
     else
       high = middle

@@ -1,16 +1,10 @@
--- What is done to one message at a time. A live message is a table of its `id`, its `details`, and `due`
--- if it waits or `lease_end` if it is leased.
---
--- Most sends, claims and acknowledgements need none of this, and making these functions would add a
--- tenth to their cost. So `one_message()` makes them when a run first calls it.
+-- What is done to one message at a time. A live message is a table of its `id`, its `details`, the `set`
+-- that has it, and `due` if it waits or `lease_end` if it is leased.
 
-local function make_functions()
-  local function new_id()
-    last_id = last_id + 1
-    set_meta('last_id', digits(last_id))
-    return digits(last_id)
-  end
+-- The id and the attempts of each lapse and expiry that the run has written, and 1 for an expiry.
+local notices
 
+function one_message()
   local function load_details(id)
     return unpack_details(call('HGET', DETAILS, id))
   end
@@ -19,18 +13,34 @@ local function make_functions()
     call('HSET', DETAILS, id, cmsgpack.pack(details))
   end
 
-  -- A live message, or nothing.
-  local function load(id)
-    local due = tonumber(call('ZSCORE', WAITING, id))
-    local lease_end = not due and tonumber(call('ZSCORE', LEASED, id)) or nil
-    if due or lease_end then
-      return { id = id, details = load_details(id), due = due, lease_end = lease_end }
+  -- The set that has a live message, and its score there.
+  local function locate(id)
+    for n, set in ipairs({ WAITING, LEASED, AT_CHAIN, AT_GROUP }) do
+      local score = (n <= 2 or tied > 0) and call('ZSCORE', set, id)
+      if score then
+        return set, tonumber(score)
+      end
     end
   end
 
+  -- A live message, or nothing.
+  local function load(id)
+    local set, score = locate(id)
+    return set and { id = id, details = load_details(id), set = set, [set == LEASED and 'lease_end' or 'due'] = score }
+  end
+
   local function start_waiting(message, due)
-    local id, details = message.id, message.details
-    message.due, message.lease_end, details.receipt, details.lapse = due, nil, nil, nil
+    local id, details, old_set, old_due = message.id, message.details, message.set, message.due
+    if old_due then
+      stop_waiting(old_set, id)
+    else
+      quit(LEASED, id)
+      if queue_limit then
+        gates().note_free_place()
+      end
+    end
+    message.set, message.due, message.lease_end = WAITING, due, nil
+    details.receipt, details.lapse, details.process = nil
     join(WAITING, due, digits(due), id)
     if details.expires then
       join(EXPIRING, details.expires, digits(details.expires), id)
@@ -38,90 +48,85 @@ local function make_functions()
     if keeps_ages and not details.schedule then
       call('ZADD', BY_AGE, 0, id)
     end
+    if details.group or details.chain then
+      gates().retie(id, details, old_set, old_due, WAITING, due)
+      gates().call_chains()
+    end
     save_details(id, details)
   end
 
-  -- Takes a message that stays live out of the sets that say where it stands.
-  local function lift(message)
-    if message.due then
-      message.details.due = message.due
-      stop_waiting(message.id)
-    else
-      quit(LEASED, message.id)
+  -- Its name is its number, its attempt, the length of its process, that, and a colon before any error.
+  local function add_failure(details, time, error)
+    local number, process = (details.failed or 0) + 1, details.process or ''
+    if number > MAX_FAILURES then
+      local dropped = 'failure ' .. digits(number - MAX_FAILURES) .. ' '
+      for name in pairs(details) do
+        if string.sub(tostring(name), 1, #dropped) == dropped then
+          details[name] = nil
+        end
+      end
+    end
+    local name = format('failure %d %d %d ', number, details.attempts or 0, #process) .. process
+    details.failed, details[error and name .. ':' .. error or name] = number, time
+    add_to_total('total_failed', 1)
+  end
+
+  -- Writes what a rule adds to a message's story.
+  local function narrate(message, rule, at)
+    local details = message.details
+    local was_postponed = details.first_due and not details.failed
+    if rule.fails then
+      add_failure(details, at, rule.error)
+    end
+    if rule.puts_off then
+      details.first_due = details.first_due or details.due or at
+      if was_postponed and details.failed then
+        call('ZREM', POSTPONED, message.id)
+      end
+      call('ZADD', details.failed and RETRIED or POSTPONED, digits(details.first_due), message.id)
     end
   end
 
-  -- Adds a message that takes over the payload of another.
-  local function add_copy(id, payload, details, due)
-    flush()
-    enter(id, payload, details, due)
-    flush()
-  end
-
-  local function bury(id, details, reason, time)
-    details.reason, details.died = reason, time
-    details.schedule, details.left, details.start, details.receipt, details.lapse = nil
-    save_details(id, details)
-    -- Like ids, the numbers start from the clock, so a watch misses none after the server loses data.
-    last_dead = digits(max((tonumber(last_dead) or 0) + 1, micros))
-    set_meta('last_dead', last_dead)
-    dead_count = count_dead() + call('ZADD', DEAD, last_dead, id)
-    news_death, buried = 0, buried + 1
-  end
-
-  local function remove_dead(id)
-    local removed = call('ZREM', DEAD, id)
-    if removed == 1 then
-      dead_count = nil
-      erase(id)
-    end
-    return removed
-  end
-
-  -- The effects of `rules/life.rs`. Each is given a live message, the time at which it happens, and what
-  -- its rule says: a time or a reason. It returns the id of the next occurrence, if it adds one.
+  -- The effects of `rules/life.rs`. Each is given a live message, its rule, and the time at which it
+  -- happens. It returns the id of the next occurrence, if it adds one.
   local effects = {}
 
-  function effects.remove(message, _, _, is_buried)
-    leave(message.due and WAITING or LEASED, { message.id }, { message.details }, is_buried)
+  function effects.remove(message, rule, at)
+    leave(message.set, { message.id }, { message.details }, rule.ending, at, rule.reason)
   end
 
-  effects['end'] = function(message, at, _, reason)
+  effects['end'] = function(message, rule, at)
     local id, old = message.id, message.details
-    local new, payload
-    if old.schedule and old.left ~= 0 then
-      new = { key = old.key, ttl = old.ttl, headers = old.headers, slot = old.slot }
-      new.schedule, new.left, new.start = old.schedule, old.left and old.left - 1, old.start
-      new.ended = at
-      payload = call('HGET', PAYLOADS, id)
-    end
-    effects.remove(message, at, nil, reason)
-    if reason then
-      old.due = message.due or old.due
-      bury(id, old, reason, at)
+    local new = successor_of(old, at)
+    local payload = new and call('HGET', PAYLOADS, id)
+    effects.remove(message, rule, at)
+    if rule.reason then
+      old.reason, old.died = rule.reason, at
+      old.schedule, old.left, old.start, old.receipt, old.lapse, old.process, old.place = nil
+      add_dead(id, old)
+      add_to_total('total_dead', 1)
+      buried = buried + 1
     end
     if new then
-      id = new_id()
-      add_copy(id, payload, new, at)
+      id = enter(take_ids(1, true) + 1, payload, new, at, at)
+      flush()
       return id
     end
   end
 
-  effects['return'] = function(message, at, due)
+  effects['return'] = function(message, rule, at)
     local details = message.details
-    lift(message)
     details.expires = details.expires and max(details.expires, at)
-    start_waiting(message, due or details.due or at)
+    start_waiting(message, rule.time or details.due or at)
   end
 
-  function effects.refund(message, at, due)
+  function effects.refund(message, rule, at)
     message.details.attempts = max((message.details.attempts or 0) - 1, 0)
-    effects['return'](message, at, due)
+    effects['return'](message, rule, at)
   end
 
-  function effects.move(message, at, due)
-    local details = message.details
-    lift(message)
+  function effects.move(message, rule, at)
+    local details, due = message.details, rule.time
     details.expires = expiry(due, details.ttl)
     if details.ended then
       details.slot, details.ended, details.start = due, nil, nil
@@ -131,10 +136,26 @@ local function make_functions()
     start_waiting(message, due)
   end
 
-  function effects.hold(message, _, time)
-    time = max(time, message.lease_end)
+  function effects.hold(message, rule)
+    local time = max(rule.time, message.lease_end)
     quit(LEASED, message.id)
     join(LEASED, time, digits(time), message.id)
+  end
+
+  -- A rule has an `effect`, and may have a `time`, a `reason` for a death, an `ending` for the history, an
+  -- `error`, and whether it `fails` an attempt or `puts_off` the message.
+  local function apply(message, rule, at)
+    local details = message.details
+    details.due, details.error = message.due or details.due, rule.error or details.error
+    if rule.fails or rule.puts_off then
+      narrate(message, rule, at)
+    end
+    return effects[rule.effect](message, rule, at)
+  end
+
+  local function notice(message, has_expired)
+    notices = notices or {}
+    notices[#notices + 1] = { message.id, message.details.attempts or 0, has_expired and 1 or 0 }
   end
 
   -- Writes what has come to pass for one message. Returns the message if it is still live.
@@ -145,14 +166,18 @@ local function make_functions()
       if not lapse then
         return message
       end
-      details.error = LEASE_LAPSED
+      notice(message, false)
+      local rule = { effect = 'end', fails = true, error = LEASE_LAPSED }
       if not tonumber(lapse) then
-        return nil, effects['end'](message, lease_end, nil, 'out of attempts')
+        rule.reason = 'out of attempts'
+        return nil, apply(message, rule, lease_end)
       end
-      effects['return'](message, lease_end, min(lease_end + lapse, NEVER))
+      rule.effect, rule.puts_off, rule.time = 'return', true, min(lease_end + lapse, NEVER)
+      apply(message, rule, lease_end)
     end
     if message.due and details.expires and details.expires <= now then
-      return nil, effects['end'](message, details.expires, nil, 'expired')
+      notice(message, true)
+      return nil, apply(message, { effect = 'end', reason = 'expired' }, details.expires)
     end
     return message
   end
@@ -174,41 +199,32 @@ local function make_functions()
     end
   end
 
-  -- Two arguments name a message: 'id' or 'key', and which.
-  local function find(at)
-    return (ARGV[at] == 'key' and find_key or find_id)(ARGV[at + 1])
-  end
-
   local function standing_of(message, receipt)
     if message.due then
       return message.details.ended and 'unplanned' or 'waiting'
     end
-    return message.details.receipt == receipt and 'held' or 'in_flight'
+    return receipt and message.details.receipt == receipt and 'held' or 'in_flight'
   end
 
-  -- Applies a rule to a message that it is meant for. Returns the message's standing, and the next occurrence.
-  local function act(message, receipt, applies_to, effect, time, reason, error)
+  -- Applies a rule to a message whose standing it `applies_to`, for one who may have a `receipt`. Returns
+  -- that standing, and the next occurrence.
+  local function act(message, rule)
     if not message then
       return {}
     end
-    local standing = standing_of(message, receipt)
-    if not string.find(applies_to, standing, 1, true) then
+    local standing = standing_of(message, rule.receipt)
+    if not string.find(rule.applies_to, standing, 1, true) then
       return { standing }
     end
-    message.details.error = error or message.details.error
-    return { standing, effects[effect](message, now, time, reason) }
+    return { standing, apply(message, rule, now) }
   end
 
-  return {
-    load = load, load_details = load_details, save_details = save_details,
-    add_copy = add_copy, remove_dead = remove_dead, effects = effects, bring_up_to_date = bring_up_to_date,
-    find_id = find_id, find_key = find_key, find = find, act = act,
+  local functions = {
+    locate = locate, load = load, load_details = load_details, save_details = save_details, apply = apply,
+    bring_up_to_date = bring_up_to_date, find_id = find_id, find_key = find_key, act = act,
   }
-end
-
-local functions
-
-local function one_message()
-  functions = functions or make_functions()
+  function one_message()
+    return functions
+  end
   return functions
 end

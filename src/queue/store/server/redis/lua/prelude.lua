@@ -1,7 +1,8 @@
 -- The keys, the settings and the clock. The files of this folder are joined into one script, after the
--- constants of `script.rs`, with this one first and `run.lua` last. docs/redis.md describes the keys.
+-- constants of `script.rs`, with this one first and `run.lua` last. docs/redis-reference.md describes the keys.
 
-local META, WAITING, LEASED, EXPIRING, BY_AGE, PAYLOADS, DETAILS, KEYED, DEAD, SERIES, MEMO = unpack(KEYS)
+local META, WAITING, LEASED, EXPIRING, BY_AGE, PAYLOADS, DETAILS, KEYED, DEAD, SERIES, RETRIED, POSTPONED,
+  AT_CHAIN, AT_GROUP, LINES, GATES, GROUPS, TURNS, FINISHED, FINISHED_KEYS, CONSUMERS, MEMO = unpack(KEYS)
 
 local call, ceil, min, max, tonumber = redis.call, math.ceil, math.min, math.max, tonumber
 
@@ -50,6 +51,12 @@ do
     asked[ARGV[at]], at = true, at + 2 + ARGV[at + 1]
   end
 end
+
+-- For the same reason, each of these makes its table of functions when it is first called.
+local one_message, gates, history
+
+-- What those have asked to be called after each step, to write what they have put off.
+local after_each_step = {}
 
 -- The reply of a step that must be asked again.
 local BEHIND = 'behind'

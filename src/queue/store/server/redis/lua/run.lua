@@ -1,8 +1,8 @@
 -- Runs the steps in ARGV, each given as its name, a count and that many arguments.
 --
 -- Returns a status, the time in microseconds, and a list: for 'done', a reply or an error for each
--- step; for 'version', the version that was found. A fourth item marks a run whose changes
--- replicas should confirm.
+-- step; for 'version', the version that was found. Then come `dated_after` and the notices. A sixth item
+-- marks a run whose changes replicas should confirm.
 --
 -- A client numbers its requests, and sends one again if the reply is lost. Its memo holds what the
 -- changes of its latest request returned, so a repeat changes nothing and gets the same answers.
@@ -25,6 +25,15 @@ local results = memo.serial == serial and memo.results or {}
 -- After an unanswered run it is written too, so that this run overtakes that one if it is yet to arrive.
 local changed = memo.serial == serial or answered < serial - 1
 
+local function finish_step()
+  for _, write in ipairs(after_each_step) do
+    write()
+  end
+  if buried > 0 then
+    trim_dead(0)
+  end
+end
+
 -- Leases whose reply was lost must cost no attempt. A repeat renews them, and a later run gives them back.
 if memo.claim and memo.serial > answered then
   local one, ids, _, receipt = one_message(), unpack(memo.results[memo.claim])
@@ -32,12 +41,13 @@ if memo.claim and memo.serial > answered then
     local message = one.load(id)
     if message and message.lease_end and message.details.receipt == receipt then
       if memo.serial == serial then
-        one.effects.hold(message, now, after(lease))
+        one.apply(message, { effect = 'hold', time = after(lease) }, now)
       else
-        one.effects.refund(message, now)
+        one.apply(message, { effect = 'refund' }, now)
       end
     end
   end
+  finish_step()
 end
 
 local function run(step, n, at, count)
@@ -45,7 +55,7 @@ local function run(step, n, at, count)
     results[n] = step.change(at, count)
     changed = changed or results[n] ~= nil
   end
-  return step.read and step.read(at, results[n]) or results[n]
+  return step.read and step.read(at, results[n], count) or results[n]
 end
 
 local replies, at, claim = {}, FIRST_STEP
@@ -57,12 +67,10 @@ while ARGV[at] do
     claim = ARGV[at] == 'claim' and results[n] and n or claim
   else
     -- What the step has left half done must not enter with the next.
-    dues = nil
+    entering = nil
     replies[n] = { err = type(reply) == 'table' and reply.err or tostring(reply) }
   end
-  if buried > 0 then
-    pcall(trim_dead, 0)
-  end
+  pcall(finish_step)
   at = at + 2 + count
 end
 
@@ -71,4 +79,4 @@ if changed then
   redis.pcall('SET', MEMO, cmsgpack.pack({ serial = serial, results = results, claim = claim }), 'PX', memo_life)
 end
 publish_news()
-return { 'done', micros, replies, changed or nil }
+return { 'done', micros, replies, dated_after, notices or false, changed or nil }
