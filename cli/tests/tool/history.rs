@@ -96,7 +96,7 @@ fn the_history_is_set_listed_and_filtered(site: &Site) {
     for (filter, payloads) in [
         ("--key k", &["c", "b", "a"][..]),
         ("--key k --limit 2", &["c", "b"]),
-        ("--key k --ending Canceled,ACKED", &["c", "a"]),
+        ("--key k --ending Canceled,ACKED\r", &["c", "a"]),
         ("--ending purged --newer-than 1h", &["d"]),
         ("--older-than 1h", &[]),
         ("--newer-than 2100-01-01T00:00:00Z", &[]),

@@ -94,6 +94,8 @@ impl Ages {
 
 /// Finds a value by its name in any letter case, with anything or nothing between its words.
 pub fn by_name<T: Display>(text: &str, values: impl IntoIterator<Item = T>) -> Option<T> {
-    let letters = |text: &str| text.to_lowercase().replace([' ', '-', '_'], "");
+    let letters = |text: &str| {
+        text.to_lowercase().replace(|c: char| c.is_whitespace() || "-_".contains(c), "")
+    };
     values.into_iter().find(|value| letters(&value.to_string()) == letters(text))
 }
