@@ -28,6 +28,26 @@ impl<T> DelayQueue<T> {
         self.page(Pile::Dead, after, limit, |record, _| letter(record))
     }
 
+    /// The dead letter that [`list_dead`](Self::list_dead) would give last. It reads only a few of the others.
+    pub fn newest_dead(&self) -> Result<Option<DeadLetter<T>>, QueueError> {
+        // A store lists forwards only, so this gallops past the last rank and then bisects.
+        let (mut newest, mut stride, mut ceiling) = (None::<DeadLetter<T>>, 1u64, u64::MAX);
+        loop {
+            let floor = newest.as_ref().map(|letter| letter.record.rank);
+            if floor >= Some(ceiling) {
+                return Ok(newest);
+            }
+            let probe = floor.map(|floor| floor + stride.min((ceiling - floor) / 2));
+            let mut page = self.list_dead(probe.map(Cursor::behind), 1)?;
+            match (page.items.pop(), probe) {
+                (Some(last), _) if page.next.is_none() => return Ok(Some(last)),
+                (Some(later), _) => (newest, stride) = (Some(later), stride.saturating_mul(8)),
+                (None, Some(probe)) => ceiling = probe,
+                (None, None) => return Ok(None),
+            }
+        }
+    }
+
     /// Watches the dead letters: first those that are kept now, then each as it arrives.
     ///
     /// ```

@@ -38,6 +38,17 @@ impl<T> DelayQueue<T> {
         block_on(self.recall(None, after, limit.clamp(1, MAX_BATCH), Caller::Thread))
     }
 
+    /// Like [`list_history`](Self::list_history), for one key. That of a series may have very many.
+    pub fn list_history_of_key(
+        &self,
+        key: &str,
+        after: Option<Cursor>,
+        limit: usize,
+    ) -> Result<Page<Finished<T>>, QueueError> {
+        let key = Some(Target::Key(key.into()));
+        block_on(self.recall(key, after, limit.clamp(1, MAX_BATCH), Caller::Thread))
+    }
+
     /// The [`Consumer`](super::Consumer)s that are running on this queue, in any process. One that was
     /// killed is listed for another minute and a half.
     pub fn consumers(&self) -> Result<Vec<ConsumerInfo>, QueueError> {

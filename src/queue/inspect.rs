@@ -1,12 +1,14 @@
 //! Looking at live messages, which changes no message's fate.
 
+use std::time::SystemTime;
+
 use pollster::block_on;
 
 use super::hub::Caller;
 use super::rules::life::Event;
 use super::rules::slots;
 use super::store::{Pile, Step, Target};
-use super::types::time::Millis;
+use super::types::time::{self, Millis};
 use super::types::{Contents, MAX_BATCH, Notes, Record, Status};
 use super::{
     Cursor, DelayQueue, MessageId, MessageInfo, MessageState, Page, QueueError, QueueStats,
@@ -81,10 +83,36 @@ impl<T> DelayQueue<T> {
         after: Option<Cursor>,
         limit: usize,
     ) -> Result<Page<MessageInfo<T>>, QueueError> {
-        let after = if after.is_some() { after } else { self.end_of_ready()? };
+        let after = if after.is_some() { after } else { self.end_of_due(|now| now)? };
         let mut page = self.list(after, limit)?;
         page.items.retain(|message| message.state() == MessageState::Delayed);
         Ok(page)
+    }
+
+    /// The page of [`list`](Self::list) that starts with the first message due at `time` or later. Those
+    /// before it do not slow it. Give its `next` to `list`.
+    ///
+    /// ```
+    /// # use std::time::{Duration, SystemTime};
+    /// # use tickwheel::{Wheel, queue::{DelayQueue, Message, QueueError}};
+    /// # let queue = DelayQueue::builder(&Wheel::new()).in_memory();
+    /// let day = Duration::from_secs(86_400);
+    /// queue.send(Message::new("today"))?;
+    /// let later = queue.send(Message::new("in two days").after(2 * day))?;
+    /// assert_eq!(queue.list_from(SystemTime::now() + day, 1)?.items[0].id(), later);
+    /// # Ok::<(), QueueError>(())
+    /// ```
+    pub fn list_from(
+        &self,
+        time: SystemTime,
+        limit: usize,
+    ) -> Result<Page<MessageInfo<T>>, QueueError> {
+        let time = time::ceil(time::since_epoch(time));
+        let after = match time.checked_sub(1) {
+            Some(before) => self.end_of_due(|_| before)?,
+            None => None,
+        };
+        self.list(after, limit)
     }
 
     /// Lists the leased messages by the end of their leases, in pages as [`list`](Self::list) does.
@@ -149,14 +177,13 @@ impl<T> DelayQueue<T> {
         Ok(look.found.pop().map(|record| self.info(record, look.now)))
     }
 
-    /// A cursor behind all ready messages, if there are any. Only the store knows the present time.
-    fn end_of_ready(&self) -> Result<Option<Cursor>, QueueError> {
+    /// A cursor behind all that is due by a time, if anything is. Only the store knows the present time.
+    fn end_of_due(&self, by: impl FnOnce(Millis) -> Millis) -> Result<Option<Cursor>, QueueError> {
         let step = Step::List { pile: Pile::Waiting, after: None, limit: 1 };
         let look = block_on(self.hub().look(step, Caller::Thread))?;
-        let id = MessageId { serial: i64::MAX.unsigned_abs(), index: 0 };
         let Some(first) = look.found.first() else { return Ok(None) };
         // A waiting message's rank is its due time, on the store's clock.
-        Ok(look.now.checked_sub(first.due).map(|waited| Cursor { rank: first.rank + waited, id }))
+        Ok(by(look.now).checked_sub(first.due).map(|waited| Cursor::behind(first.rank + waited)))
     }
 
     pub(super) fn page<I>(

@@ -8,6 +8,7 @@ mod limits;
 mod managing;
 mod model;
 mod receiving;
+mod seeking;
 mod sending;
 
 use std::sync::mpsc;

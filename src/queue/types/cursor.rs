@@ -16,6 +16,16 @@ pub struct Cursor {
     pub(crate) id: MessageId,
 }
 
+impl Cursor {
+    /// The place behind all of this rank.
+    pub(crate) fn behind(rank: u64) -> Self {
+        Self {
+            rank: rank.min(MAX_RANK),
+            id: MessageId { serial: i64::MAX.unsigned_abs(), index: 0 },
+        }
+    }
+}
+
 impl fmt::Display for Cursor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}_{}", self.rank, self.id)
