@@ -88,6 +88,10 @@ pub enum Command {
     /// Follow a queue's depth, rates, lateness and consumers, and what falls due next
     #[command(after_help = "Example:\n  tickwheel watch orders --interval 5s")]
     Watch(Watch),
+    /// Serve a web dashboard, and /metrics for Prometheus
+    Ui(crate::ui::Ui),
+    /// Say which queues are unhealthy, and exit with 1 if any is
+    Check(crate::ui::Check),
     /// Send a message, or one for each JSON line of standard input
     #[command(after_help = r#"Examples:
   tickwheel send orders 'close order 42' --after 30m --key order-42

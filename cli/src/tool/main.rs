@@ -25,6 +25,8 @@ mod table;
 mod terminal;
 mod time;
 mod transfer;
+#[path = "../ui/mod.rs"]
+mod ui;
 mod view;
 mod watch;
 
@@ -74,6 +76,8 @@ fn run(Cli { command, store: options, json, yes }: Cli) -> Result<()> {
         Command::Resume(queue) => act::resume(&open(&queue)?, &queue.name, out),
         Command::Move(args) => transfer::run(&options, &args, yes, out),
         Command::Migrate { print } => migrate::run(&options, print, out),
+        Command::Ui(flags) => ui::run(flags, options, out),
+        Command::Check(check) => ui::check(&store()?, &check, out),
         Command::Relay(flags) => relay::run(&flags, &options),
         Command::Completions { shell } => {
             // The generator panics if it cannot write.

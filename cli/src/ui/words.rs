@@ -1,0 +1,110 @@
+//! Numbers, limits and errors in words.
+
+use std::time::{Duration, SystemTime};
+
+use tickwheel::queue::Limit;
+
+use crate::error::Error;
+use crate::{escape, time};
+
+/// As in `1,234,567`.
+pub fn number(count: u64) -> String {
+    match count {
+        ..1000 => count.to_string(),
+        _ => format!("{},{:03}", number(count / 1000), count % 1000),
+    }
+}
+
+pub fn counted(count: u64, noun: &str) -> String {
+    format!("{} {noun}{}", number(count), if count == 1 { "" } else { "s" })
+}
+
+/// A few digits, as in `0.25`, `12` and `1.5M`.
+pub fn brief(value: f64) -> String {
+    let (value, unit) = match value {
+        1e6.. => (value / 1e6, "M"),
+        1e3.. => (value / 1e3, "k"),
+        _ => (value, ""),
+    };
+    let scale = match value {
+        10.0.. => 1.0,
+        1.0.. => 10.0,
+        _ => 100.0,
+    };
+    format!("{}{unit}", (value * scale).round() / scale)
+}
+
+pub fn ago(time: SystemTime) -> Duration {
+    time.elapsed().unwrap_or_default()
+}
+
+pub fn limit(limit: Limit) -> String {
+    let at_once = limit.max_at_once().map(|most| format!("{} at once", number(most.into())));
+    let rate = limit
+        .max_rate()
+        .map(|(count, span)| format!("{} per {}", number(count.into()), self::span(span)));
+    match (at_once, rate) {
+        (Some(at_once), Some(rate)) => format!("{at_once}, {rate}"),
+        (at_once, rate) => at_once.or(rate).unwrap_or_else(|| "no limit".to_owned()),
+    }
+}
+
+/// With nothing rounded away, so that it can be typed back.
+pub fn span(span: Duration) -> String {
+    let rough = time::rough(span);
+    if time::duration(&rough) == Ok(span) { rough } else { format!("{}ms", span.as_millis()) }
+}
+
+pub fn cause(error: impl Into<Error>) -> String {
+    use Error::{Failed, Invalid, NotFound, Refused};
+    match error.into() {
+        Failed(text) | Invalid(text) | NotFound(text) | Refused(text) => {
+            escape::text(escape::without_passwords(&text))
+        }
+        other => format!("{other:?}"),
+    }
+}
+
+/// The start of a text that may be long, on one line.
+pub fn start(bytes: impl AsRef<[u8]>, most: usize) -> String {
+    let (part, is_cut) = cut(bytes.as_ref(), most);
+    escape::text(part) + if is_cut { "…" } else { "" }
+}
+
+/// About `most` bytes, with no character split, and whether that left any out.
+pub fn cut(bytes: &[u8], most: usize) -> (&[u8], bool) {
+    let goes_on = |end: &usize| bytes.get(*end).is_some_and(|byte| byte & 0xc0 == 0x80);
+    let end = (most..most + 4).find(|end| !goes_on(end)).unwrap_or(most).min(bytes.len());
+    (&bytes[..end], end < bytes.len())
+}
+
+/// Names the store without its login or options. If it is not plain where those end, it gives only the kind.
+pub fn store(address: &str) -> String {
+    let Some((scheme, rest)) = address.trim().split_once("://") else {
+        let is_path = !address.contains(['@', '=']);
+        return if is_path { escape::text(address) } else { "SQLite".to_owned() };
+    };
+    let kind = if scheme.to_lowercase().starts_with("postgres") { "PostgreSQL" } else { "Redis" };
+    let (place, options) = rest.split_once(['?', '#']).unwrap_or((rest, ""));
+    match place.rsplit('@').next() {
+        Some(place) if !options.contains('@') && !place.contains('=') => {
+            format!("{kind} {}", escape::text(place.trim_end_matches('/')))
+        }
+        _ => kind.to_owned(),
+    }
+}
+
+#[test]
+fn a_store_s_name_has_no_password() {
+    for (address, name) in [
+        ("shop.db", "shop.db"),
+        ("redis://app:s3cret@cache:6379/2", "Redis cache:6379/2"),
+        ("redis://:s3@cret@cache/", "Redis cache"),
+        ("redis://:s3?cret@cache", "Redis"),
+        ("redis+sentinel://a,b/main?sentinel_password=s3cret", "Redis a,b/main"),
+        ("postgres://db/shop?password=s3@cret", "PostgreSQL"),
+        ("postgres://db/shop&password=s3cret", "PostgreSQL"),
+    ] {
+        assert_eq!(store(address), name);
+    }
+}
