@@ -1,19 +1,23 @@
 //! Reading what `private.run` returns.
 
+use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::time::Duration;
 use std::{iter, mem};
 
 use tokio_postgres::Row;
 
+use super::figures::Figures;
+pub(super) use super::figures::PartialCount;
+use super::figures::text_of;
 use super::group::{Group, Member};
-use super::row::{Column, Number, Read, column, has_more, number, record, unreadable};
+use super::row::{Column, Number, Read, column, finished, has_more, number, record, unreadable};
 use crate::queue::rules::life::Standing;
 use crate::queue::store::dispatch::Answered;
 use crate::queue::store::server::rules;
-use crate::queue::store::{Acted, Answer, Look, Mark, News, Pile, Step};
+use crate::queue::store::{Acted, Answer, Look, Mark, News, Notice, Pile, Step};
 use crate::queue::types::time::{Millis, NEVER, Next, Now};
-use crate::queue::types::{MessageId, QueueError, QueueStats, Receipt, Replaced, StoreErrorKind};
+use crate::queue::types::{MessageId, QueueError, Receipt, Replaced, StoreErrorKind};
 
 /// An element of an answer: a name, or the digits of a number.
 type Word = Option<String>;
@@ -23,6 +27,8 @@ pub(super) struct TripReply {
     pub(super) now: Now,
     /// Of the messages that the trip has written: the first due time, and the first time of a death.
     pub(super) news: [Number; 2],
+    /// The lapses and expiries that it has written.
+    pub(super) notices: Vec<Notice>,
     pub(super) has_memo: bool,
     /// When this client last looked for overdue messages, if it found none.
     pub(super) calm_since: Number,
@@ -52,8 +58,10 @@ impl TripReply {
                 break row;
             }
         };
-        match numbers(&column::<Vec<Word>>(&last, Column::Answer)?)[..] {
-            [Some(clock), due, death, memo, calm_since] => Ok(Self {
+        let words = column::<Vec<Word>>(&last, Column::Answer)?;
+        match numbers(&words)[..] {
+            [Some(clock), due, death, memo, calm_since, _] => Ok(Self {
+                notices: words[5].as_deref().map_or(Vec::new(), notices),
                 now: Now::new(Duration::from_micros(clock)),
                 news: [due, death],
                 has_memo: memo == Some(1),
@@ -71,20 +79,18 @@ impl TripReply {
     }
 }
 
+/// Each is an id, a number of attempts, and what has happened.
+fn notices(text: &str) -> Vec<Notice> {
+    let notice = |words: &[&str]| {
+        let (id, attempts) = (MessageId::stored(words[0].parse().ok()?), words[1].parse().ok()?);
+        Some(Notice { id, attempts, has_expired: words[2] == "expired" })
+    };
+    Vec::from_iter(text.split(' ')).chunks_exact(3).filter_map(notice).collect()
+}
+
 pub(super) fn add_news(news: &mut News, [due, death]: [Option<Millis>; 2]) {
     news.due_at(due.unwrap_or(NEVER));
     news.may_die_at(death.unwrap_or(NEVER));
-}
-
-/// The ready messages that `stats` has counted so far. A large queue takes several steps.
-#[derive(Clone, Copy, Default)]
-pub(super) struct PartialCount {
-    /// The due time and the id of the last that was counted.
-    pub(super) place: (u64, u64),
-    /// The ready and the delayed ones together, when the count began.
-    waiting: Option<u64>,
-    ready: u64,
-    first_due: Option<Millis>,
 }
 
 /// Reads what the steps of one trip gave.
@@ -171,39 +177,45 @@ impl Reader {
             (Step::Purge { .. }, &[Some(count), Some(newest), Some(rank), Some(id)]) => {
                 Answer::Purged { count, rest: Some(Mark { newest, place: (rank, id) }) }
             }
-            (Step::Pause(_) | Step::Attend { .. }, _) => Answer::Done,
+            (
+                Step::Pause(_) | Step::Limit(..) | Step::KeepHistory { .. } | Step::Attend { .. },
+                _,
+            ) => Answer::Done,
+            (&Step::Groups { limit, .. }, _) => Answer::Groups(
+                each(&words[..limit.min(words.len())], Figures::group)?,
+                words.len() > limit,
+            ),
+            (Step::Consumers, _) => Answer::Consumers(each(words, Figures::consumer)?),
+            (Step::History { .. }, _) => {
+                let mut found = rows.iter().map(finished).collect::<Read<Vec<_>>>()?;
+                found.sort_by_key(|record| Reverse(record.rank));
+                Answer::Found(Look {
+                    more: has_more(rows)?,
+                    ..Look::new(found, self.now.millis(), Next::NEVER)
+                })
+            }
+            (Step::Import { .. }, _) => match words {
+                [None, memento] => Answer::Memento(memento.as_deref().map(|it| text_of(it).into())),
+                [_, holder] => {
+                    return Err(id_in(holder).map_or_else(unreadable, QueueError::Duplicate));
+                }
+                _ => return Err(unreadable()),
+            },
             #[cfg(feature = "test-util")]
             (Step::Advance { .. }, _) => Answer::Done,
-            (Step::Stats, _) => self.stats(numbers)?,
+            (Step::Stats, [_]) => self.stats(&Figures::read(&words[0])?),
             _ => return Err(unreadable()),
         })
     }
 
-    fn stats(&mut self, numbers: &[Number]) -> Read<Answer<Vec<u8>>> {
-        let &[Some(ready), first_due, due, id, Some(live), Some(leased), dead, dropped, paused] =
-            numbers
-        else {
-            return Err(unreadable());
-        };
-        let waiting = self.counted.waiting.unwrap_or(live.saturating_sub(leased));
-        let ready = self.counted.ready + ready;
-        let first_due = self.counted.first_due.or(first_due);
-        if let Some(place) = due.zip(id) {
-            self.unfinished =
-                Some(PartialCount { place, waiting: Some(waiting), ready, first_due });
-            return Ok(Answer::Behind);
+    fn stats(&mut self, figures: &Figures) -> Answer<Vec<u8>> {
+        match figures.stats(self.counted, self.now.millis()) {
+            Ok(stats) => Answer::Stats(stats.into()),
+            Err(so_far) => {
+                self.unfinished = Some(so_far);
+                Answer::Behind
+            }
         }
-        let waited = first_due.and_then(|due| self.now.millis().checked_sub(due));
-        Ok(Answer::Stats(Box::new(QueueStats {
-            delayed: waiting.saturating_sub(ready),
-            ready,
-            leased,
-            dead: dead.unwrap_or(0),
-            dead_dropped: dropped.unwrap_or(0),
-            oldest_ready: waited.map(Duration::from_millis),
-            paused: paused == Some(1),
-            ..QueueStats::default()
-        })))
     }
 
     fn next(&self, at: Millis) -> Next {
@@ -217,6 +229,10 @@ impl Reader {
         found.sort_by_key(|record| (record.rank, record.id));
         Ok(Look::new(found, self.now.millis(), next))
     }
+}
+
+fn each<T>(words: &[Word], read: fn(&Figures) -> T) -> Read<Vec<T>> {
+    words.iter().map(|word| Ok(read(&Figures::read(word)?))).collect()
 }
 
 fn number_in(word: &Word) -> Number {
@@ -241,7 +257,7 @@ fn unless_locked(words: &[Word]) -> Read<&[Word]> {
     }
 }
 
-fn acted(words: &[Word]) -> Answered {
+pub(super) fn acted(words: &[Word]) -> Answered {
     let [standing, successor, _] = unless_locked(words)? else { return Err(unreadable()) };
     let standing = standing.as_deref().and_then(rules::standing);
     Ok(Answer::Acted(Acted { standing, successor: id_in(successor) }))
@@ -254,7 +270,7 @@ fn resent(words: &[Word]) -> Answered {
     }
 }
 
-fn inserted(words: &[Word]) -> Read<Replaced> {
+pub(super) fn inserted(words: &[Word]) -> Read<Replaced> {
     match unless_locked(words)? {
         [None, new, _] => Ok(Replaced { id: id_in(new).ok_or_else(unreadable)?, previous: None }),
         [Some(verdict), new, other] => rules::verdict_on(verdict, id_in(new), id_in(other)),

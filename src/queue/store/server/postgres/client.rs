@@ -12,7 +12,7 @@ use super::shortcut::{Call, Sent, Shortcut};
 use crate::queue::rules::Settings;
 use crate::queue::store::dispatch::Answered;
 use crate::queue::store::server::rules;
-use crate::queue::store::{Answer, Audience, News, Step};
+use crate::queue::store::{Answer, Audience, News, Notice, Step};
 use crate::queue::types::{MessageId, QueueError, Receipt, Replaced};
 
 /// The longest that anyone sleeps while notifications are not known to arrive.
@@ -150,8 +150,10 @@ impl Client {
         outing: &Outing<'_>,
         rows: &mut impl Iterator<Item = Row>,
         news: &mut News,
+        notices: &mut Vec<Notice>,
     ) -> Result<Vec<Answered>, QueueError> {
-        let reply = self.read(outing, rows)?;
+        let mut reply = self.read(outing, rows)?;
+        notices.append(&mut reply.notices);
         // The listener ignores this client's own notifications, so its news comes with the reply.
         let wakes_all = outing.groups.iter().any(|group| match group {
             Group::Step(Step::Pause(paused)) => !paused,

@@ -7,7 +7,9 @@ mod answer;
 mod certificate;
 mod client;
 mod fault;
+mod figures;
 mod group;
+mod json;
 mod link;
 mod listener;
 mod password;
@@ -53,7 +55,7 @@ impl Postgres {
     }
 
     fn apply_alone(&self, part: &mut Part<'_, Client>, deadline: Instant) {
-        let Part { queue: client, steps, news, answers, .. } = part;
+        let Part { queue: client, steps, news, notices, answers, .. } = part;
         let send = |steps: &[Step], deadline| {
             let quick =
                 client.shortcut(steps).map_or(Ok(None), |it| self.link.try_shortcut(&it, deadline));
@@ -62,7 +64,7 @@ impl Postgres {
             }
             let outing = self.prepare(client, steps);
             let rows = self.link.run(&outing.trip, deadline).inspect_err(|_| client.move_on())?;
-            client.answers(&outing, &mut rows.into_iter(), news)
+            client.answers(&outing, &mut rows.into_iter(), news, notices)
         };
         *answers = Some(trips::each(steps, deadline, self.timeout, trips::work, send));
     }
@@ -81,7 +83,7 @@ impl Postgres {
         let (done, rows) = self.link.try_together(&trips, deadline);
         let mut rows = rows.into_iter();
         for ((part, outing), _) in parts.into_iter().zip(&outings).zip(done).filter(|it| it.1) {
-            let answers = part.queue.answers(outing, &mut rows, &mut part.news);
+            let answers = part.queue.answers(outing, &mut rows, &mut part.news, &mut part.notices);
             let failed =
                 |error: QueueError| part.steps.iter().map(|_| Err(error.clone())).collect();
             part.answers = Some(answers.unwrap_or_else(failed));

@@ -1,88 +1,27 @@
 //! Turning steps into a call of `run`. The names of the fields are those of `types.sql`.
 
-use std::fmt::{Display, Write};
-use std::slice;
+use std::fmt::Write;
 use std::time::Duration;
 
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 use tokio_postgres::types::Type;
 
-use super::group::{Group, Member};
+use super::group::Group;
+use super::json::{bytea, merged, step_of};
 use super::schema::{RUN, VERSION};
 use super::session::Argument;
 use crate::queue::rules::Settings;
-use crate::queue::rules::admit::{Draft, Intent};
-use crate::queue::rules::life::{Effect, Event, LEASE_LAPSED, TIME_TO_PLAN};
-use crate::queue::store::server::rules::{self, FlatRule, Ladder, When};
-use crate::queue::store::server::trips;
-use crate::queue::store::{Act, Pile, SLICE, SLICE_PER_INSERT, Step, Target};
-use crate::queue::types::{MAX_BATCH, MAX_STEP_BYTES, Notes, Receipt};
+use crate::queue::rules::admit::Draft;
+use crate::queue::rules::life::{LEASE_LAPSED, TIME_TO_PLAN};
+use crate::queue::rules::story::{self, ABSENCE, USUAL_MAX_HISTORY};
+use crate::queue::store::server::rules::{self, Ladder, When};
+use crate::queue::store::{SLICE, SLICE_PER_INSERT, Step};
+use crate::queue::types::{MAX_BATCH, MAX_FAILURES, MAX_STEP_BYTES, Notes, Receipt, Record};
 
 /// The least time for which the server remembers a client's latest trip.
 const MEMO_LIFE: Duration = Duration::from_secs(3600);
 
-/// The most ready messages that one step counts.
-const COUNT_SLICE: usize = 100_000;
-
-const ARGUMENTS: usize = 9;
-
-/// What a user has written goes in as hexadecimal digits, because it may hold NUL.
-fn bytea(text: &str) -> String {
-    text.bytes().fold(String::from("\\x"), |mut digits, byte| {
-        let _ = write!(digits, "{byte:02x}");
-        digits
-    })
-}
-
-/// An array as PostgreSQL writes one, which it reads faster than JSON's numbers.
-fn array(numbers: impl Iterator<Item = Option<impl Display>>) -> String {
-    let mut text = String::from("{");
-    for (n, number) in numbers.enumerate() {
-        let comma = if n == 0 { "" } else { "," };
-        let _ = match number {
-            Some(number) => write!(text, "{comma}{number}"),
-            None => write!(text, "{comma}NULL"),
-        };
-    }
-    text + "}"
-}
-
-/// One object with the fields of several, but for those that are null.
-fn merged<const N: usize>(objects: [Value; N]) -> Value {
-    let fields = objects.into_iter().flat_map(|object| match object {
-        Value::Object(fields) => fields,
-        _ => Map::new(),
-    });
-    Value::from_iter(fields.filter(|(_, value)| !value.is_null()))
-}
-
-fn target(target: &Target) -> Value {
-    match target {
-        Target::Id(id) => json!({ "id": id.serial }),
-        Target::Key(key) => json!({ "key": bytea(key) }),
-    }
-}
-
-fn rule(event: Event) -> Value {
-    let FlatRule { applies_to, effect, when, reason } = event.rule().into();
-    let (at, delay) = when.map(time_or_delay).unwrap_or_default();
-    json!({ "applies_to": applies_to, "effect": effect, "at": at, "delay": delay, "reason": reason })
-}
-
-fn intent(intent: &Intent) -> Value {
-    let clashes = rules::clashes(intent);
-    let series = if let Intent::Recur(series) = intent { Some(series) } else { None };
-    json!({
-        "clashes": Value::from_iter(clashes),
-        "only_refuses": matches!(intent, Intent::Send),
-        "schedule": series.map(|series| bytea(&series.schedule)),
-        "times": series.and_then(|series| series.times),
-    })
-}
-
-fn pile(kind: &str, pile: Pile, place: (u64, u64)) -> Value {
-    json!({ "kind": kind, "pile": trips::pile_name(pile), "place": place })
-}
+const ARGUMENTS: usize = 11;
 
 /// A time in milliseconds, or a delay in microseconds.
 pub(super) fn time_or_delay(When { absolute, millis }: When) -> (Option<i64>, Option<i64>) {
@@ -132,6 +71,10 @@ impl Preamble {
             "max_bytes": MAX_STEP_BYTES,
             "time_to_plan": micros(rules::millis(TIME_TO_PLAN)),
             "lease_lapsed": LEASE_LAPSED,
+            "process": bytea(story::process()),
+            "max_failures": MAX_FAILURES,
+            "usual_max_history": USUAL_MAX_HISTORY,
+            "absence": ABSENCE,
         });
         let mut fields = merged([fields]).to_string();
         fields.pop();
@@ -156,11 +99,17 @@ impl Preamble {
             Group::Open(_) => false,
         };
         let (fields, bounded) = (&self.fields, self.has_max_len && groups.iter().any(adds));
+        let meets_gates = groups.iter().any(meets_gates);
         let client = format!(
-            r#"{fields},"serial":{serial},"last_memo":{last_memo},"receipt":{receipt},"probe":{probe},"bounded":{bounded}"#
+            r#"{fields},"serial":{serial},"last_memo":{last_memo},"receipt":{receipt},"probe":{probe},"bounded":{bounded},"meets_gates":{meets_gates}"#
         );
         Trip { client, steps: steps.to_string(), bookmark, drafts }
     }
+}
+
+fn meets_gates(group: &Group<'_>) -> bool {
+    use Step::{Claim, Groups, Import, Limit, Stats};
+    matches!(group, Group::Step(Claim { .. } | Stats | Groups { .. } | Limit(..) | Import { .. }))
 }
 
 /// The fields of `private.client` that change from trip to trip.
@@ -208,6 +157,8 @@ impl Trip<'_> {
             (&self.drafts.keys, Type::BYTEA_ARRAY),
             (&self.drafts.extras, Type::BYTEA_ARRAY),
             (&self.drafts.payloads, Type::BYTEA_ARRAY),
+            (&self.drafts.groups, Type::BYTEA_ARRAY),
+            (&self.drafts.chains, Type::BYTEA_ARRAY),
         ]
     }
 }
@@ -225,99 +176,54 @@ pub(super) fn statement(trips: usize) -> String {
     text + ")"
 }
 
-/// The messages of all a trip's inserts, by column.
+/// The messages of all a trip's inserts and imports, by column.
 #[derive(Default)]
-struct Drafts<'a> {
+pub(super) struct Drafts<'a> {
     times: Vec<Option<i64>>,
     delays: Vec<Option<i64>>,
     times_to_live: Vec<Option<i64>>,
     keys: Vec<Option<&'a [u8]>>,
     extras: Vec<Option<Vec<u8>>>,
     payloads: Vec<&'a [u8]>,
+    /// These two end with the last message that has either.
+    groups: Vec<Option<&'a [u8]>>,
+    chains: Vec<Option<&'a [u8]>>,
 }
 
 impl<'a> Drafts<'a> {
-    fn push(&mut self, Draft { payload, notes, terms }: &'a Draft) {
-        let Notes { key, extras, .. } = Notes::or_none(notes);
-        let (time, delay) = time_or_delay(terms.due.into());
+    pub(super) fn len(&self) -> usize {
+        self.payloads.len()
+    }
+
+    pub(super) fn push(&mut self, Draft { payload, notes, terms }: &'a Draft) {
+        let due = time_or_delay(terms.due.into());
+        self.add(due, terms.time_to_live, Notes::or_none(notes), payload);
+    }
+
+    pub(super) fn push_record(&mut self, record: &'a Record<Vec<u8>>) {
+        let notes = record.notes();
+        self.add((Some(bound(record.due)), None), notes.time_to_live, notes, &record.payload);
+    }
+
+    fn add(
+        &mut self,
+        (time, delay): (Option<i64>, Option<i64>),
+        time_to_live: Option<u64>,
+        Notes { key, extras, ties, .. }: &'a Notes,
+        payload: &'a [u8],
+    ) {
+        if let Some(ties) = ties {
+            for (names, name) in [(&mut self.groups, &ties.group), (&mut self.chains, &ties.chain)]
+            {
+                names.resize(self.payloads.len(), None);
+                names.push(name.as_deref().map(str::as_bytes));
+            }
+        }
         self.times.push(time);
         self.delays.push(delay);
-        self.times_to_live.push(terms.time_to_live.map(bound));
-        self.keys.push(key.as_ref().map(|key| key.as_bytes()));
+        self.times_to_live.push(time_to_live.map(bound));
+        self.keys.push(key.as_deref().map(str::as_bytes));
         self.extras.push(extras.encode().map(String::into_bytes));
         self.payloads.push(payload);
-    }
-}
-
-fn alike(steps: &[Member<'_>]) -> Value {
-    let ids = json!({ "ids": array(steps.iter().map(|member| Some(member.id))) });
-    let range = |kind| json!({ "kind": kind, "first": 1, "last": steps.len() });
-    let acts = steps.iter().filter_map(|member| match member.step {
-        Step::Act(act) => Some(act),
-        _ => None,
-    });
-    match steps[0].step {
-        Step::Act(first) => {
-            let receipts = array(acts.clone().map(|act| act.receipt));
-            let own = json!({ "receipts": receipts, "error": first.error.as_deref().map(bytea) });
-            merged([range("act_on_all"), ids, own, rule(first.event), times(first, acts)])
-        }
-        Step::Resend(_) => merged([range("resend_all"), ids, intent(&Intent::Send)]),
-        _ => merged([json!({ "kind": "get_all" }), ids]),
-    }
-}
-
-/// The time that each act names, if their kind has one.
-fn times<'a>(first: &Act, acts: impl Iterator<Item = &'a Act>) -> Value {
-    if matches!(first.event.rule().effect, Effect::End(_) | Effect::Remove) {
-        return Value::Null;
-    }
-    let time = |act: &Act| FlatRule::from(act.event.rule()).when.map(time_or_delay);
-    let (ats, delays): (Vec<_>, Vec<_>) = acts.map(|act| time(act).unwrap_or_default()).unzip();
-    json!({ "ats": array(ats.into_iter()), "delays": array(delays.into_iter()) })
-}
-
-/// The `private.step` for a group. Its messages, if it inserts any, are added to `drafts`.
-fn step_of<'a>(group: &Group<'a>, drafts: &mut Drafts<'a>, counted: (u64, u64)) -> Value {
-    match *group {
-        Group::Inserts(steps) => {
-            let first = drafts.payloads.len() + 1;
-            steps.iter().flat_map(Step::drafts).for_each(|draft| drafts.push(draft));
-            let range = json!({ "kind": "insert", "first": first, "last": drafts.payloads.len() });
-            merged([range, intent(trips::intent(&steps[0]).unwrap_or(&Intent::Send))])
-        }
-        Group::Alike(ref steps) => alike(steps),
-        Group::Open(creates) => json!({ "kind": "open", "creates": creates }),
-        Group::Step(step @ Step::Insert(_)) => {
-            step_of(&Group::Inserts(slice::from_ref(step)), drafts, counted)
-        }
-        Group::Step(Step::Claim { max }) => json!({ "kind": "claim", "most": max }),
-        Group::Step(Step::Act(act)) => {
-            let error = act.error.as_deref().map(bytea);
-            let word = json!({ "kind": "act", "receipt": act.receipt, "error": error });
-            merged([word, target(&act.target), rule(act.event)])
-        }
-        Group::Step(Step::Get(which)) => merged([json!({ "kind": "get" }), target(which)]),
-        Group::Step(&Step::List { pile: which, after, limit }) => {
-            let place = after.map_or((0, 0), |cursor| (cursor.rank, cursor.id.serial));
-            merged([pile("list", which, place), json!({ "most": limit })])
-        }
-        Group::Step(Step::Resend(id)) => {
-            merged([json!({ "kind": "resend", "id": id.serial }), intent(&Intent::Send)])
-        }
-        Group::Step(Step::RemoveDead(id)) => json!({ "kind": "remove_dead", "id": id.serial }),
-        Group::Step(&Step::Purge { pile: which, mark }) => {
-            let newest = json!({ "newest": mark.map(|mark| mark.newest) });
-            merged([pile("purge", which, mark.map_or((0, 0), |mark| mark.place)), newest])
-        }
-        Group::Step(Step::Pause(paused)) => json!({ "kind": "pause", "paused": paused }),
-        #[cfg(feature = "test-util")]
-        Group::Step(&Step::Advance { by, leases }) => {
-            json!({ "kind": "advance", "span": bound(by), "leases": leases })
-        }
-        Group::Step(Step::Stats) => {
-            merged([pile("count", Pile::Waiting, counted), json!({ "most": COUNT_SLICE })])
-        }
-        Group::Step(_) => json!({ "kind": "get", "id": 0 }),
     }
 }

@@ -1,12 +1,14 @@
 //! Reading one row of what `private.run` returns.
 
+use std::sync::Arc;
+
 use tokio_postgres::Row;
 use tokio_postgres::types::FromSql;
 
 use crate::queue::store::Pile;
 use crate::queue::types::{
-    DeadReason, Extras, MessageId, Notes, QueueError, Receipt, Record, Series, Status,
-    StoreErrorKind,
+    DeadReason, Ending, Extras, FailedAttempt, MessageId, Notes, QueueError, Receipt, Record,
+    Series, Status, StoreErrorKind, Story, Ties,
 };
 
 pub(super) type Read<T> = Result<T, QueueError>;
@@ -34,6 +36,12 @@ pub(super) enum Column {
     Extras,
     Error,
     Payload,
+    Sent,
+    FirstDue,
+    ResentFrom,
+    Group,
+    Chain,
+    Failures,
     More,
 }
 
@@ -44,7 +52,7 @@ pub(super) fn has_more(rows: &[Row]) -> Read<bool> {
 pub(super) fn record(row: &Row, pile: Pile, receipt: Receipt) -> Read<Record<Vec<u8>>> {
     let count = |name| number(row, name).map(Option::unwrap_or_default);
     let bytes = |name| column::<Option<&[u8]>>(row, name);
-    let text = |name| bytes(name).map(|bytes| Some(String::from_utf8_lossy(bytes?).into()));
+    let text = |name| bytes(name).map(|bytes| bytes.map(lossy));
     let (due, lease_end) = (count(Column::Due)?, number(row, Column::LeaseEnd)?);
     let (rank, status) = match (pile, lease_end) {
         (Pile::Dead, _) => {
@@ -66,18 +74,47 @@ pub(super) fn record(row: &Row, pile: Pile, receipt: Receipt) -> Read<Record<Vec
         time_to_live: number(row, Column::TimeToLive)?,
         slot: number(row, Column::Slot)?,
         series: text(Column::Schedule)?.map(series).transpose()?,
-        ..Notes::NONE
+        ties: Ties { group: text(Column::Group)?, chain: text(Column::Chain)? }.unless_empty(),
+        story: story(row)?.unless_empty(),
     };
     Ok(Record {
         id: MessageId::stored(count(Column::Id)?),
         rank: if pile == Pile::Series { 0 } else { rank },
         status,
         due,
-        sent: None,
+        sent: number(row, Column::Sent)?,
         attempts: count(Column::Attempts)?.try_into().unwrap_or(u32::MAX),
         notes: notes.unless_empty(),
         payload: column(row, Column::Payload)?,
     })
+}
+
+/// One of the history, which comes as a dead letter does.
+pub(super) fn finished(row: &Row) -> Read<Record<Vec<u8>>> {
+    let ending = Ending::from_name(column(row, Column::Reason)?);
+    let ended = number(row, Column::Died)?.unwrap_or_default();
+    Ok(Record { status: Status::Finished { ending, ended }, ..record(row, Pile::Dead, 0)? })
+}
+
+fn story(row: &Row) -> Read<Story> {
+    let integer = |field: Option<&[u8]>| Some(u64::from_be_bytes(field?.try_into().ok()?));
+    // See `private.flat`.
+    let failure = |fields: &[Option<&[u8]>]| FailedAttempt {
+        attempt: integer(fields[0]).unwrap_or(0).try_into().unwrap_or(u32::MAX),
+        time: integer(fields[1]).unwrap_or(0),
+        process: lossy(fields[2].unwrap_or_default()),
+        error: fields[3].map(lossy),
+    };
+    let fields = column::<Option<Vec<_>>>(row, Column::Failures)?.unwrap_or_default();
+    Ok(Story {
+        first_due: number(row, Column::FirstDue)?,
+        failures: fields.chunks_exact(4).map(failure).collect(),
+        resent_from: number(row, Column::ResentFrom)?.map(MessageId::stored),
+    })
+}
+
+fn lossy(bytes: &[u8]) -> Arc<str> {
+    String::from_utf8_lossy(bytes).into()
 }
 
 /// A negative number, which only an edit by hand can store, reads as 0. An error would fail the

@@ -54,7 +54,9 @@ impl Shortcut {
     pub(super) fn call<'a>(&'a self, steps: &'a [Step], numbers: [i64; 3]) -> Option<Call<'a>> {
         let ([step], (_, since)) = (steps, self.calm?) else { return None };
         let [draft] = step.drafts() else { return None };
-        let fits = matches!(draft.terms.intent, Intent::Send) && since.elapsed() < CALM;
+        let fits = matches!(draft.terms.intent, Intent::Send)
+            && Notes::or_none(&draft.notes).ties.is_none()
+            && since.elapsed() < CALM;
         fits.then_some(Call { shortcut: self, draft, numbers })
     }
 }

@@ -1,110 +1,90 @@
--- Finding what is due without reading dead rows. `private.bookmark` explains the floors.
+-- Leasing what is due.
 
--- Lowers the floors to all that has been written since they were last lowered.
-CREATE FUNCTION private.lower_floors(c private.client, INOUT b private.bookmark)
-LANGUAGE plpgsql STABLE AS $$
+-- Leases locked messages. Returns `false` if it has not: nobody waits for a claim this slow, and its bookmark
+-- should make the next one quick. If that is slow too, it leases all the same, for the one after it to adopt.
+CREATE FUNCTION private.lease(c private.client, ctids tid[]) RETURNS boolean LANGUAGE plpgsql AS $$
 DECLARE
-  -- After so many writes it is quicker to start from the head.
-  most CONSTANT integer := 10000;
-  own bigint := pg_current_xact_id_if_assigned()::text;
-  seen record;
+  until bigint := private.after(c.clock, c.lease);
 BEGIN
-  -- One statement, so that the snapshot is the one in which the rows are read.
-  SELECT count(*) AS writes, min(id) AS id, min(lease_end) AS lease_end,
-         min(due) FILTER (WHERE lease_end IS NULL) AS due,
-         min(expires) FILTER (WHERE lease_end IS NULL) AS expires,
-         pg_snapshot_xmax(pg_current_snapshot())::text::bigint AS next_xid,
-         ARRAY(SELECT pg_snapshot_xip(pg_current_snapshot())::text::bigint) AS pending
-  INTO seen FROM (
-    SELECT m.* FROM (
-      -- A transaction that is still open may have written any number of rows, and none can be seen yet.
-      SELECT xid, xid FROM unnest(array_remove(b.pending, own) || own) xid
-      WHERE xid = own OR pg_visible_in_snapshot(xid::text::xid8, pg_current_snapshot())
-      UNION ALL SELECT b.next_xid, pg_snapshot_xmax(pg_current_snapshot())::text::bigint - 1
-    ) span(low, high), LATERAL (
-      SELECT id, due, expires, lease_end FROM tickwheel.messages
-      WHERE queue = c.queue AND written BETWEEN low AND high OFFSET 0
-    ) m LIMIT most
-  ) fresh;
-  IF b.next_xid IS NULL OR seen.writes = most THEN
-    b.waiting := '{0,0}';
-    b.leased := '{0,0}';
-    b.expiring := '{0,0}';
-    b.oldest := 0;
-  ELSE
-    -- Where nothing was seen, the array holds a NULL. That sorts last, so the floor stays.
-    b.waiting := least(b.waiting, ARRAY[seen.due, seen.id]);
-    b.leased := least(b.leased, ARRAY[seen.lease_end, seen.id]);
-    b.expiring := least(b.expiring, ARRAY[seen.expires, seen.id]);
-    b.oldest := least(b.oldest, seen.id);
+  IF NOT c.unheard AND private.has_taken(c.patience) THEN
+    RETURN false;
   END IF;
-  b.next_xid := seen.next_xid;
-  -- This transaction may write more, so it is pending too. Its own snapshot does not list it.
-  b.pending := CASE WHEN own < seen.next_xid THEN seen.pending || own ELSE seen.pending END;
-  b.lowered_at := c.now;
+  UPDATE tickwheel.messages
+  SET attempts = attempts + 1, lease_end = until, receipt = c.receipt, leased_by = c.process, written = DEFAULT,
+      lapse = CASE WHEN attempts + 1 < c.attempts
+              THEN ceil(c.waits[least(attempts + 1, cardinality(c.waits))] * (1 - c.jitter * random())) END,
+      due = tickwheel.true_due(due), parked = NULL, has_turn = CASE WHEN chain IS NOT NULL THEN true END
+  WHERE ctid = ANY (ctids);
+  RETURN true;
 END $$;
 
--- Raises each floor to the first live message, but looks no further ahead than anybody sleeps.
-CREATE FUNCTION private.raise_floors(c private.client, INOUT b private.bookmark)
-LANGUAGE plpgsql AS $$
-DECLARE
-  horizon bigint := c.now + private.recheck();
-  head record;
+-- Deals with locked messages that are due but cannot be leased: with up to a slice of the expired, and with the
+-- unplanned, which it leaves to this client for a while.
+CREATE FUNCTION private.pass_over(c private.client, expired bigint[], unplanned bigint[])
+RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
-  SELECT
-    (SELECT ARRAY[due, id] FROM tickwheel.messages
-     WHERE queue = c.queue AND lease_end IS NULL AND due < horizon
-       AND (due, id) >= (b.waiting[1], b.waiting[2])
-     ORDER BY due, id LIMIT 1) AS waiting,
-    (SELECT ARRAY[lease_end, id] FROM tickwheel.messages
-     WHERE queue = c.queue AND (lease_end, id) >= (b.leased[1], b.leased[2]) AND lease_end < horizon
-     ORDER BY lease_end, id LIMIT 1) AS leased,
-    (SELECT ARRAY[expires, id] FROM tickwheel.messages
-     WHERE queue = c.queue AND lease_end IS NULL AND expires < horizon
-       AND (expires, id) >= (b.expiring[1], b.expiring[2])
-     ORDER BY expires, id LIMIT 1) AS expiring
-  INTO head;
-  b.waiting := coalesce(head.waiting, greatest(b.waiting, ARRAY[horizon, 0]));
-  b.leased := coalesce(head.leased, greatest(b.leased, ARRAY[horizon, 0]));
-  b.expiring := coalesce(head.expiring, greatest(b.expiring, ARRAY[horizon, 0]));
+  PERFORM private.bring_up_to_date(c, id) FROM unnest(expired[:c.slice]) id;
+  UPDATE tickwheel.messages SET due = private.after(c.clock, c.time_to_plan), written = DEFAULT
+  WHERE id = ANY (unplanned);
 END $$;
 
--- Writes up to `slice` lapses and expiries, in order of time, and leaves the floors lowered.
-CREATE FUNCTION private.catch_up(c private.client, INOUT b private.bookmark, slice integer)
-LANGUAGE plpgsql AS $$
+-- What a claim has done.
+CREATE TYPE private.haul AS (
+  leased bigint[], unplanned bigint[],
+  -- Whether it could take no more, and whether it has left work that would not have had to wait.
+  is_full boolean, is_cut_short boolean,
+  -- With gates: the first turn of one, and when the queue's own limit lets a message through.
+  first_turn bigint, opens_at bigint
+);
+
+-- NULL if it meets a group or a chain.
+CREATE FUNCTION private.claim_in_order(c private.client, b private.bookmark, most integer)
+RETURNS private.haul LANGUAGE plpgsql AS $$
 DECLARE
   m record;
+  haul private.haul := ('{}', NULL, false, false, NULL, NULL)::private.haul;
+  ids bigint[] := '{}';
+  ctids tid[] := '{}';
+  expired bigint[];
   bytes bigint := 0;
 BEGIN
-  b := private.lower_floors(c, b);
-  b.overdue := 0;
-  IF least(b.leased[1], b.expiring[1]) > c.now THEN
-    RETURN;
+  IF b.waiting[1] > c.now THEN
+    RETURN haul;
   END IF;
   FOR m IN
-    SELECT * FROM (
-      SELECT lease_end AS at, id, octet_length(payload) AS size FROM tickwheel.messages
-      WHERE queue = c.queue AND (lease_end, id) >= (b.leased[1], b.leased[2]) AND lease_end <= c.now
-      ORDER BY lease_end, id LIMIT slice FOR UPDATE SKIP LOCKED) lapsed
-    UNION ALL SELECT * FROM (
-      SELECT expires, id, octet_length(payload) FROM tickwheel.messages
-      WHERE queue = c.queue AND lease_end IS NULL AND expires <= c.now
-        AND (expires, id) >= (b.expiring[1], b.expiring[2])
-      ORDER BY expires, id LIMIT slice FOR UPDATE SKIP LOCKED) expired
-    ORDER BY at, id LIMIT slice
+    SELECT ctid, id, octet_length(payload) AS size,
+           CASE WHEN group_name IS NOT NULL OR chain IS NOT NULL THEN 'tied'
+                WHEN ended IS NOT NULL THEN 'unplanned' WHEN expires <= c.now THEN 'expired' END AS hitch
+    FROM tickwheel.messages
+    WHERE queue = c.queue AND lease_end IS NULL AND due <= c.now AND (due, id) >= (b.waiting[1], b.waiting[2])
+    ORDER BY due, id LIMIT most FOR UPDATE SKIP LOCKED
   LOOP
-    PERFORM private.bring_up_to_date(c, m.id);
+    IF m.hitch IS NULL THEN
+      ids := ids || m.id;
+      ctids := ctids || m.ctid;
+    ELSIF m.hitch = 'tied' THEN
+      RETURN NULL;
+    ELSIF m.hitch = 'unplanned' THEN
+      haul.unplanned := haul.unplanned || m.id;
+    ELSE
+      expired := expired || m.id;
+      EXIT WHEN cardinality(expired) = c.slice;
+    END IF;
     bytes := bytes + m.size;
-    b.overdue := CASE WHEN bytes < c.max_bytes THEN b.overdue + 1 ELSE slice END;
-    EXIT WHEN b.overdue = slice;
+    EXIT WHEN bytes >= c.max_bytes;
   END LOOP;
-  b := private.raise_floors(c, private.lower_floors(c, b));
+  IF expired IS NOT NULL OR haul.unplanned IS NOT NULL THEN
+    PERFORM private.pass_over(c, expired, haul.unplanned);
+    haul.is_cut_short := true;
+  END IF;
+  IF ids = '{}' OR private.lease(c, ctids) THEN
+    haul.leased := ids;
+    haul.is_full := cardinality(ids) = most OR bytes >= c.max_bytes;
+  ELSE
+    haul.is_cut_short := true;
+  END IF;
+  RETURN haul;
 END $$;
-
--- When to look again, given the first time that the caller cares for. If that has come, another
--- transaction has the message locked, and its rollback would notify nobody.
-CREATE FUNCTION private.next_look(now bigint, first bigint) RETURNS bigint LANGUAGE sql IMMUTABLE
-AS 'SELECT CASE WHEN first <= now THEN now + 100 ELSE least(first, now + private.recheck()) END';
 
 -- Answers with when to look again, the number of messages that it has leased, their ids, and those of
 -- the unplanned occurrences that it has put off.
@@ -112,75 +92,47 @@ CREATE FUNCTION private.claim(
   c private.client, INOUT b private.bookmark, most integer, OUT answer text[]
 ) LANGUAGE plpgsql AS $$
 DECLARE
-  m record;
-  until bigint := private.after(c.clock, c.lease);
-  ids bigint[] := '{}';
-  ctids tid[] := '{}';
-  unplanned bigint[] := '{}';
-  bytes bigint := 0;
-  passed_over integer := 0;
+  its record;
+  result record;
+  haul private.haul;
   next bigint;
 BEGIN
   b := private.catch_up(c, b, c.slice);
-  IF (SELECT paused FROM tickwheel.queues WHERE queue = c.queue) THEN
+  SELECT paused, has_gates INTO its FROM tickwheel.queues WHERE queue = c.queue;
+  IF its.paused THEN
     answer := ARRAY[c.now + private.recheck(), 0];
     RETURN;
+  ELSIF its.has_gates IS NOT TRUE THEN
+    haul := private.claim_in_order(c, b, most);
   END IF;
-  IF b.waiting[1] <= c.now THEN
-    FOR m IN
-      SELECT ctid, id, ended, expires, octet_length(payload) AS size FROM tickwheel.messages
-      WHERE queue = c.queue AND lease_end IS NULL AND due <= c.now
-        AND (due, id) >= (b.waiting[1], b.waiting[2])
-      ORDER BY due, id LIMIT most FOR UPDATE SKIP LOCKED
-    LOOP
-      bytes := bytes + m.size;
-      IF m.ended IS NOT NULL THEN
-        PERFORM private.apply(
-          c, ARRAY[m.id], 'return', c.now, ARRAY[private.after(c.clock, c.time_to_plan)], NULL, NULL);
-        unplanned := unplanned || m.id;
-        passed_over := passed_over + 1;
-      ELSIF m.expires <= c.now THEN
-        PERFORM private.bring_up_to_date(c, m.id);
-        passed_over := passed_over + 1;
-      ELSE
-        ids := ids || m.id;
-        ctids := ctids || m.ctid;
-      END IF;
-      EXIT WHEN bytes >= c.max_bytes OR passed_over = c.slice;
-    END LOOP;
+  IF haul.leased IS NULL THEN
+    result := private.claim_through_gates(c, b, most);
+    b := result.b;
+    haul := result.haul;
   END IF;
-  -- Nobody waits for a claim this slow, and its bookmark should make the next one quick. If that is slow
-  -- too, it leases all the same, for the one after it to adopt.
-  IF ids <> '{}' AND NOT c.unheard AND private.has_taken(c.patience) THEN
-    passed_over := cardinality(ids);
-    ids := '{}';
-  ELSIF ids <> '{}' THEN
-    UPDATE tickwheel.messages
-    SET attempts = attempts + 1, lease_end = until, receipt = c.receipt, written = DEFAULT,
-        lapse = CASE WHEN attempts + 1 < c.attempts
-                THEN ceil(c.waits[least(attempts + 1, cardinality(c.waits))]
-                          * (1 - c.jitter * random())) END
-    WHERE ctid = ANY (ctids);
-    b.leased := least(b.leased, ARRAY[until, 0]);
+  IF haul.leased <> '{}' THEN
+    b.leased := least(b.leased, ARRAY[private.after(c.clock, c.lease), 0]);
   END IF;
 
   b := private.raise_floors(c, b);
-  next := least(b.waiting[1], b.leased[1]);
-  IF passed_over > 0 OR b.overdue = c.slice
-     OR next <= c.now AND (cardinality(ids) = most OR bytes >= c.max_bytes) THEN
-    -- This step has left work undone.
+  next := least(greatest(least(b.waiting[1], haul.first_turn), haul.opens_at), b.leased[1],
+                -- In a chain, an expiry may let the next through.
+                CASE WHEN haul.opens_at IS NOT NULL THEN b.expiring[1] END,
+                -- Receivers trim the history too, so that it ages while no message ends.
+                CASE WHEN b.trimmed_at IS NULL THEN c.now + 1 END);
+  IF haul.is_cut_short OR b.overdue = c.slice OR next <= c.now AND haul.is_full THEN
     next := c.now;
   ELSIF next > c.now THEN
     next := private.next_look(c.now, next);
   ELSE
     -- The first message is locked. One behind it may fall due before the next look at that.
-    next := private.next_look(c.now, next);
+    next := least(private.next_look(c.now, next), int8larger(haul.first_turn, c.now + 1));
     next := least(next, (
       SELECT due FROM tickwheel.messages
       WHERE queue = c.queue AND lease_end IS NULL AND due > c.now AND due < next
       ORDER BY due LIMIT 1));
   END IF;
-  answer := ARRAY[next, cardinality(ids)] || ids || unplanned;
+  answer := ARRAY[next, cardinality(haul.leased)] || haul.leased || haul.unplanned;
 END $$;
 
 -- Deals with the leases of runs whose answers the client has missed, which have this run's receipt. Keeps up
@@ -200,6 +152,6 @@ BEGIN
     WHERE queue = c.queue AND lease_end >= b.leased[1] AND receipt = c.receipt FOR UPDATE SKIP LOCKED) m;
   orphans := ARRAY(SELECT id FROM unnest(orphans) id WHERE id <> ALL (coalesce(kept, '{}')));
   IF orphans <> '{}' THEN
-    PERFORM private.apply(c, orphans, 'refund', c.now, NULL, NULL, NULL);
+    PERFORM private.give_back(c, orphans, private.only('refund'), c.now, NULL);
   END IF;
 END $$;

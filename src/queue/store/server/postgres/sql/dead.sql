@@ -61,14 +61,31 @@ BEGIN
   RETURN yard.letters - bound <= c.slice;
 END $$;
 
--- Returns whether any of the letters was there.
-CREATE FUNCTION private.remove_dead(c private.client, letters bigint[])
+-- Returns whether any of the letters was there. With an `ending`, a history keeps them.
+CREATE FUNCTION private.remove_dead(c private.client, letters bigint[], ending text)
 RETURNS boolean LANGUAGE plpgsql AS $$
 DECLARE
   removed bigint;
 BEGIN
+  IF ending IS NOT NULL AND (SELECT history > 0 FROM tickwheel.queues WHERE queue = c.queue) THEN
+    PERFORM private.keep_letters(c, letters, ending);
+  END IF;
   DELETE FROM tickwheel.dead_letters WHERE id = ANY (letters) AND queue = c.queue;
   GET DIAGNOSTICS removed = ROW_COUNT;
   PERFORM private.count_dead(c, 0, removed) WHERE removed > 0;
   RETURN removed > 0;
+END $$;
+
+-- Makes a dead letter of a message that is no longer live, whatever the bound is.
+CREATE FUNCTION private.bury(c private.client, m tickwheel.messages, at bigint, why text)
+RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+  new_rank bigint := private.count_dead(c, 1, 0);
+BEGIN
+  INSERT INTO tickwheel.dead_letters (
+    id, rank, died, due, attempts, time_to_live, slot, reason, queue, key, headers, error, payload,
+    sent, first_due, resent_from, group_name, chain, failures)
+  VALUES (m.id, new_rank, at, tickwheel.true_due(m.due), m.attempts, m.time_to_live, m.slot, why, c.queue,
+          m.key, m.headers, m.error, m.payload, m.sent, m.first_due, m.resent_from, m.group_name, m.chain, m.failures);
+  PERFORM pg_notify(tickwheel.channel(c.queue), '- 0 -');
 END $$;

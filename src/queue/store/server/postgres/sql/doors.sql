@@ -1,4 +1,21 @@
--- The one way in for a live message, and the one way out.
+-- The one way in for a live message, and the one way out. The triggers of the second migration then see to
+-- its lines, its group and the length.
+
+-- Each draft as the columns of its row. An occurrence has no expiry until it is planned.
+CREATE FUNCTION private.numbered(drafts private.draft[], ids bigint[]) RETURNS TABLE (
+  id bigint, due bigint, attempts bigint, time_to_live bigint, expires bigint,
+  slot bigint, remaining bigint, ended bigint, start bigint, holds_key boolean,
+  key bytea, schedule bytea, headers bytea, error bytea, payload bytea,
+  sent bigint, first_due bigint, resent_from bigint, has_turn boolean,
+  group_name bytea, chain bytea, failures tickwheel.failure[]
+) LANGUAGE sql IMMUTABLE AS $$
+  SELECT ids[d.ordinality], d.due, coalesce(d.attempts, 0), d.time_to_live,
+         CASE WHEN d.ended IS NULL THEN private.expiry(coalesce(d.first_due, d.due), d.time_to_live) END,
+         d.slot, d.remaining, d.ended, d.start, d.is_heir IS NOT TRUE, d.key, d.schedule, d.extras, d.error, d.payload,
+         d.sent, d.first_due, d.resent_from, CASE WHEN d.first_due IS NOT NULL AND d.chain IS NOT NULL THEN true END,
+         d.group_name, d.chain, d.failures
+  FROM unnest(drafts) WITH ORDINALITY d
+$$;
 
 -- Adds messages under these ids. Returns the ids of those that it has added. If a key is taken, that
 -- message is left out if the caller says that it `may_clash`, and is otherwise an error.
@@ -9,8 +26,8 @@ BEGIN
   IF may_clash THEN
     WITH added AS (
       INSERT INTO tickwheel.messages (
-        due, time_to_live, slot, remaining, ended, start, key, schedule, headers, payload,
-        id, expires, queue, from_sql)
+        id, due, attempts, time_to_live, expires, slot, remaining, ended, start, holds_key, key, schedule, headers,
+        error, payload, sent, first_due, resent_from, has_turn, group_name, chain, failures, queue, from_sql)
       SELECT *, its_queue, by_caller FROM private.numbered(drafts, ids)
       ON CONFLICT (queue, key) WHERE key IS NOT NULL AND holds_key DO NOTHING
       RETURNING id
@@ -19,57 +36,88 @@ BEGIN
   ELSE
     -- ON CONFLICT would write each row to the log twice.
     INSERT INTO tickwheel.messages (
-      due, time_to_live, slot, remaining, ended, start, key, schedule, headers, payload,
-      id, expires, queue, from_sql)
+      id, due, attempts, time_to_live, expires, slot, remaining, ended, start, holds_key, key, schedule, headers,
+      error, payload, sent, first_due, resent_from, has_turn, group_name, chain, failures, queue, from_sql)
     SELECT *, its_queue, by_caller FROM private.numbered(drafts, ids);
   END IF;
   RETURN ids;
 END $$;
 
--- Removes messages; with `receipts`, only those that are held under them, and then `ids` must rise. With
--- `ended_at`, each series goes on, and if there is a reason `why`, each becomes a dead letter. Returns
--- those that are gone, each with the next occurrence if it has added one.
+-- Whether a message that ends may let another through.
+CREATE FUNCTION private.frees_place(m tickwheel.messages, has_gates boolean) RETURNS boolean LANGUAGE sql IMMUTABLE
+AS 'SELECT m.chain IS NOT NULL OR m.lease_end IS NOT NULL AND (m.group_name IS NOT NULL OR has_gates IS TRUE)';
+
+-- Applies the effect 'remove' or 'end', which happens `at`. With `receipts` it applies only to the messages that
+-- are held under them, and then `ids` must rise. Returns those that are gone, and beside each the next
+-- occurrence if it has added one.
 CREATE FUNCTION private.leave(
-  c private.client, ids bigint[], receipts bigint[] DEFAULT NULL,
-  ended_at bigint DEFAULT NULL, why text DEFAULT NULL, last_error bytea DEFAULT NULL
-) RETURNS TABLE (gone bigint, successor bigint) LANGUAGE plpgsql AS $$
+  c private.client, ids bigint[], receipts bigint[], r private.rule, at bigint,
+  OUT gone bigint[], OUT successors bigint[]
+) LANGUAGE plpgsql AS $$
 DECLARE
+  its record;
   m tickwheel.messages;
-  new_rank bigint;
-  successors bigint[];
+  kept bigint;
+  frees boolean;
+  new_ids bigint[];
   drafts private.draft[];
   bytes bigint := 0;
+  done text;
 BEGIN
-  FOR m IN
-    DELETE FROM tickwheel.messages
-    WHERE id = ANY (ids)
-      AND (receipts IS NULL OR private.is_held(receipt, lease_end, receipts[private.place(id, ids)], c.now))
-    RETURNING *
-  LOOP
-    gone := m.id;
-    successor := NULL;
-    IF why IS NOT NULL THEN
-      new_rank := private.count_dead(c, 1, 0);
-      INSERT INTO tickwheel.dead_letters
-        (id, rank, died, due, attempts, time_to_live, slot, reason, queue, key, headers, error, payload)
-      VALUES (m.id, new_rank, ended_at, m.due, m.attempts, m.time_to_live, m.slot, why, m.queue, m.key,
-              m.headers, coalesce(last_error, m.error), m.payload);
-      PERFORM private.trim_dead(c), pg_notify(tickwheel.channel(c.queue), '- 0 -');
-    END IF;
-    IF ended_at IS NOT NULL AND private.has_successor(m.schedule, m.remaining) THEN
-      successor := nextval('tickwheel.ids');
-      successors := array_append(successors, successor);
-      drafts := array_append(drafts, (ended_at, m.time_to_live, m.slot, m.remaining - 1, ended_at, m.start,
-                                      m.key, m.schedule, m.headers, m.payload)::private.draft);
-      bytes := bytes + octet_length(m.payload);
-      IF bytes >= c.max_bytes THEN
-        PERFORM private.enter(c.queue, successors, drafts, false);
-        SELECT NULL, NULL, 0 INTO successors, drafts, bytes;
+  SELECT history, has_gates INTO its FROM tickwheel.queues WHERE queue = c.queue;
+  IF its.history > 0 AND r.ending IS NOT NULL THEN
+    kept := private.keep(c, ids, receipts, r.ending, at);
+  END IF;
+  IF r.reason IS NULL THEN
+    -- Most leave nothing behind.
+    WITH removed AS (
+      DELETE FROM tickwheel.messages it
+      WHERE id = ANY (ids) AND (r.effect = 'remove' OR NOT private.has_successor(schedule, remaining))
+        AND (receipts IS NULL OR private.is_held(receipt, lease_end, receipts[private.place(id, ids)], c.now))
+      RETURNING id, private.frees_place(it, its.has_gates)
+    )
+    SELECT array_agg(id), bool_or(freed) INTO gone, frees FROM removed one(id, freed);
+  END IF;
+  gone := coalesce(gone, '{}');
+  IF cardinality(gone) < cardinality(ids) THEN
+    FOR m IN
+      DELETE FROM tickwheel.messages
+      WHERE id = ANY (ids)
+        AND (receipts IS NULL OR private.is_held(receipt, lease_end, receipts[private.place(id, ids)], c.now))
+      RETURNING *
+    LOOP
+      gone := array_append(gone, m.id);
+      frees := frees OR private.frees_place(m, its.has_gates);
+      IF r.reason IS NOT NULL THEN
+        m.error := coalesce(r.error, m.error);
+        IF r.fails THEN
+          m.failures := private.with_failure(m.failures, (m.attempts, at, m.leased_by, r.error), c.max_failures);
+        END IF;
+        PERFORM private.bury(c, m, at, r.reason), private.trim_dead(c);
       END IF;
+      IF r.effect = 'end' AND private.has_successor(m.schedule, m.remaining) THEN
+        successors[cardinality(gone)] := nextval('tickwheel.ids');
+        new_ids := array_append(new_ids, successors[cardinality(gone)]);
+        drafts := array_append(drafts, private.successor(m, at));
+        bytes := bytes + octet_length(m.payload);
+        IF bytes >= c.max_bytes THEN
+          PERFORM private.enter(c.queue, new_ids, drafts, false, c.by_caller IS TRUE);
+          SELECT NULL, NULL, 0 INTO new_ids, drafts, bytes;
+        END IF;
+      END IF;
+    END LOOP;
+    IF new_ids IS NOT NULL THEN
+      PERFORM private.enter(c.queue, new_ids, drafts, false, c.by_caller IS TRUE);
     END IF;
-    RETURN NEXT;
-  END LOOP;
-  IF successors IS NOT NULL THEN
-    PERFORM private.enter(c.queue, successors, drafts, false);
+  END IF;
+
+  IF gone <> '{}' AND (r.ending = 'acknowledged' OR r.reason IS NOT NULL OR kept > 0) THEN
+    INSERT INTO tickwheel.changes (queue, acknowledged, failed, died, finished)
+    VALUES (c.queue, CASE WHEN r.ending = 'acknowledged' THEN cardinality(gone) END,
+            CASE WHEN r.fails THEN cardinality(gone) END,
+            CASE WHEN r.reason IS NOT NULL THEN cardinality(gone) END, kept);
+  END IF;
+  IF frees THEN
+    done := private.wake(c, 0);
   END IF;
 END $$;

@@ -17,12 +17,18 @@ BEGIN
   b.is_full := b.live >= c.max_len;
 END $$;
 
+-- A leased message loses its key and its series, and lives on.
+CREATE FUNCTION private.displace(holder bigint) RETURNS void LANGUAGE sql
+AS 'UPDATE tickwheel.messages SET key = NULL, schedule = NULL, remaining = NULL, start = NULL WHERE id = holder';
+
 -- Adds one message if it is admitted. The verdict is NULL, one of `s.clashes` with the key's holder
 -- as `other`, 'full', or 'evict' if the caller must now evict `other`.
 CREATE FUNCTION private.admit(
   c private.client, INOUT b private.bookmark, s private.step, d private.draft, new_id bigint,
   OUT verdict text, OUT other bigint
 ) LANGUAGE plpgsql AS $$
+DECLARE
+  displaced bigint;
 BEGIN
   IF NOT private.has_room(c, b, new_id) THEN
     b := private.catch_up(c, b, c.slice);
@@ -41,17 +47,20 @@ BEGIN
       CONTINUE WHEN NOT FOUND;
       CASE verdict
       WHEN 'replace' THEN
-        PERFORM private.leave(c, ARRAY[other]);
+        PERFORM private.leave(c, ARRAY[other], NULL, private.removal('replaced'), c.now);
       WHEN 'refresh' THEN
         UPDATE tickwheel.messages SET payload = d.payload WHERE id = other;
       WHEN 'succeed' THEN
         UPDATE tickwheel.messages
         SET payload = d.payload, schedule = s.schedule, remaining = s.times, start = d.due
         WHERE id = other;
+      WHEN 'displace' THEN
+        SELECT other, NULL, NULL INTO displaced, other, verdict;
       ELSE
       END CASE;
       EXIT WHEN verdict <> 'replace';
-    ELSIF NOT private.has_room(c, b, new_id) THEN
+    END IF;
+    IF other IS NULL AND NOT private.has_room(c, b, new_id) THEN
       IF b.is_full IS NOT TRUE THEN
         b := private.recount(c, b, new_id);
       END IF;
@@ -73,6 +82,9 @@ BEGIN
       END IF;
     END IF;
 
+    IF displaced IS NOT NULL THEN
+      PERFORM private.displace(displaced);
+    END IF;
     IF s.schedule IS NOT NULL THEN
       d.schedule := s.schedule;
       d.slot := d.due;
@@ -99,12 +111,15 @@ DECLARE
   count integer := cardinality(drafts);
   ids bigint[];
   has_keys boolean := false;
+  has_ties boolean := false;
+  d private.draft;
   added bigint[] := '{}';
   admission record;
 BEGIN
-  FOR n IN 1..count LOOP
-    ids[n] := nextval('tickwheel.ids');
-    has_keys := has_keys OR (drafts[n]).key IS NOT NULL;
+  FOREACH d IN ARRAY drafts LOOP
+    ids := array_append(ids, nextval('tickwheel.ids'));
+    has_keys := has_keys OR d.key IS NOT NULL;
+    has_ties := has_ties OR d.group_name IS NOT NULL OR d.chain IS NOT NULL;
   END LOOP;
   IF private.must_look(private.calm_since(b), c.now) THEN
     b := private.catch_up(c, b, c.slice_per_insert * count);
@@ -127,19 +142,24 @@ BEGIN
     admission := private.admit(c, b, s, drafts[n], ids[n]);
     b := admission.b;
     IF admission.verdict = 'evict' THEN
-      PERFORM private.leave(c, ARRAY[admission.other], NULL, c.now, 'over length');
+      PERFORM private.leave(c, ARRAY[admission.other], NULL, private.death('over length'), c.now);
     ELSE
       answer[3 * n - 2] := admission.verdict;
       answer[3 * n] := admission.other;
     END IF;
   END LOOP;
+  -- About one message in 64 sees to the shifts, so that they do not pile up where nobody receives.
+  IF has_ties AND random() * 64 < count AND pg_try_advisory_xact_lock(private.lock_key(c.queue, 'gates')) THEN
+    PERFORM private.tidy_gates(c);
+  END IF;
 END $$;
 
 -- A dead letter as a new message. An occurrence leaves its key to its series.
 CREATE FUNCTION private.revived(dead tickwheel.dead_letters, now bigint)
 RETURNS private.draft LANGUAGE sql IMMUTABLE AS $$
   SELECT (now, dead.time_to_live, dead.slot, NULL, NULL, NULL, CASE WHEN dead.slot IS NULL THEN dead.key END,
-          NULL, dead.headers, dead.payload)::private.draft
+          NULL, dead.headers, dead.payload, now, dead.group_name, dead.chain,
+          dead.id, NULL, NULL, NULL, NULL, NULL)::private.draft
 $$;
 
 -- Answers as `insert` does, but with no id if there is no such letter.
@@ -166,9 +186,9 @@ BEGIN
     RETURN;
   END IF;
   -- The letter leaves first, or the eviction could drop it as the oldest.
-  PERFORM private.remove_dead(c, ARRAY[s.id]);
+  PERFORM private.remove_dead(c, ARRAY[s.id], 'resent');
   IF admission.verdict = 'evict' THEN
-    PERFORM private.leave(c, ARRAY[admission.other], NULL, c.now, 'over length');
+    PERFORM private.leave(c, ARRAY[admission.other], NULL, private.death('over length'), c.now);
   END IF;
   answer := ARRAY[NULL, new_id::text, NULL];
 END $$;

@@ -3,8 +3,9 @@
 -- Live messages, in no order. With a receipt, only those that are leased under it.
 CREATE FUNCTION private.read(ids bigint[], its_receipt bigint, now bigint, more boolean)
 RETURNS SETOF private.reply LANGUAGE sql STABLE AS $$
-  SELECT NULL::text[], NULL::text, id, due, attempts, lease_end, slot, remaining, ended, start,
-         time_to_live, NULL::bigint, NULL::bigint, NULL::text, key, schedule, headers, error, payload, more
+  SELECT NULL::text[], NULL::text, id, tickwheel.true_due(due), attempts, lease_end, slot, remaining, ended, start,
+         time_to_live, NULL::bigint, NULL::bigint, NULL::text, key, schedule, headers, error, payload,
+         sent, first_due, resent_from, group_name, chain, private.flat(failures), more
   FROM tickwheel.messages
   WHERE id = ANY (ids) AND (its_receipt IS NULL OR private.is_held(receipt, lease_end, its_receipt, now))
 $$;
@@ -35,10 +36,16 @@ DECLARE
   more boolean := false;
 BEGIN
   FOR m IN
-    (SELECT id, octet_length(payload) AS size FROM tickwheel.messages
-     WHERE s.pile = 'waiting' AND queue = c.queue AND lease_end IS NULL
-       AND (due, id) > (after[1], after[2]) AND due <= tickwheel.never()
-     ORDER BY due, id LIMIT s.most + 1)
+    (SELECT id, size FROM (
+       (SELECT due, id, octet_length(payload) AS size FROM tickwheel.messages
+        WHERE queue = c.queue AND lease_end IS NULL AND (due, id) > (after[1], after[2]) AND due <= tickwheel.never()
+        ORDER BY due, id LIMIT s.most + 1)
+       UNION ALL
+       (SELECT tickwheel.true_due(due), id, octet_length(payload) FROM tickwheel.messages
+        WHERE queue = c.queue AND lease_end IS NULL AND due >= tickwheel.aside()
+          AND (due, id) > (s.place[1] + tickwheel.aside(), s.place[2])
+        ORDER BY due, id LIMIT s.most + 1)
+     ) with_parked WHERE s.pile = 'waiting' ORDER BY due, id LIMIT s.most + 1)
     UNION ALL
     (SELECT id, octet_length(payload) FROM tickwheel.messages
      WHERE s.pile = 'leased' AND queue = c.queue
@@ -63,37 +70,50 @@ BEGIN
     RETURN QUERY
     SELECT NULL::text[], NULL::text, id, due, attempts, NULL::bigint,
            slot, NULL::bigint, NULL::bigint, NULL::bigint, time_to_live, rank, died, reason,
-           key, NULL::bytea, headers, error, payload, more
+           key, NULL::bytea, headers, error, payload,
+           sent, first_due, resent_from, group_name, chain, private.flat(failures), more
     FROM tickwheel.dead_letters WHERE id = ANY (ids);
   ELSE
     RETURN QUERY SELECT * FROM private.read(ids, NULL, NULL, more);
   END IF;
 END $$;
 
--- Counts up to `s.most` ready messages after `s.place`. Answers with their number, the first due time,
--- and the place to go on from if there may be more; then with the live and the leased messages, the dead
--- and the dropped letters, and whether the queue is paused.
+-- Counts up to `s.most` messages of the due order after `s.place`, and adds all else that `stats` needs.
+-- `stats.rs` reads it.
 CREATE FUNCTION private.count(c private.client, b private.bookmark, s private.step)
-RETURNS bigint[] LANGUAGE plpgsql STABLE AS $$
+RETURNS json LANGUAGE plpgsql STABLE AS $$
 DECLARE
   after bigint[];
+  book tickwheel.books;
 BEGIN
   -- A message that has been written since the floors were set must not pass for a delayed one.
   b := private.lower_floors(c, b);
   after := greatest(s.place, ARRAY[b.waiting[1], b.waiting[2] - 1]);
-  RETURN (
-    SELECT ARRAY[count(*), min(due)]
-           || CASE WHEN count(*) = s.most THEN max(ARRAY[due, id]) ELSE '{NULL,NULL}' END
-    FROM (SELECT due, id FROM tickwheel.messages
-          WHERE queue = c.queue AND lease_end IS NULL AND (due, id) > (after[1], after[2]) AND due <= c.now
-          ORDER BY due, id LIMIT s.most) slice
-  ) || ARRAY[
-    private.length(c),
-    (SELECT count(*) FROM tickwheel.messages WHERE queue = c.queue AND lease_end >= b.leased[1]),
-    (SELECT letters FROM private.graveyard(c.queue)),
-    (SELECT dropped FROM private.graveyard(c.queue)),
-    (SELECT paused::integer FROM tickwheel.queues WHERE queue = c.queue)
-  ];
+  SELECT * INTO book FROM private.book(c.queue);
+  RETURN (SELECT to_json(figures) FROM (
+    SELECT counts.*, ready.*, leased.count AS leased, yard.letters, yard.dropped, q.paused, q.history, q.max_history,
+           book.queue_limit, book.group_limit,
+           book.at_chains + book.at_groups AS parked, book.at_chains + book.held AS held,
+           private.opens_at(book.queue_limit, leased.count, book.pace_last, book.pace_used) AS opens_at,
+           (SELECT place FROM private.first_gate(book) g, private.first_in(c.queue, 'group', g.name, g.floor)
+            WHERE g.parked > g.held) AS first_at_gate,
+           least(leased.first_due, (SELECT place FROM private.first_in(c.queue, 'returned', '', '{0,0}')), (
+             SELECT tickwheel.true_due(due) FROM tickwheel.messages
+             WHERE book.at_chains + book.at_groups > 0
+               AND queue = c.queue AND lease_end IS NULL AND due >= tickwheel.aside()
+             ORDER BY due LIMIT 1)) AS first_aside
+    FROM private.counts(c.queue) counts, (
+      SELECT count(*) AS ready, min(due) AS first_ready,
+             CASE WHEN count(*) = s.most THEN max(ARRAY[due, id]) END AS place
+      FROM (SELECT due, id FROM tickwheel.messages
+            WHERE queue = c.queue AND lease_end IS NULL AND (due, id) > (after[1], after[2]) AND due <= c.now
+            ORDER BY due, id LIMIT s.most) slice
+    ) ready, (
+      SELECT count(*), min(due) AS first_due FROM tickwheel.messages WHERE queue = c.queue AND lease_end >= b.leased[1]
+    ) leased
+    LEFT JOIN private.graveyard(c.queue) yard ON true
+    LEFT JOIN tickwheel.queues q ON q.queue = c.queue
+  ) figures);
 END $$;
 
 -- Answers with how many it has removed, and with the `Mark` to go on from if there may be more.
@@ -120,9 +140,9 @@ BEGIN
     SELECT array_agg(id), max(ARRAY[due, id]) INTO ids, place FROM (
       SELECT due, id FROM tickwheel.messages
       WHERE queue = c.queue AND lease_end IS NULL AND (due, id) > (s.place[1], s.place[2])
-        AND due <= tickwheel.never() AND id <= s.newest
+        AND due < 2 * tickwheel.aside() AND id <= s.newest
       ORDER BY due, id LIMIT c.max_batch FOR UPDATE SKIP LOCKED) slice;
-    removed := (SELECT count(*) FROM private.leave(c, ids));
+    removed := cardinality((private.leave(c, ids, NULL, private.removal('purged'), c.now)).gone);
   END IF;
   RETURN CASE WHEN removed = c.max_batch THEN ARRAY[removed, s.newest] || place
               ELSE ARRAY[removed] END;

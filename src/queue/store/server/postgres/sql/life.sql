@@ -1,35 +1,95 @@
 -- The effects of `rules/life.rs`, and the lapses and expiries that happen while nobody looks.
 
--- Applies an effect, which happens `at` and may name a time for each, to locked messages whose `ids` rise.
--- Returns the next occurrence, if it ends a single message that has one.
-CREATE FUNCTION private.apply(
-  c private.client, ids bigint[], effect text, at bigint, times bigint[], why text, last_error bytea
-) RETURNS bigint LANGUAGE plpgsql AS $$
+CREATE FUNCTION private.lines_of(ids bigint[]) RETURNS SETOF tickwheel.lines LANGUAGE sql STABLE AS $$
+  SELECT l.* FROM tickwheel.messages m,
+    tickwheel.lines_of(m.queue, m.id, m.due, m.first_due, m.has_turn, m.parked, m.group_name, m.chain) l
+  WHERE m.id = ANY (ids)
+$$;
+
+-- The effects 'return' and 'refund'.
+CREATE FUNCTION private.give_back(c private.client, ids bigint[], r private.rule, at bigint, times bigint[])
+RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+  changed record;
+  done text;
 BEGIN
-  CASE effect
-  WHEN 'end' THEN
-    RETURN (SELECT successor FROM private.leave(c, ids, NULL, at, why, last_error));
-  WHEN 'remove' THEN
-    PERFORM private.leave(c, ids);
-  WHEN 'return', 'refund' THEN
+  IF r.puts_off THEN
+    INSERT INTO tickwheel.lines
+    SELECT due, id, queue, 'returned', '' FROM tickwheel.messages WHERE id = ANY (ids) AND first_due IS NULL;
+  END IF;
+  WITH returned AS (
     UPDATE tickwheel.messages
     SET due = coalesce(times[private.place(id, ids)], due), expires = int8larger(expires, at),
-        error = coalesce(last_error, error), attempts = attempts - (effect = 'refund')::integer,
-        lease_end = NULL, receipt = NULL, lapse = NULL, written = DEFAULT
-    WHERE id = ANY (ids);
+        error = coalesce(r.error, error), attempts = attempts - (r.effect = 'refund')::integer,
+        first_due = coalesce(first_due, CASE WHEN r.puts_off THEN due END),
+        failures = CASE WHEN r.fails THEN private.with_failure(
+          failures, (attempts, at, leased_by, r.error), c.max_failures) ELSE failures END,
+        lease_end = NULL, receipt = NULL, lapse = NULL, leased_by = NULL, written = DEFAULT
+    WHERE id = ANY (ids)
+    RETURNING group_name, cardinality(failures) AS failures
+  )
+  SELECT count(*) AS messages, count(*) FILTER (WHERE failures = 1) AS first_failures,
+         array_agg(tickwheel.departure(0, at, NULL, group_name, NULL)) FILTER (WHERE group_name IS NOT NULL) AS shifts
+  INTO changed FROM returned;
+  IF r.fails THEN
+    INSERT INTO tickwheel.changes (queue, failed, retrying) VALUES (c.queue, changed.messages, changed.first_failures);
+  END IF;
+  IF changed.shifts IS NOT NULL THEN
+    INSERT INTO tickwheel.shifts (queue, shifts) VALUES (c.queue, changed.shifts);
+  END IF;
+  IF (SELECT has_gates FROM tickwheel.queues WHERE queue = c.queue) THEN
+    done := private.wake(c, 0);
+  END IF;
+END $$;
+
+-- The effect 'move'. It takes a message out of its group's line, and to a new place in its chain's.
+CREATE FUNCTION private.move(c private.client, ids bigint[], at bigint, times bigint[])
+RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+  tied bigint[];
+  shifts tickwheel.shift[];
+BEGIN
+  SELECT array_agg(id), array_agg(tickwheel.departure(0, NULL, parked, group_name, chain)) INTO tied, shifts
+  FROM tickwheel.messages WHERE id = ANY (ids) AND (parked IS NOT NULL OR chain IS NOT NULL);
+  IF tied IS NOT NULL THEN
+    PERFORM tickwheel.unfile(ARRAY(SELECT l FROM private.lines_of(tied) l)), private.wake(c, 0);
+    INSERT INTO tickwheel.shifts (queue, shifts) VALUES (c.queue, shifts);
+  END IF;
+  UPDATE tickwheel.messages
+  SET ended = NULL, parked = NULL, written = DEFAULT, (due, expires, slot, start) = (
+    SELECT new_time, private.expiry(new_time, time_to_live),
+           CASE WHEN ended IS NULL THEN slot ELSE new_time END,
+           CASE WHEN ended IS NOT NULL THEN NULL WHEN start <> slot THEN start
+                WHEN schedule IS NOT NULL AND greatest(new_time, at) < slot THEN slot END
+    FROM (SELECT times[private.place(id, ids)] OFFSET 0) own(new_time))
+  WHERE id = ANY (ids);
+  IF tied IS NOT NULL THEN
+    INSERT INTO tickwheel.lines SELECT * FROM private.lines_of(tied);
+  END IF;
+  IF c.by_caller THEN
+    -- This makes it notify at the commit.
+    UPDATE tickwheel.messages SET from_sql = true WHERE id = ANY (ids);
+  END IF;
+END $$;
+
+-- Applies a rule, which happens `at` and may name a time for each, to locked messages whose `ids` rise.
+-- Returns the next occurrence, if it ends a single message that has one.
+CREATE FUNCTION private.apply(c private.client, ids bigint[], r private.rule, at bigint, times bigint[])
+RETURNS bigint LANGUAGE plpgsql AS $$
+DECLARE
+  done text;
+BEGIN
+  CASE r.effect
+  WHEN 'end', 'remove' THEN
+    RETURN (private.leave(c, ids, NULL, r, at)).successors[1];
+  WHEN 'return', 'refund' THEN
+    done := private.give_back(c, ids, r, at, times);
   WHEN 'move' THEN
-    UPDATE tickwheel.messages
-    SET ended = NULL, written = DEFAULT, (due, expires, slot, start) = (
-      SELECT new_time, private.expiry(new_time, time_to_live),
-             CASE WHEN ended IS NULL THEN slot ELSE new_time END,
-             CASE WHEN ended IS NOT NULL THEN NULL WHEN start <> slot THEN start
-                  WHEN schedule IS NOT NULL AND greatest(new_time, at) < slot THEN slot END
-      FROM (SELECT times[private.place(id, ids)] OFFSET 0) own(new_time))
-    WHERE id = ANY (ids);
+    done := private.move(c, ids, at, times);
   WHEN 'hold' THEN
     UPDATE tickwheel.messages
     SET lease_end = greatest(lease_end, times[private.place(id, ids)]),
-        error = coalesce(last_error, error), written = DEFAULT
+        error = coalesce(r.error, error), written = DEFAULT
     WHERE id = ANY (ids);
   END CASE;
   RETURN NULL;
@@ -41,19 +101,25 @@ RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
   m record;
   lapsed bytea := convert_to(c.lease_lapsed, 'UTF8');
+  done text;
 BEGIN
-  SELECT lease_end, lapse, expires INTO m FROM tickwheel.messages WHERE id = message FOR UPDATE;
+  SELECT lease_end, lapse, expires, attempts, evicted INTO m FROM tickwheel.messages WHERE id = message FOR UPDATE;
   IF m.lease_end > c.now THEN
     RETURN;
-  ELSIF m.lapse IS NOT NULL THEN
-    PERFORM private.apply(
-      c, ARRAY[message], 'return', m.lease_end, ARRAY[private.capped(m.lease_end + m.lapse)], NULL, lapsed);
   ELSIF m.lease_end IS NOT NULL THEN
-    PERFORM private.leave(c, ARRAY[message], NULL, m.lease_end, 'out of attempts', lapsed);
-    RETURN;
+    done := CASE WHEN c.by_caller IS NOT TRUE THEN private.notice(message, m.attempts, 'lapsed') END;
+    IF m.lapse IS NULL THEN
+      done := private.leave(c, ARRAY[message], NULL, ('end', 'out of attempts', lapsed, NULL, true, false), m.lease_end);
+      RETURN;
+    END IF;
+    done := private.give_back(c, ARRAY[message], ('return', NULL, lapsed, NULL, true, true), m.lease_end,
+                              ARRAY[private.capped(m.lease_end + m.lapse)]);
   END IF;
-  IF m.expires <= c.now THEN
-    PERFORM private.leave(c, ARRAY[message], NULL, greatest(m.expires, m.lease_end), 'expired');
+  IF m.evicted THEN
+    done := private.leave(c, ARRAY[message], NULL, private.death('over length'), m.expires);
+  ELSIF m.expires <= c.now THEN
+    done := private.notice(message, m.attempts, 'expired');
+    done := private.leave(c, ARRAY[message], NULL, private.death('expired'), greatest(m.expires, m.lease_end));
   END IF;
 END $$;
 
@@ -99,8 +165,8 @@ BEGIN
   SELECT private.standing(receipt, lease_end, ended, s.receipt, c.now)
   INTO standing FROM tickwheel.messages WHERE id = message;
   IF standing = ANY (s.applies_to) THEN
-    successor := private.apply(c, ARRAY[message], s.effect, c.now,
-                               ARRAY[coalesce(s.at, private.after(c.clock, s.delay))], s.reason, s.error);
+    successor := private.apply(
+      c, ARRAY[message], s.rule, c.now, ARRAY[coalesce(s.at, private.after(c.clock, s.delay))]);
   END IF;
   RETURN ARRAY[standing, successor::text, NULL];
 END $$;

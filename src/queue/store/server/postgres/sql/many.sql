@@ -16,6 +16,7 @@ DECLARE
   receipts bigint[] := s.receipts[s.first:s.last];
   ats bigint[] := s.ats[s.first:s.last];
   delays bigint[] := s.delays[s.first:s.last];
+  result record;
   done bigint[];
   standings text[];
   successors bigint[];
@@ -23,13 +24,14 @@ DECLARE
   answer text[];
   place integer := 1;
 BEGIN
-  IF s.effect = 'end' THEN
+  IF (s.rule).effect = 'end' THEN
     -- These are acknowledgements.
-    SELECT array_agg(gone), array_agg(successor) INTO done, successors
-    FROM (SELECT * FROM private.leave(c, ids, receipts, c.now) ORDER BY gone) ended;
-    IF cardinality(done) = cardinality(ids) AND array_remove(successors, NULL) = '{}' AND NOT c.careful THEN
+    result := private.leave(c, ids, receipts, s.rule, c.now);
+    IF cardinality(result.gone) = cardinality(ids) AND result.successors IS NULL AND NOT c.careful THEN
       RETURN '{}';
     END IF;
+    SELECT array_agg(id), array_agg(successor) INTO done, successors FROM (
+      SELECT id, result.successors[n] AS successor FROM unnest(result.gone) WITH ORDINALITY one(id, n) ORDER BY id) sorted;
   ELSE
     SELECT array_agg(id), array_agg(standing), array_agg(coalesce(ats[n], private.after(c.clock, delays[n])))
     INTO done, standings, times
@@ -38,7 +40,7 @@ BEGIN
           ORDER BY id OFFSET 0 FOR UPDATE) m,
       LATERAL (SELECT private.standing(receipt, lease_end, ended, receipts[n], c.now)) its(standing)
     WHERE standing = ANY (s.applies_to);
-    PERFORM private.apply(c, done, s.effect, c.now, times, NULL, s.error);
+    PERFORM private.apply(c, done, s.rule, c.now, times) WHERE done IS NOT NULL;
   END IF;
   FOR n IN 1..cardinality(ids) LOOP
     IF done[place] = ids[n] THEN
@@ -90,7 +92,7 @@ BEGIN
       SELECT array_agg(letter), array_agg(id) INTO letters, new_ids
       FROM unnest(letters, new_ids) pair(letter, id) WHERE id = ANY (added);
     END IF;
-    PERFORM private.remove_dead(c, letters);
+    PERFORM private.remove_dead(c, letters, 'resent');
   END IF;
   FOR n IN 1..cardinality(ids) LOOP
     IF letters[place] = ids[n] THEN

@@ -12,6 +12,26 @@ AS 'SELECT millis < now + private.recheck() + 2000';
 CREATE FUNCTION private.notify(its_queue bytea, due bigint, death bigint, client bigint) RETURNS void LANGUAGE sql
 AS $$ SELECT pg_notify(tickwheel.channel(its_queue), array_to_string(ARRAY[due, death, client], ' ', '-')) $$;
 
+-- What a run has yet to tell waits in settings that last until the commit, and that a rollback undoes.
+-- This returns one, and empties it.
+CREATE FUNCTION private.take(setting text) RETURNS text LANGUAGE sql AS $$
+  SELECT CASE WHEN current_setting(setting, true) <> '' THEN current_setting(setting) || set_config(setting, '', true) END
+$$;
+
+-- Has receivers look at this time, though no message falls due then: a place may be free.
+CREATE FUNCTION private.wake(c private.client, at bigint) RETURNS text LANGUAGE plpgsql AS $$
+BEGIN
+  IF c.by_caller THEN
+    RETURN pg_notify(tickwheel.channel(c.queue), '0 - -');
+  END IF;
+  RETURN set_config('tickwheel.wake', least(private.take('tickwheel.wake')::bigint, at)::text, true);
+END $$;
+
+-- For the client's telemetry: a message has 'lapsed' or 'expired'.
+CREATE FUNCTION private.notice(id bigint, attempts bigint, what text) RETURNS text LANGUAGE sql AS $$
+  SELECT set_config('tickwheel.notices', concat_ws(' ', private.take('tickwheel.notices'), id, attempts, what), true)
+$$;
+
 -- Returns the two times for all that this transaction has written, and notifies if one is soon.
 CREATE FUNCTION private.announce(c private.client) RETURNS bigint[] LANGUAGE plpgsql AS $$
 DECLARE
@@ -25,6 +45,7 @@ BEGIN
                     ELSE int8larger(expires, lease_end) END)
     INTO first_due, first_death FROM tickwheel.messages WHERE queue = c.queue AND written = own;
   END IF;
+  first_due := least(first_due, private.take('tickwheel.wake')::bigint);
   IF c.probe THEN
     PERFORM pg_notify('tickwheel', '');
   END IF;

@@ -3,7 +3,8 @@ CREATE FUNCTION private.mind_the_standby() RETURNS text LANGUAGE sql
 AS $$ SELECT set_config('client_min_messages', 'warning', true) $$;
 
 -- The library's entry. It takes a client's steps in one transaction, and returns the messages and the
--- answer of each; and last the clock, the news, whether there is a memo, `calm_since` and the bookmark.
+-- answer of each; and last the clock, the news, whether there is a memo, `calm_since`, the notices
+-- and the bookmark.
 --
 -- A client numbers its runs, and sends one again if the reply is lost. The memo holds the bookmark and the
 -- answers to all steps that are meant to change something, so a repeat does not take those twice. Reads
@@ -14,7 +15,7 @@ AS $$ SELECT set_config('client_min_messages', 'warning', true) $$;
 CREATE FUNCTION private.run(
   client text, steps text, bookmark text,
   times bigint[], delays bigint[], times_to_live bigint[],
-  keys bytea[], extras bytea[], payloads bytea[]
+  keys bytea[], extras bytea[], payloads bytea[], groups bytea[], chains bytea[]
 ) RETURNS SETOF private.reply LANGUAGE plpgsql
 SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off SET jit = off
 SET max_parallel_workers_per_gather = 0 SET plan_cache_mode = force_generic_plan SET lock_timeout = 0
@@ -44,7 +45,7 @@ BEGIN
     RAISE 'the schema has version %, and the client knows %', tickwheel.version(), c.version
     USING ERRCODE = 'TW001';
   END IF;
-  done := private.pass_gate(c);
+  done := private.pass_door(c);
   IF private.is_new_era() THEN
     PERFORM private.begin_era();
   END IF;
@@ -74,15 +75,18 @@ BEGIN
   END IF;
   IF NOT repeats AND payloads <> '{}' THEN
     drafts := ARRAY(
-      SELECT (coalesce(d.at, private.after(c.clock, d.delay)), d.time_to_live, NULL, NULL, NULL, NULL,
-              d.key, NULL, d.extras, d.payload)::private.draft
-      FROM unnest(times, delays, times_to_live, keys, extras, payloads)
-        d(at, delay, time_to_live, key, extras, payload));
+      SELECT private.new_draft(coalesce(d.at, private.after(c.clock, d.delay)), d.time_to_live,
+                               d.key, d.extras, d.payload, c.now, d.group_name, d.chain)
+      FROM unnest(times, delays, times_to_live, keys, extras, payloads, groups, chains)
+        d(at, delay, time_to_live, key, extras, payload, group_name, chain));
+  END IF;
+  IF private.must_look(b.trimmed_at, c.now) THEN
+    b := private.trim_history(c, b);
   END IF;
 
   FOR s IN SELECT * FROM jsonb_populate_recordset(NULL::private.step, steps::jsonb) LOOP
     n := n + 1;
-    changes := s.kind NOT IN ('claim', 'get', 'get_all', 'list', 'count', 'open');
+    changes := s.kind NOT IN ('claim', 'get', 'get_all', 'list', 'count', 'open', 'groups', 'history', 'consumers');
     IF repeats AND changes THEN
       answer := memo.answers[n];
     ELSIF s.kind = 'claim' AND adopted <> '{}' THEN
@@ -108,14 +112,15 @@ BEGIN
       SELECT * FROM private.read(answer[3:2 + answer[2]::integer]::bigint[], c.receipt, c.now, false);
       answer := answer[1:2] || answer[3 + answer[2]::integer:];
       writes := true;
-    ELSIF s.kind IN ('get', 'get_all', 'list') AND bytes <= 0 THEN
+    ELSIF s.kind IN ('get', 'get_all', 'list', 'history') AND bytes <= 0 THEN
       -- A read that does not fit this reply is asked again.
       answer := NULL;
-    ELSIF s.kind IN ('get', 'get_all', 'list') AND answer IS NOT NULL THEN
+    ELSIF s.kind IN ('get', 'get_all', 'list', 'history') AND answer IS NOT NULL THEN
       FOR reply IN
         SELECT * FROM private.read(answer::bigint[], NULL, NULL, false) WHERE s.kind = 'get'
         UNION ALL SELECT * FROM private.get(c, s.ids, bytes) WHERE s.kind = 'get_all'
         UNION ALL SELECT * FROM private.list(c, b, s, bytes) WHERE s.kind = 'list'
+        UNION ALL SELECT * FROM private.recall(c, s, bytes) WHERE s.kind = 'history'
       LOOP
         bytes := bytes - octet_length(reply.payload);
         RETURN NEXT reply;
@@ -141,7 +146,7 @@ BEGIN
   answer := private.announce(c);
   -- This run cannot tell what an unheard one wrote, so it has all who wait look again.
   reply.answer := c.clock::text || CASE WHEN c.unheard THEN '{0,0}' ELSE answer END
-                  || writes::integer::text || private.calm_since(b)::text;
+                  || writes::integer::text || private.calm_since(b)::text || private.take('tickwheel.notices');
   RETURN NEXT reply;
 
   -- A client that freezes or is cut off before the commit must not keep its locks for long.

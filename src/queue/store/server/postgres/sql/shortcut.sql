@@ -13,7 +13,7 @@ DECLARE
 BEGIN
   IF NOT tickwheel.serves(version) OR private.is_new_era() OR private.must_look(calm_since, clock / 1000)
      OR NOT pg_try_advisory_xact_lock(client)
-     OR NOT pg_try_advisory_xact_lock_shared(private.lock_key(its_queue, 'gate')) THEN
+     OR NOT pg_try_advisory_xact_lock_shared(private.lock_key(its_queue, 'door')) THEN
     RETURN;
   ELSIF EXISTS (SELECT FROM tickwheel.memos m WHERE m.client = client AND m.serial > last_memo) THEN
     RETURN;
@@ -21,7 +21,7 @@ BEGIN
   due := coalesce(at, private.after(clock, delay));
   expires := private.expiry(due, time_to_live);
   id := (private.enter(its_queue, ARRAY[nextval('tickwheel.ids')], ARRAY[
-    (due, time_to_live, NULL, NULL, NULL, NULL, key, NULL, extras, payload)::private.draft], key IS NOT NULL))[1];
+    private.new_draft(due, time_to_live, key, extras, payload, clock / 1000, NULL, NULL)], key IS NOT NULL))[1];
   IF id IS NULL THEN
     RETURN;
   END IF;

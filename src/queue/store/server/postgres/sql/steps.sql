@@ -14,23 +14,9 @@ BEGIN
     WHERE ctid = ANY (ARRAY(
       SELECT ctid FROM tickwheel.memos WHERE keep_until < c.now FOR UPDATE SKIP LOCKED));
   END IF;
+  -- A send in a caller's transaction needs the length, and may not keep a tally.
+  PERFORM private.tidy_tally(c) WHERE c.max_len IS NOT NULL;
   RETURN true;
-END $$;
-
--- For tests: moves the queue's times back, as if so many milliseconds had passed.
-CREATE FUNCTION private.advance(c private.client, span bigint, leases boolean)
-RETURNS void LANGUAGE plpgsql AS $$
-BEGIN
-  UPDATE tickwheel.messages
-  SET due = private.earlier(due, span), expires = private.earlier(expires, span),
-      slot = private.earlier(slot, span), ended = private.earlier(ended, span),
-      start = private.earlier(start, span), written = DEFAULT,
-      lease_end = private.earlier(lease_end, CASE WHEN leases THEN span ELSE 0 END)
-  WHERE queue = c.queue AND written > 0;
-  UPDATE tickwheel.dead_letters
-  SET due = private.earlier(due, span), slot = private.earlier(slot, span), died = private.earlier(died, span)
-  WHERE queue = c.queue AND rank > 0;
-  PERFORM pg_notify(tickwheel.channel(c.queue), '0 0 -');
 END $$;
 
 -- Makes the changes of one step. A NULL answer means that there is more to catch up on first, and that
@@ -43,12 +29,16 @@ DECLARE
   result record;
   caught_up boolean := true;
 BEGIN
-  IF s.kind IN ('list', 'count') OR s.kind = 'purge' AND s.newest IS NULL THEN
+  IF s.kind IN ('list', 'count', 'groups') OR s.kind = 'purge' AND s.newest IS NULL THEN
     b := private.raise_floors(c, private.catch_up(c, b, c.slice));
     caught_up := private.trim_dead(c) AND b.overdue < c.slice;
     IF NOT caught_up AND (s.kind, s.pile) IS DISTINCT FROM ('list', 'dead') THEN
       RETURN;
     END IF;
+  END IF;
+
+  IF s.kind IN ('count', 'groups') AND private.has_gates(c.queue) AND NOT private.tidy_gates(c) THEN
+    RETURN;
   END IF;
 
   IF s.kind IN ('insert', 'claim', 'resend', 'resend_all') THEN
@@ -81,12 +71,27 @@ BEGIN
                     caught_up::integer];
   WHEN 'count' THEN
     PERFORM private.tidy_tally(c);
-    answer := private.count(c, b, s);
+    answer := ARRAY[private.count(c, b, s)];
+  WHEN 'groups' THEN
+    answer := private.groups(c, s);
+  WHEN 'limit' THEN
+    answer := ARRAY[private.set_limit(c, s)::text];
+  WHEN 'keep_history' THEN
+    answer := ARRAY[private.set_history(c, s)::text];
+  WHEN 'history' THEN
+    b := private.trim_history(c, b);
+    answer := CASE WHEN NOT b.is_overfull THEN '{}'::text[] END;
+  WHEN 'attend' THEN
+    answer := ARRAY[private.attend(c, s)::text];
+  WHEN 'consumers' THEN
+    answer := private.consumers(c);
+  WHEN 'import' THEN
+    answer := private.import(c, s, drafts);
   WHEN 'purge' THEN
     answer := private.purge(c, s);
   WHEN 'remove_dead' THEN
     PERFORM private.find(c, s.id, NULL, false);
-    answer := ARRAY[private.remove_dead(c, ARRAY[s.id])::integer];
+    answer := ARRAY[private.remove_dead(c, ARRAY[s.id], NULL)::integer];
   WHEN 'pause' THEN
     INSERT INTO tickwheel.queues (queue, paused) VALUES (c.queue, s.paused)
     ON CONFLICT (queue) DO UPDATE SET paused = s.paused;

@@ -14,27 +14,34 @@ CREATE TYPE private.client AS (
   max_len bigint, evicts boolean,
   max_dead bigint, usual_max_dead bigint,
   memo_life bigint,
+  process bytea,
   -- Constants of the library.
   slice integer, slice_per_insert integer, max_batch integer, max_bytes bigint,
-  time_to_plan bigint, lease_lapsed text,
+  time_to_plan bigint, lease_lapsed text, max_failures integer, usual_max_history bigint, absence bigint,
 
   serial bigint,
   last_memo bigint, -- The serial of the last memo that the client knows of.
   receipt bigint, -- For the leases of this run. It changes with `last_memo`.
   patience bigint, -- How long the client waits for this try.
-  bounded boolean, careful boolean, shares boolean, -- See `locks.sql`.
+  bounded boolean, meets_gates boolean, careful boolean, shares boolean, -- See `locks.sql`.
   probe boolean, -- Whether to notify in any case, as a test of the client's listener.
 
   -- What the run fills in. `unheard` is whether the client has missed the answer to an earlier one.
-  clock bigint, now bigint, alone boolean, unheard boolean
+  clock bigint, now bigint, alone boolean, unheard boolean,
+  -- True in a caller's own transaction. See `visit.sql`.
+  by_caller boolean
 );
+
+-- What an event does: the effect and the reason of `FlatRule`, the last error that it leaves, how a history
+-- keeps the message that it ends, and what it adds to the message's story.
+CREATE TYPE private.rule AS (effect text, reason text, error bytea, ending text, fails boolean, puts_off boolean);
 
 CREATE TYPE private.step AS (
   kind text,
   -- The messages that it is about: one, or a range of the run's drafts or of `ids`, which all differ and for acts rise.
   id bigint, key bytea, first integer, last integer, ids bigint[],
-  -- The `FlatRule` of `rules.rs`. Its time is `at`, or `delay` microseconds from now.
-  receipt bigint, applies_to text[], effect text, at bigint, delay bigint, reason text, error bytea,
+  -- An event. Its time is `at`, or `delay` microseconds from now.
+  receipt bigint, applies_to text[], rule private.rule, at bigint, delay bigint,
   -- The same for each of `ids`.
   receipts bigint[], ats bigint[], delays bigint[],
   -- What a taken key does, by the kind of its holder, and whether that is always to refuse the newcomer.
@@ -42,23 +49,31 @@ CREATE TYPE private.step AS (
   clashes jsonb, only_refuses boolean, schedule bytea, times bigint,
   -- A listing, a purge or a count goes on after `place`, which is a rank and an id.
   pile text, most integer, place bigint[], newest bigint,
-  paused boolean, creates boolean, span bigint, leases boolean
+  paused boolean, creates boolean, span bigint, leases boolean,
+  -- A limit is for the 'queue', all 'groups' or the 'group' with a name. Groups are listed after a name.
+  scope text, name bytea, allowance tickwheel.allowance,
+  max_history bigint, concurrency bigint,
+  -- For each message of an import: the number of its `draft`, further fields of that, and its `reason` and `died`.
+  pasts jsonb, expected bytea, memento bytea
 );
 
 -- A message on its way in. No function looks into `extras`, which the tables call `headers`.
 CREATE TYPE private.draft AS (
   due bigint, time_to_live bigint, slot bigint, remaining bigint, ended bigint, start bigint,
-  key bytea, schedule bytea, extras bytea, payload bytea
+  key bytea, schedule bytea, extras bytea, payload bytea, sent bigint, group_name bytea, chain bytea,
+  -- Only one that is resent or imported has a past. An heir takes its key when its caller commits.
+  resent_from bigint, first_due bigint, attempts bigint, error bytea, failures tickwheel.failure[], is_heir boolean
 );
 
 -- A row that `private.run` returns. With an id it is a message. Without one it ends a step, and holds
--- that step's `answer`.
+-- that step's `answer`. A finished message has its end in `died` and `reason`.
 CREATE TYPE private.reply AS (
   answer text[], bookmark text,
   id bigint, due bigint, attempts bigint, lease_end bigint,
   slot bigint, remaining bigint, ended bigint, start bigint, time_to_live bigint,
   rank bigint, died bigint, reason text,
   key bytea, schedule bytea, extras bytea, error bytea, payload bytea,
+  sent bigint, first_due bigint, resent_from bigint, group_name bytea, chain bytea, failures bytea[],
   more boolean
 );
 
@@ -77,7 +92,10 @@ CREATE TYPE private.bookmark AS (
   overdue integer,
   -- For `max_len`: the live messages when the last id was `counted_at`, a floor for the ids that could
   -- be evicted, and whether the queue is known to be full in this step.
-  live bigint, counted_at bigint, oldest bigint, is_full boolean
+  live bigint, counted_at bigint, oldest bigint, is_full boolean,
+  -- When the history was last found to be within its bounds, the last rank that was dropped from it, and
+  -- whether it still has too many.
+  trimmed_at bigint, trimmed_rank bigint, is_overfull boolean
 );
 
 -- Then the rules that are one expression each, which the planner inlines.
@@ -90,9 +108,6 @@ AS 'SELECT int8smaller(millis, tickwheel.never())';
 -- The time after a delay, rounded up. With no delay it is rounded down, and so has come.
 CREATE FUNCTION private.after(clock bigint, micros bigint) RETURNS bigint LANGUAGE sql IMMUTABLE
 AS 'SELECT private.capped((clock + micros + CASE micros WHEN 0 THEN 0 ELSE 999 END) / 1000)';
-
-CREATE FUNCTION private.earlier(millis bigint, span bigint) RETURNS bigint LANGUAGE sql IMMUTABLE
-AS 'SELECT CASE WHEN millis < tickwheel.never() THEN greatest(millis - span, 0) ELSE millis END';
 
 CREATE FUNCTION private.expiry(due bigint, time_to_live bigint) RETURNS bigint LANGUAGE sql IMMUTABLE
 AS 'SELECT private.capped(due + time_to_live)';
@@ -118,12 +133,36 @@ AS 'SELECT width_bucket(id, ids)';
 CREATE FUNCTION private.has_successor(schedule bytea, remaining bigint) RETURNS boolean LANGUAGE sql IMMUTABLE
 AS 'SELECT schedule IS NOT NULL AND remaining IS DISTINCT FROM 0';
 
--- Each draft with its id and its expiry. An occurrence has none until it is planned.
-CREATE FUNCTION private.numbered(drafts private.draft[], ids bigint[]) RETURNS TABLE (
-  due bigint, time_to_live bigint, slot bigint, remaining bigint, ended bigint, start bigint,
-  key bytea, schedule bytea, extras bytea, payload bytea, id bigint, expires bigint
-) LANGUAGE sql IMMUTABLE AS $$
-  SELECT d.due, d.time_to_live, d.slot, d.remaining, d.ended, d.start, d.key, d.schedule, d.extras, d.payload,
-         ids[d.ordinality], CASE WHEN d.ended IS NULL THEN private.expiry(d.due, d.time_to_live) END
-  FROM unnest(drafts) WITH ORDINALITY d
+CREATE FUNCTION private.new_draft(
+  due bigint, time_to_live bigint, key bytea, extras bytea, payload bytea, sent bigint, group_name bytea, chain bytea
+) RETURNS private.draft LANGUAGE sql IMMUTABLE AS $$
+  SELECT (due, time_to_live, NULL, NULL, NULL, NULL, key, NULL, extras, payload, sent, group_name, chain,
+          NULL, NULL, NULL, NULL, NULL, NULL)::private.draft
 $$;
+
+-- The unplanned occurrence that follows one which has ended `at`.
+CREATE FUNCTION private.successor(m tickwheel.messages, at bigint) RETURNS private.draft LANGUAGE sql IMMUTABLE AS $$
+  SELECT (at, m.time_to_live, m.slot, m.remaining - 1, at, m.start, m.key, m.schedule, m.headers, m.payload,
+          at, m.group_name, m.chain, NULL, NULL, NULL, NULL, NULL, NULL)::private.draft
+$$;
+
+-- The rules of the events that the server itself brings about.
+CREATE FUNCTION private.only(effect text) RETURNS private.rule LANGUAGE sql IMMUTABLE
+AS 'SELECT (effect, NULL, NULL, NULL, false, false)::private.rule';
+
+CREATE FUNCTION private.removal(ending text) RETURNS private.rule LANGUAGE sql IMMUTABLE
+AS $$ SELECT ('remove', NULL, NULL, ending, false, false)::private.rule $$;
+
+CREATE FUNCTION private.death(reason text) RETURNS private.rule LANGUAGE sql IMMUTABLE
+AS $$ SELECT ('end', reason, NULL, NULL, false, false)::private.rule $$;
+
+-- The latest `most` of the failures, with a new one.
+CREATE FUNCTION private.with_failure(failures tickwheel.failure[], failure tickwheel.failure, most integer)
+RETURNS tickwheel.failure[] LANGUAGE sql IMMUTABLE
+AS 'SELECT array_append(failures[cardinality(failures) + 2 - most:], failure)';
+
+-- The fields of each failure in turn, for a client that knows only the built-in types.
+CREATE FUNCTION private.flat(failures tickwheel.failure[]) RETURNS bytea[] LANGUAGE plpgsql IMMUTABLE STRICT AS $$
+BEGIN
+  RETURN ARRAY(SELECT unnest(ARRAY[int8send(attempt), int8send(at), process, error]) FROM unnest(failures));
+END $$;
