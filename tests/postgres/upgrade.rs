@@ -32,7 +32,7 @@ fn functions(session: &Session, condition: &str) -> String {
 fn eight_migrate_at_once_after_an_open_transaction_and_leave_the_old_functions() {
     let ((database, session), start) = (of_release_0_2(), Barrier::new(8));
     let private = &format!(
-        "oid <= {} AND proname !~ '^(version|serves|send|cancel_key|announce_at_commit)$'",
+        "oid <= {} AND proname !~ '^(version|serves|send.*|cancel_key|announce.*)$'",
         session.run("SELECT max(oid) FROM pg_proc")
     );
     let (before, caller) = (functions(&session, private), database.session());
