@@ -11,7 +11,7 @@ mod store;
 use clap::{Parser, Subcommand};
 
 pub use self::act::{Cancel, Reschedule, Send, Skip};
-pub use self::common::{Paging, QueueName, Target};
+pub use self::common::{Paging, QueueName, Target, by_name};
 pub use self::dead::{Dead, Letters, Purge, Resend};
 pub use self::history::History;
 pub use self::limit::{Groups, Limits};

@@ -33,7 +33,7 @@ impl From<Limit> for LimitView {
     }
 }
 
-fn rate(limit: Limit) -> Option<Rate> {
+pub fn rate(limit: Limit) -> Option<Rate> {
     limit.max_rate().map(|(count, span)| Rate { count, span })
 }
 
@@ -102,7 +102,7 @@ pub fn list(queue: &Queue, groups: &Groups, out: &Output) -> Result<()> {
 }
 
 /// The group, if it has messages or a limit of its own.
-fn find(queue: &Queue, name: &str) -> Result<Option<GroupInfo>> {
+pub fn find(queue: &Queue, name: &str) -> Result<Option<GroupInfo>> {
     // A listing begins after a name, so this is one that comes just before.
     let mut start = name.to_owned();
     let lower = start.pop().and_then(|last| ('\0'..last).next_back());

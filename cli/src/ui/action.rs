@@ -10,8 +10,9 @@ use super::link::Link;
 use super::monitor::Watched;
 use super::words::{self, counted};
 use crate::error::{Error, Result};
+use crate::rate::{self, Rate};
 use crate::store::Queue;
-use crate::{series, time};
+use crate::{limits, series, time};
 
 #[derive(Clone)]
 pub enum Action {
@@ -148,23 +149,12 @@ fn due(text: &str) -> Result<(Due, String)> {
 }
 
 fn limit(form: &Link) -> Result<Limit> {
-    let field = |name| form.get(name).map(str::trim).filter(|text| !text.is_empty());
-    let count = |name| {
-        let bad = |text| {
-            Error::Invalid(format!(
-                "\"{}\" is not a whole number such as 5",
-                words::start(text, 60)
-            ))
-        };
-        field(name).map(|text| text.parse::<u32>().map_err(|_| bad(text))).transpose()
-    };
-    let mut limit = count("at_once")?.map_or(Limit::new(), |most| Limit::new().at_once(most));
-    if let Some(count) = count("rate")? {
-        let span = time::period(field("per").unwrap_or("1s"));
-        limit = limit
-            .rate(count, span.map_err(|cause| Error::Invalid(cause).context("the rate's span"))?);
-    }
-    Ok(limit)
+    let field = |name| form.get(name).filter(|text| !text.trim().is_empty());
+    let bad = |what| move |cause| Error::Invalid(cause).context(format_args!("cannot read {what}"));
+    let at_once = field("at_once").map(rate::count).transpose().map_err(bad("the leases"))?;
+    let rate = field("rate").map(str::parse).transpose().map_err(bad("the rate"))?;
+    let limit = at_once.into_iter().fold(Limit::new(), Limit::at_once);
+    Ok(rate.map_or(limit, |Rate { count, span }| limit.rate(count, span)))
 }
 
 fn set_limit(queue: &Queue, group: Option<String>, limit: Limit) -> Result<String> {
@@ -172,13 +162,13 @@ fn set_limit(queue: &Queue, group: Option<String>, limit: Limit) -> Result<Strin
         queue.limit_groups(limit)?;
         return Ok(format!(
             "Each group without a limit of its own now has: {}.",
-            words::limit(limit)
+            limits::describe(limit)
         ));
     };
     queue.limit_group(&group, limit)?;
     Ok(match limit == Limit::new() {
         true => format!("The group \"{group}\" is back under the limit for all groups."),
-        false => format!("Limited the group \"{group}\" to {}.", words::limit(limit)),
+        false => format!("Limited the group \"{group}\" to {}.", limits::describe(limit)),
     })
 }
 

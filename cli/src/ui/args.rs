@@ -6,6 +6,7 @@ use std::time::Duration;
 use clap::Args;
 
 use super::health::Kind;
+use crate::args::by_name;
 use crate::time;
 
 pub const TOKEN_VARIABLE: &str = "TICKWHEEL_UI_TOKEN";
@@ -59,9 +60,7 @@ pub struct Rules {
 }
 
 fn problem(text: &str) -> Result<Kind, &'static str> {
-    let letters = |text: &str| text.to_lowercase().replace([' ', '-', '_'], "");
-    (Kind::ALL.into_iter().find(|kind| letters(kind.name()) == letters(text)))
-        .ok_or("the problems are late, dying, paused and no-consumer")
+    by_name(text, Kind::ALL).ok_or("the problems are late, dying, paused and no-consumer")
 }
 
 /// Either half may be left out, and a missing address is loopback.

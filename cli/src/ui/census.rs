@@ -44,6 +44,8 @@ pub struct Census {
     swept: usize,
     /// The queue's `dead` and `total_dead`, if the sheets matched them.
     matches: Option<(u64, u64)>,
+    /// How many letters had ever left the queue at the end of the last sweep.
+    departed: u64,
     has_reached_end: bool,
     used: Option<Instant>,
 }
@@ -62,17 +64,24 @@ impl Census {
         stats: &QueueStats,
         deadline: Instant,
     ) -> Result<(), QueueError> {
-        let state = Some((stats.dead, stats.total_dead));
+        let (state, departed) =
+            (Some((stats.dead, stats.total_dead)), stats.total_dead.wrapping_sub(stats.dead));
         self.used = Some(Instant::now());
         if self.matches == state {
             return Ok(());
+        }
+        if self.sheets.is_empty() {
+            self.departed = departed;
         }
         let has_time = || Instant::now() < deadline;
         self.has_reached_end = false;
         while has_time() && !self.has_reached_end && self.len() < MAX_LETTERS {
             self.read_on(queue)?;
         }
-        let is_stale = |census: &Self| census.len() as u64 > stats.dead || !census.has_reached_end;
+        // Letters that are newer than the count are no reason to sweep.
+
+        let is_stale =
+            |it: &Self| it.departed != departed && (it.len() as u64 > stats.dead || it.is_full());
         let mut left = self.sheets.len();
         while left > 0 && has_time() && is_stale(self) {
             self.sweep(queue)?;
@@ -82,6 +91,7 @@ impl Census {
             // Letters mostly leave from the front, so the next sweep starts there.
             (self.swept, self.matches) =
                 (0, state.filter(|_| self.has_reached_end || self.is_full()));
+            self.departed = departed;
             let last = self.sheets.pop();
             self.sheets.retain(|sheet| !sheet.letters.is_empty());
             self.sheets.extend(last);

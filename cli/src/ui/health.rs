@@ -1,5 +1,6 @@
 //! One look at a queue, and what is wrong with it. The pages, the metrics and `check` all go by this.
 
+use std::fmt;
 use std::time::{Duration, SystemTime};
 
 use tickwheel::queue::{ConsumerInfo, QueueError, QueueStats};
@@ -32,9 +33,11 @@ impl Kind {
             Self::Paused => "paused",
         }
     }
+}
 
-    pub fn words(self) -> String {
-        self.name().replace('-', " ")
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.name().replace('-', " "))
     }
 }
 

@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant, SystemTime};
-use std::{io, thread};
+use std::{fs, io, thread};
 
 use parking_lot::{Condvar, Mutex};
 
@@ -14,6 +14,7 @@ use super::census::Census;
 use super::health::Reading;
 use super::trend::Trend;
 use super::words;
+use crate::args::StoreOptions;
 use crate::error::{Error, Result};
 use crate::store::{Queue, Store};
 
@@ -30,7 +31,7 @@ const MAX_REST: Duration = Duration::from_secs(30);
 const COUNTERS: usize = 4;
 
 pub struct Monitor {
-    store: Store<'static>,
+    options: &'static StoreOptions,
     state: Mutex<State>,
     changed: Condvar,
     listed: Condvar,
@@ -43,6 +44,7 @@ struct State {
     queues: BTreeMap<String, Turn>,
 }
 
+#[derive(Clone)]
 struct Turn {
     queue: Arc<Watched>,
     /// `None` while it is being counted.
@@ -57,6 +59,7 @@ pub struct Outage {
 
 pub struct Watched {
     pub name: String,
+    store: Arc<Store<'static>>,
     handle: OnceLock<Queue>,
     known: Mutex<Arc<Known>>,
     pub census: Mutex<Census>,
@@ -83,16 +86,15 @@ impl Watched {
 }
 
 impl Monitor {
-    pub fn start(store: Store<'static>) -> io::Result<Arc<Self>> {
+    pub fn start(store: Store<'static>, options: &'static StoreOptions) -> io::Result<Arc<Self>> {
         let (state, changed, listed) = Default::default();
-        let monitor = Arc::new(Self { store, state, changed, listed });
-        for job in [Self::keep_listing as fn(&Self)]
-            .into_iter()
-            .chain([Self::keep_counting as _; COUNTERS])
-        {
-            let monitor = monitor.clone();
-            thread::Builder::new().name("monitor".into()).spawn(move || job(&monitor))?;
+        let monitor = Arc::new(Self { options, state, changed, listed });
+        for _ in 0..COUNTERS {
+            let counter = monitor.clone();
+            thread::Builder::new().name("counter".into()).spawn(move || counter.keep_counting())?;
         }
+        let lister = monitor.clone();
+        thread::Builder::new().name("lister".into()).spawn(move || lister.keep_listing(store))?;
         Ok(monitor)
     }
 
@@ -140,7 +142,7 @@ impl Monitor {
         if let Some(handle) = queue.handle.get() {
             return Ok(handle);
         }
-        let handle = self.store.open(&queue.name)?;
+        let handle = queue.store.open(&queue.name)?;
         Ok(queue.handle.get_or_init(|| handle))
     }
 
@@ -160,25 +162,34 @@ impl Monitor {
         }
     }
 
-    fn keep_listing(&self) {
+    fn keep_listing(&self, store: Store<'static>) {
+        let (mut store, mut file) = (Arc::new(store), file_number(self.options));
         loop {
+            // A connection would go on reading a file that has been deleted, or replaced by a backup.
+            let present = file_number(self.options);
+            if present.is_some() && present != file {
+                store = Store::new(self.options).map_or(store, Arc::new);
+                file = present;
+            }
             let start = Instant::now();
-            let names = self.store.names();
+            let names = store.names();
             let rest = if names.is_ok() { rest(start.elapsed()) } else { Duration::ZERO };
-            self.note(names);
+            self.note(&store, names);
             thread::sleep(rest.max(PERIOD));
         }
     }
 
-    fn note(&self, names: Result<Vec<String>>) {
+    fn note(&self, store: &Arc<Store<'static>>, names: Result<Vec<String>>) {
         let mut state = self.state.lock();
         // Closing a queue waits for its calls, so those that are gone are dropped outside the lock.
         let mut gone = BTreeMap::new();
         match names {
             Ok(names) => {
                 gone = std::mem::take(&mut state.queues);
-                let turn =
-                    |name: String| gone.remove_entry(&name).unwrap_or_else(|| Turn::first(name));
+                let turn = |name: String| match gone.get(&name) {
+                    Some(turn) if Arc::ptr_eq(&turn.queue.store, store) => (name, turn.clone()),
+                    _ => Turn::first(name, store.clone()),
+                };
                 let queues = names.into_iter().map(turn).collect();
                 *state = State { is_listed: true, outage: None, queues };
             }
@@ -228,14 +239,23 @@ impl Monitor {
     }
 }
 
+/// Tells a SQLite file from another at the same path. Windows lets nobody replace a file that is open.
+fn file_number(options: &StoreOptions) -> Option<u64> {
+    let _file = fs::metadata(options.store.as_ref()?).ok()?;
+    #[cfg(unix)]
+    return Some(std::os::unix::fs::MetadataExt::ino(&_file));
+    #[cfg(not(unix))]
+    None
+}
+
 pub fn rest(cost: Duration) -> Duration {
     (cost * REST).min(MAX_REST)
 }
 
 impl Turn {
-    fn first(name: String) -> (String, Self) {
+    fn first(name: String, store: Arc<Store<'static>>) -> (String, Self) {
         let (handle, known, census) = Default::default();
-        let queue = Arc::new(Watched { name: name.clone(), handle, known, census });
+        let queue = Arc::new(Watched { name: name.clone(), store, handle, known, census });
         (name, Self { queue, at: Some(Instant::now()) })
     }
 }

@@ -67,7 +67,7 @@ pub fn run(ui: Ui, options: StoreOptions, out: &Output) -> Result<()> {
     let listener = TcpListener::bind(ui.listen).map_err(failed)?;
     let url = format!("http://{}/", listener.local_addr().map_err(failed)?);
     let site = Arc::new(Site {
-        monitor: Monitor::start(store).map_err(failed)?,
+        monitor: Monitor::start(store, options).map_err(failed)?,
         rules: ui.rules,
         allows_changes: ui.allow_changes,
         store_name: words::store(

@@ -1,11 +1,9 @@
-//! Numbers, limits and errors in words.
+//! Numbers, errors and users' text in words.
 
 use std::time::{Duration, SystemTime};
 
-use tickwheel::queue::Limit;
-
 use crate::error::Error;
-use crate::{escape, time};
+use crate::escape;
 
 /// As in `1,234,567`.
 pub fn number(count: u64) -> String {
@@ -36,23 +34,6 @@ pub fn brief(value: f64) -> String {
 
 pub fn ago(time: SystemTime) -> Duration {
     time.elapsed().unwrap_or_default()
-}
-
-pub fn limit(limit: Limit) -> String {
-    let at_once = limit.max_at_once().map(|most| format!("{} at once", number(most.into())));
-    let rate = limit
-        .max_rate()
-        .map(|(count, span)| format!("{} per {}", number(count.into()), self::span(span)));
-    match (at_once, rate) {
-        (Some(at_once), Some(rate)) => format!("{at_once}, {rate}"),
-        (at_once, rate) => at_once.or(rate).unwrap_or_else(|| "no limit".to_owned()),
-    }
-}
-
-/// With nothing rounded away, so that it can be typed back.
-pub fn span(span: Duration) -> String {
-    let rough = time::rough(span);
-    if time::duration(&rough) == Ok(span) { rough } else { format!("{}ms", span.as_millis()) }
 }
 
 pub fn cause(error: impl Into<Error>) -> String {

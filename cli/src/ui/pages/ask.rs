@@ -14,7 +14,7 @@ use crate::ui::link::Link;
 use crate::ui::monitor::Watched;
 use crate::ui::server::Site;
 use crate::ui::words::{self, counted};
-use crate::{escape, series};
+use crate::{escape, limits, series};
 
 struct Question {
     title: String,
@@ -150,7 +150,9 @@ fn question(
                 .as_ref()
                 .map_or("Limit each group".into(), |name| format!("Limit {}", escape::text(name)));
             let limit = match group {
-                Some(name) => own_limit(queue, name)?,
+                Some(name) => limits::find(queue, name)?
+                    .filter(|it| it.has_own_limit)
+                    .map_or(Limit::new(), |it| it.limit),
                 None => queue_stats(watched, queue)?.group_limit,
             };
             ask(title, "Set the limit", false, limit_fields(limit, group.is_some(), form))
@@ -186,22 +188,9 @@ fn letters(watched: &Watched, queue: &Queue, cause: Option<&str>) -> Result<(Str
     ))
 }
 
-/// Groups can only be listed, so this starts just before the name.
-fn own_limit(queue: &Queue, name: &str) -> Result<Limit> {
-    let mut before = name.to_owned();
-    let last = before.pop().and_then(|last| ('\0'..last).next_back());
-    before.extend(last.into_iter().flat_map(|last| [last, char::MAX]));
-    let groups = queue.list_groups(Some(before).filter(|it| !it.is_empty()), 10)?.items;
-    Ok(groups
-        .iter()
-        .find(|group| group.name == name && group.has_own_limit)
-        .map_or(Limit::new(), |it| it.limit))
-}
-
 fn limit_fields(limit: Limit, is_for_one: bool, form: Option<&Link>) -> Markup {
     let value =
         |name, stored: Option<String>| form.map_or(stored, |form| form.get(name).map(String::from));
-    let (count, span) = limit.max_rate().unzip();
     html! {
         p {
             "It holds at once, for all processes together. "
@@ -213,9 +202,10 @@ fn limit_fields(limit: Limit, is_for_one: bool, form: Option<&Link>) -> Markup {
             input name="at_once" inputmode="numeric" autofocus value=[value("at_once", limit.max_at_once().map(|it| it.to_string()))];
             small { "With 0, none is handed out." }
         }
-        div.fields {
-            label { "Deliveries" input name="rate" inputmode="numeric" value=[value("rate", count.map(|it| it.to_string()))]; }
-            label { "In any span of" input name="per" placeholder="1s" autocapitalize="none" value=[value("per", span.map(words::span))]; }
+        label {
+            "Rate"
+            input name="rate" autocapitalize="none" value=[value("rate", limits::rate(limit).map(|it| it.to_string()))];
+            small { "The most deliveries in a span of time, such as 5/s or 100 per minute." }
         }
     }
 }

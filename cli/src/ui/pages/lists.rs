@@ -18,7 +18,7 @@ use crate::ui::link::Link;
 use crate::ui::monitor::Watched;
 use crate::ui::server::Site;
 use crate::ui::words::{self, number};
-use crate::{escape, series, time};
+use crate::{escape, limits, series, time};
 
 pub const PAGE_LEN: usize = 25;
 
@@ -252,7 +252,7 @@ fn groups(it: &Listing<'_>) -> Result<Markup> {
                 (count_cell("Waiting", group.waiting))
                 (count_cell("Leased", group.leased))
                 (cell("Limit", "wide", html! {
-                    span.faint[!group.has_own_limit] { (words::limit(group.limit)) }
+                    span.faint[!group.has_own_limit] { (limits::describe(group.limit)) }
                     @if group.has_own_limit { " " (badge("its own")) }
                 }))
                 (it.actions(asking("Set limit", &it.action("limit").with("group", &group.name))))
@@ -268,7 +268,7 @@ fn groups(it: &Listing<'_>) -> Result<Markup> {
     Ok(html! {
         @if it.site.allows_changes || it.stats.group_limit != Limit::new() {
             div.toolbar {
-                span { "For each group without its own: " strong { (words::limit(it.stats.group_limit)) } }
+                span { "For each group without its own: " strong { (limits::describe(it.stats.group_limit)) } }
                 @if it.site.allows_changes { (asking("Change", &it.action("limit"))) }
             }
         }

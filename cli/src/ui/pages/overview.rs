@@ -131,7 +131,7 @@ fn line(Row { queue, known, problems }: &Row, has_spark: bool) -> Markup {
             th scope="row" {
                 a.name href=(Link::queue(&queue.name)) { span class={ "dot " (tone) } {} (escape::text(&queue.name)) }
                 @if let Some(cause) = &known.failure { p.reason { (badge("unreadable")) " " (cause) } }
-                @for problem in problems { p.reason { (badge(&problem.kind.words())) " " (problem.reason) } }
+                @for problem in problems { p.reason { (badge(&problem.kind.to_string())) " " (problem.reason) } }
             }
             @if let Some(reading) = &known.reading {
                 @let (sent, acked, late) = (rate(0), rate(1), lateness(reading.lateness()));

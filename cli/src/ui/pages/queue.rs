@@ -12,11 +12,11 @@ use crate::error::{Error, Result};
 use crate::ui::forecast::{Forecast, Horizon};
 use crate::ui::health::{Kind, Reading};
 use crate::ui::link::Link;
-use crate::ui::monitor::Watched;
+use crate::ui::monitor::{PERIOD, Watched};
 use crate::ui::server::Site;
 use crate::ui::trend::Trend;
 use crate::ui::words::{self, brief, counted, number};
-use crate::{escape, time};
+use crate::{escape, limits, time};
 
 pub fn page(site: &Site, link: &Link) -> Result<Page> {
     let watched = site.monitor.queue(&link.need::<String>("name")?)?;
@@ -28,8 +28,9 @@ pub fn page(site: &Site, link: &Link) -> Result<Page> {
         (crumbs(None))
         div.heading {
             h1 { (name) }
-            @if let Some(Reading { stats, .. }) = &known.reading {
+            @if let Some(Reading { stats, time, .. }) = &known.reading {
                 @if problems.is_empty() && known.failure.is_none() { (badge("healthy")) }
+                @if words::ago(*time) > 5 * PERIOD { span.faint { "Counted " (moment(*time)) } }
                 @if site.allows_changes {
                     div #actions .actions {
                         @if stats.paused { (button("Resume", &act("resume"))) } @else { (button("Pause", &act("pause"))) }
@@ -44,7 +45,7 @@ pub fn page(site: &Site, link: &Link) -> Result<Page> {
             }
             @for problem in &problems {
                 li {
-                    (badge(&problem.kind.words()))
+                    (badge(&problem.kind.to_string()))
                     span { (sentence(&problem.reason)) " " span.faint { (advice(problem.kind, &watched.name)) } }
                 }
             }
@@ -87,7 +88,7 @@ fn tiles(reading: &Reading) -> Markup {
     };
     let capacity = match limit == Limit::new() {
         true => counted(handlers, "handler"),
-        false => format!("limit: {}", words::limit(limit)),
+        false => format!("limit: {}", limits::describe(limit)),
     };
     html! {
         dl #counts .tiles {
