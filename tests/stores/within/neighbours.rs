@@ -1,7 +1,9 @@
 //! On PostgreSQL, others go on working beside an open transaction.
 
+use testkit::postgres::{QUICK, Server};
 use testkit::{kind, wait_until};
-use tickwheel::queue::StoreErrorKind;
+use tickwheel::Wheel;
+use tickwheel::queue::{DelayQueue, StoreErrorKind};
 
 use super::*;
 
@@ -19,7 +21,7 @@ fn an_open_transaction_holds_only_its_own_messages() {
     queue.send(message("cancelled").key("cancelled").group("g").after(HOUR)).unwrap();
     app.sql.run("BEGIN");
     let mut within = queue.within(&app.sql);
-    within.send(message("evicts").key("taken").group("g")).unwrap();
+    within.send(message("evicts").key("taken").chain("c")).unwrap();
     app.site.clock.advance(SECOND);
     within.cancel_key("cancelled").unwrap();
     within.send(message("takes the key").key("expired")).unwrap();
@@ -83,20 +85,42 @@ fn a_transaction_waits_for_another_that_has_its_key() {
         let waiting = "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'";
         wait_until(|| watcher.run(waiting) == "1");
         app.sql.run("COMMIT");
-        assert_eq!(second(), QueueError::Duplicate(first));
+        // A snapshot from before the commit cannot show the holder's id.
+        let holder = if isolation == "SERIALIZABLE" { "0".parse().unwrap() } else { first };
+        assert_eq!(second(), QueueError::Duplicate(holder));
         assert_eq!(drain(&queue), ["first", "the transaction goes on"]);
     }
 }
 
 #[test]
 #[ignore = "needs PostgreSQL"]
-fn a_database_without_the_schema_is_refused_and_its_transaction_goes_on() {
-    let (app, bare) = (postgres(), testkit::postgres::Database::create());
-    let (queue, sql) = (app.queue(), to_postgres(&bare.url));
-    sql.run("BEGIN");
-    let refusal = queue.within(&sql).cancel_key("k").unwrap_err();
-    assert!(refusal.to_string().contains("not in the database"), "{refusal}");
-    sql.run("SELECT '' AS answer");
+fn a_namesake_on_another_server_or_a_newer_schema_is_refused_and_aborts_nothing() {
+    let (mut own, other) = (Server::start(QUICK), Server::start(QUICK));
+    let open = |server: &Server| {
+        testkit::patient(DelayQueue::builder(&Wheel::new()))
+            .connect_postgres(server.url(), "q")
+            .unwrap()
+    };
+    let queue = open(&own);
+    let refusal = |sql: &Connection<false>| {
+        sql.run("BEGIN");
+        let refusal = queue.within(sql).cancel_key("k").unwrap_err();
+        sql.run("SELECT '' AS answer");
+        sql.run("COMMIT");
+        refusal
+    };
+    let sql = to_postgres(&other.url());
+    assert!(refusal(&sql).to_string().contains("not in the database"));
+    open(&other);
+    assert!(refusal(&sql).to_string().contains("not in the database"));
+
+    own.restart();
+    let sql = to_postgres(&own.url());
+    assert_eq!(queue.within(&sql).cancel_key("k"), Ok(Outcome::Unknown));
+    sql.run(
+        "CREATE OR REPLACE FUNCTION tickwheel.version() RETURNS integer LANGUAGE sql AS 'SELECT 3'",
+    );
+    assert_eq!(kind(Err::<(), _>(refusal(&sql))), StoreErrorKind::NewerFormat);
 }
 
 #[test]
@@ -114,7 +138,7 @@ fn it_takes_a_transaction_of_tokio_postgres_and_leaves_its_settings_alone() {
             "SELECT string_agg(name || setting, ',') FROM pg_settings WHERE name !~ '[.]'";
         let before: String = tx.query_one(settings, &[]).await.unwrap().get(0);
         sender.within(&mut tx).send_async(message("kept")).await.unwrap();
-        let inner = tx.savepoint("inner").await.unwrap();
+        let inner = tx.savepoint("mine").await.unwrap();
         sender.within(&inner).send_async(message("undone")).await.unwrap();
         inner.rollback().await.unwrap();
         assert_eq!(tx.query_one(settings, &[]).await.unwrap().get::<_, String>(0), before);
@@ -123,4 +147,23 @@ fn it_takes_a_transaction_of_tokio_postgres_and_leaves_its_settings_alone() {
     let runtime = tokio::runtime::Runtime::new().unwrap();
     runtime.block_on(runtime.spawn(task)).unwrap();
     assert_eq!(drain(&queue), ["kept"]);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_commit_is_soon_noticed_where_no_notification_comes() {
+    let (database, site) = (testkit::postgres::Database::create(), Site::memory());
+    let deaf = testkit::postgres::proxy::start(&database, |_, bytes| {
+        !String::from_utf8_lossy(bytes).contains("LISTEN tickwheel;")
+    });
+    let store = Store::builder().timeout(testkit::LIMIT).on_warning(|_| {}).open(deaf).unwrap();
+    let [queue, sender]: [Queue; 2] = [(); 2].map(|()| site.builder().open(&store, "q").unwrap());
+    let (mut receiver, sql) =
+        (Task::waiting(&queue, queue.recv_async()), to_postgres(&database.url));
+    sql.run("BEGIN");
+    sender.within(&sql).send(message("x")).unwrap();
+    receiver.assert_waits(&queue);
+    sql.run("COMMIT");
+    site.clock.advance(100 * testkit::MILLI);
+    assert_eq!(receiver.finish().unwrap().payload(), "x");
 }

@@ -1,5 +1,6 @@
 //! What one open queue remembers between its trips.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tokio_postgres::Row;
@@ -7,16 +8,15 @@ use tokio_postgres::Row;
 use super::answer::{self, PartialCount, Reader, TripReply};
 use super::group::Group;
 use super::listener::{Hearing, Subscription};
+use super::lodger::Lodger;
 use super::request::{Preamble, Serials, Trip};
 use super::shortcut::{Call, Sent, Shortcut};
+use super::vigil::Vigil;
 use crate::queue::rules::Settings;
 use crate::queue::store::dispatch::Answered;
 use crate::queue::store::server::rules;
 use crate::queue::store::{Answer, Audience, News, Notice, Step};
 use crate::queue::types::{MessageId, QueueError, Receipt, Replaced};
-
-/// The longest that anyone sleeps while notifications are not known to arrive.
-const DEAF_RECHECK: Duration = Duration::from_secs(1);
 
 /// `stats` counts a large queue in several steps. If the next takes this long to come, its caller has
 /// gone, and the next caller starts afresh.
@@ -35,6 +35,8 @@ pub(crate) struct Client {
     bookmark: Bookmark,
     counted: Option<(PartialCount, Instant)>,
     pub(super) channel: String,
+    vigil: Arc<Vigil>,
+    pub(super) lodger: Option<Lodger>,
     pub(super) audience: Audience,
     /// Taken out when someone may first have to wait, so a producer has none.
     pub(super) subscription: Option<Subscription>,
@@ -62,6 +64,7 @@ impl Client {
         name: &str,
         settings: &Settings,
         audience: Audience,
+        vigil: Arc<Vigil>,
         timeout: Duration,
     ) -> Self {
         let id = rules::client_id();
@@ -74,6 +77,8 @@ impl Client {
             bookmark: Bookmark { text: None, began: Instant::now(), breaks: 0 },
             counted: None,
             channel: String::new(),
+            vigil,
+            lodger: None,
             audience,
             subscription: None,
         }
@@ -165,7 +170,7 @@ impl Client {
         let mut reader = Reader {
             now: reply.now,
             receipt: outing.receipt,
-            recheck: if self.hearing() == Hearing::Proven { Duration::MAX } else { DEAF_RECHECK },
+            recheck: self.vigil.recheck(self.hearing()),
             counted: outing.counted,
             unfinished: None,
         };

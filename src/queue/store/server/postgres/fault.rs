@@ -28,6 +28,8 @@ pub(super) enum Fault {
     WrongRole(usize, tokio_postgres::Error),
     /// The schema has this version, which does not serve this release.
     Newer(i32),
+    /// The same, as a caller's transaction has found it.
+    Unserved,
     /// A guest has found a schema that must be migrated first.
     Outdated,
     MayNotMigrate(tokio_postgres::Error),
@@ -164,7 +166,7 @@ impl Fault {
             Self::Timeout | Self::Unresolved(_) | Self::WrongRole(..) => return Unreachable,
             Self::Closed | Self::Busy | Self::Crowded | Self::Unconfirmed => return Unreachable,
             Self::Local(_) => return Other,
-            Self::Newer(_) => return NewerFormat,
+            Self::Newer(_) | Self::Unserved => return NewerFormat,
             Self::Outdated => return OlderFormat,
             Self::MayNotMigrate(_) => return PermissionDenied,
         };
@@ -213,6 +215,9 @@ impl Fault {
             Self::Newer(version) => format!(
                 "has version {version} of the schema `tickwheel`, which does not serve this release"
             ),
+            Self::Unserved => {
+                "has a schema `tickwheel` that no longer serves this release".to_owned()
+            }
             Self::Outdated => format!("has the schema `tickwheel` of another release; {CURE}"),
             Self::MayNotMigrate(error) => {
                 let cause = error.as_db_error().map_or("", |db| db.message());

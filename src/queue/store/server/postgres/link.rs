@@ -10,6 +10,7 @@ use tokio_postgres::Row;
 use super::address::Address;
 use super::fault::Fault;
 use super::listener::Listener;
+use super::lodger;
 use super::pool::Pool;
 use super::request::{self, Manner, Trip};
 use super::schema::{self, Schema};
@@ -65,6 +66,11 @@ impl Link {
 
     pub(super) fn queue_names(&self, limit: Duration) -> Result<Vec<String>, QueueError> {
         let ask = async |session: &mut Session| session.ask(schema::queue_names).await;
+        self.attempt(limit, Duration::ZERO, ask).map_err(|fault| self.explain(&fault))
+    }
+
+    pub(super) fn identity(&self, limit: Duration) -> Result<Vec<String>, QueueError> {
+        let ask = async |session: &mut Session| session.ask(lodger::identity).await;
         self.attempt(limit, Duration::ZERO, ask).map_err(|fault| self.explain(&fault))
     }
 

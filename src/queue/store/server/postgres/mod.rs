@@ -12,6 +12,7 @@ mod group;
 mod json;
 mod link;
 mod listener;
+mod lodger;
 mod password;
 mod pool;
 mod request;
@@ -25,29 +26,49 @@ mod tls;
 #[cfg(feature = "postgres-tls")]
 mod trust;
 mod url;
+mod vigil;
 
+use std::collections::HashMap;
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
 
 pub(crate) use self::address::Address;
 use self::client::{Client, Outing};
 use self::fault::Fault;
 use self::link::Link;
+use self::lodger::Lodger;
 pub use self::schema::POSTGRES_SCHEMA;
 use self::schema::Schema;
+use self::vigil::Vigil;
 use super::trips::{self, Bundle};
-use crate::queue::store::Step;
 use crate::queue::store::dispatch::{Backend, Opening, Part};
+use crate::queue::store::lodging::Lodging;
+use crate::queue::store::{Audience, Step};
 use crate::queue::types::{QueueError, StoreErrorKind};
 
 pub(crate) struct Postgres {
     link: Link,
     timeout: Duration,
+    /// By the queue's name.
+    vigils: Mutex<HashMap<String, Weak<Vigil>>>,
 }
 
 impl Postgres {
     /// It connects when it is first used.
     pub(crate) fn new(address: Address, timeout: Duration) -> Self {
-        Self { link: Link::new(address), timeout }
+        Self { link: Link::new(address), timeout, vigils: Mutex::default() }
+    }
+
+    fn vigil(&self, name: &str, audience: &Audience) -> Arc<Vigil> {
+        let mut vigils = self.vigils.lock();
+        vigils.retain(|_, vigil| vigil.strong_count() > 0);
+        vigils.get(name).and_then(Weak::upgrade).unwrap_or_else(|| {
+            let vigil = Arc::new(Vigil::new(audience.clone()));
+            vigils.insert(name.to_owned(), Arc::downgrade(&vigil));
+            vigil
+        })
     }
 
     fn prepare<'a>(&self, client: &mut Client, steps: &'a [Step]) -> Outing<'a> {
@@ -131,7 +152,8 @@ impl Backend for Postgres {
         Opening { name, settings, audience, .. }: Opening<'_>,
     ) -> Result<Client, QueueError> {
         let (link, creates) = (&self.link, !settings.guest);
-        let mut client = Client::new(name, settings, audience.clone(), self.timeout);
+        let vigil = self.vigil(name, audience);
+        let mut client = Client::new(name, settings, audience.clone(), vigil.clone(), self.timeout);
         let channel = match link.set_up(creates, self.timeout)? {
             Schema::Missing => None,
             Schema::Outdated => return Err(link.explain(&Fault::Outdated)),
@@ -144,7 +166,13 @@ impl Backend for Postgres {
         let missing =
             || QueueError::store(StoreErrorKind::NotFound, format!("there is no queue {name:?}"));
         client.channel = channel.ok_or_else(missing)?;
+        let (identity, address) = (link.identity(self.timeout)?, link.pool.address.clone());
+        client.lodger = Some(Lodger::new(name, settings, identity, address, vigil));
         Ok(client)
+    }
+
+    fn lodging(&self, client: &Client) -> Option<Box<dyn Lodging>> {
+        Some(Box::new(client.lodger.clone()?))
     }
 
     fn apply(&self, parts: &mut [Part<'_, Client>], deadline: Instant) {

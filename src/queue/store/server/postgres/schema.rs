@@ -51,6 +51,7 @@ pub const POSTGRES_SCHEMA: &str = concat!(
     include_str!("sql/shortcut.sql"),
     include_str!("sql/visit.sql"),
     include_str!("sql/checks.sql"),
+    include_str!("sql/within.sql"),
     "$sql$;\n  for_callers CONSTANT text := $sql$\n",
     include_str!("sql/callers.sql"),
     "$sql$;\n  revision CONSTANT integer := ",
@@ -70,6 +71,18 @@ pub(super) const SEND_ONE: &str = concat!(
     "SELECT * FROM tickwheel.r",
     revision!(),
     "_send_one($1,$2,$3,$4,$5,$6,$7,$8,$9,$10,$11,$12,$13)"
+);
+
+/// The library's entry in a caller's transaction.
+pub(super) const WITHIN: &str =
+    concat!("SELECT tickwheel.r", revision!(), "_within($1, $2) AS answer");
+
+/// It works in any database. The name tells a copy, as from a template, from its original.
+pub(super) const IDENTITY: &str = concat!(
+    "SELECT current_database() || prosrc AS answer FROM pg_catalog.pg_proc \
+     WHERE pronamespace = to_regnamespace('tickwheel') AND proname = 'r",
+    revision!(),
+    "_identity'"
 );
 
 /// After a migration has given way to a transaction that holds a table.
