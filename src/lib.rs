@@ -110,6 +110,10 @@ mod manual {
     #[doc = include_str!("../docs/postgres.md")]
     struct Postgres;
 
+    #[cfg(feature = "postgres")]
+    #[doc = include_str!("../docs/postgres-reference.md")]
+    struct PostgresReference;
+
     #[cfg(feature = "redis")]
     #[doc = include_str!("../docs/redis.md")]
     struct Redis;

@@ -8,7 +8,7 @@ use tickwheel::queue::{
 
 use super::*;
 
-fn start() -> (Database, Queue, Session) {
+pub fn start() -> (Database, Queue, Session) {
     let database = Database::create();
     let (queue, session) = (connect(&database.url), database.session());
     (database, queue, session)

@@ -4,6 +4,8 @@
 
 mod callers;
 mod failovers;
+mod gates;
+mod history;
 mod hosts;
 mod length;
 mod listening;
@@ -17,6 +19,7 @@ mod slow;
 mod tls;
 mod upgrade;
 mod urls;
+mod verbs;
 
 use std::thread;
 use std::time::{Duration, Instant};

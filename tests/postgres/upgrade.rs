@@ -2,8 +2,8 @@
 
 use std::sync::Barrier;
 
-use testkit::{counts, drain};
-use tickwheel::queue::POSTGRES_SCHEMA;
+use testkit::{counts, drain, message, take};
+use tickwheel::queue::{Limit, POSTGRES_SCHEMA};
 
 use super::*;
 
@@ -113,4 +113,79 @@ fn the_callers_functions_are_those_of_the_latest_release_whoever_came_last() {
         session.run("SELECT tickwheel.send('q', 'x')");
         assert_eq!(drain(&queue), ["x"]);
     }
+}
+
+/// A claim, as a process of 0.2 makes it. Gives the number of messages that it has leased.
+fn old_claim(session: &Session, queue: &str) -> Result<String, String> {
+    session.try_run(&format!(
+        r#"SELECT count(id) FROM tickwheel.run(
+             '{{"version": 1, "id": 1, "queue": "{queue}", "lease": 3600000000, "attempts": 1, "memo_life": 1,
+                "slice": 32, "max_bytes": 9999, "receipt": 1, "patience": 9999, "last_memo": 0, "serial": '
+               || nextval('tickwheel.ids') || '}}',
+             '[{{"kind": "claim", "most": 1}}]', NULL, '{{}}', '{{}}', '{{}}', '{{}}', '{{}}', '{{}}')"#
+    ))
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_process_of_0_2_is_refused_once_its_queue_uses_what_it_would_not_honour() {
+    let (database, session) = of_release_0_2();
+    let open = |builder: Builder, name| builder.connect_postgres(&database.url, name).unwrap();
+    let in_sql = |tie| {
+        drop(session.run(&format!("SELECT tickwheel.send('{tie}', 'x', '1h', {tie} => 't')")))
+    };
+    let one = Limit::new().at_once(1);
+    let uses: [(&str, &dyn Fn(&Queue)); 7] = [
+        ("group", &|queue| _ = queue.send(message("x").group("g").after(HOUR)).unwrap()),
+        ("group_name", &|_| in_sql("group_name")),
+        ("chain", &|_| in_sql("chain")),
+        ("limit", &|queue| queue.limit(one).unwrap()),
+        ("limit_groups", &|queue| queue.limit_groups(one).unwrap()),
+        ("limit_group", &|queue| queue.limit_group("g", one).unwrap()),
+        ("history", &|_| drop(open(builder().history(HOUR), "history"))),
+    ];
+    for (name, uses) in uses {
+        let queue = open(builder().history(Duration::ZERO), name);
+        queue.limit(Limit::new()).and(queue.list_groups(None, 1)).unwrap();
+        assert!(queue.send_batch(["failed", "stays"].map(message)).iter().all(Result::is_ok));
+        take(&queue).retry_after(Duration::ZERO).unwrap();
+        assert_eq!(old_claim(&session, name).unwrap(), "1");
+
+        uses(&queue);
+        // Before and after the library has seen to the queue's gates.
+        for _ in 0..2 {
+            assert!(old_claim(&session, name).unwrap_err().contains("TW001"), "{name}");
+            let stats = queue.stats().unwrap();
+            assert_eq!([stats.ready + stats.held, stats.leased], [1, 1]);
+        }
+    }
+    assert_eq!(old_claim(&session, "q").unwrap(), "1");
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn what_a_process_of_0_2_ends_leaves_no_trace_in_the_counts() {
+    let (database, session) = of_release_0_2();
+    let queue = connect(&database.url);
+    let old = take(&queue);
+    assert_eq!((old.sent_at(), old.first_due()), (None, None));
+    old.retry().unwrap();
+    assert_eq!(queue.stats().unwrap().retrying, 1);
+    session.run("SELECT tickwheel.finish(NULL, id, 0, NULL, NULL) FROM tickwheel.messages");
+    let stats = queue.stats().unwrap();
+    assert_eq!((stats.retrying, stats.oldest_unfinished, stats.delayed), (0, None, 0));
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn the_migration_reads_no_message_and_keeps_what_depends_on_send() {
+    let (database, session) = of_release_0_2();
+    session.run("CREATE VIEW tickwheel.users_own AS SELECT tickwheel.send('q', 'view'); PREPARE p AS SELECT tickwheel.send('q', $1)");
+    session.run("EXECUTE p('before')");
+    // A new session has no figures of earlier transactions.
+    let scans =
+        "SELECT seq_scan + idx_scan FROM pg_stat_xact_user_tables WHERE relname = 'messages'";
+    assert_eq!(database.session().run(&format!("BEGIN; {POSTGRES_SCHEMA} {scans}; COMMIT")), "0");
+    session.run("TABLE tickwheel.users_own; EXECUTE p('after')");
+    assert_eq!(drain(&connect(&database.url)), ["old", "before", "view", "after"]);
 }
