@@ -19,29 +19,22 @@ pub fn run(store: &Store<'_>, args: &History, yes: bool, out: &Output) -> Result
     if args.keep.is_some() || args.keep_at_most.is_some() {
         return set(store, &queue, args, yes, out);
     }
+    let read = |after, limit| {
+        let mut page = match &args.key {
+            Some(key) => queue.list_history_of_key(key, after, limit)?,
+            None => queue.list_history(after, limit)?,
+        };
+        // All that follows is older still.
+        let last = page.items.last().map(Finished::ended_at);
+        page.next.take_if(|_| last.is_some() && last < args.ages.newer_than);
+        Ok(page)
+    };
     let is_wanted = |it: &Finished<_>| {
-        args.key.as_deref().is_none_or(|key| it.key() == Some(key))
-            && (args.ending.is_empty() || args.ending.contains(&it.ending()))
+        (args.ending.is_empty() || args.ending.contains(&it.ending()))
             && args.ages.contains(it.ended_at())
     };
-    match &args.key {
-        // The key's index gives no cursor.
-        Some(key) if args.paging.cursor.is_none() && args.paging.limit.is_none() => {
-            let all = queue.history_of_key(key)?;
-            pages::print_all(all.iter().rev().filter(|it| is_wanted(it)), view::FINISHED, out)?;
-        }
-        _ => {
-            let read = |after, limit| {
-                let mut page = queue.list_history(after, limit)?;
-                // All that follows is older still.
-                let last = page.items.last().map(Finished::ended_at);
-                page.next.take_if(|_| last.is_some() && last < args.ages.newer_than);
-                Ok(page)
-            };
-            pages::print(read, is_wanted, view::FINISHED, &args.paging, out)?;
-        }
-    }
-    if queue.list_history(None, 1)?.items.is_empty() && queue.stats()?.history.is_none() {
+    pages::print(read, is_wanted, view::FINISHED, &args.paging, out)?;
+    if queue.stats()?.history.is_none() {
         note(advice(&args.queue.name));
     }
     Ok(())

@@ -39,25 +39,6 @@ pub fn rows(limit: Option<NonZeroU64>, out: &Output) -> usize {
     usize::try_from(limit).unwrap_or(usize::MAX)
 }
 
-fn table(columns: &[Column]) -> Table {
-    Table::new(&Vec::from_iter(columns.iter().map(|column| column.0)))
-}
-
-/// Prints a listing that has no pages.
-pub fn print_all<'a, I: Listed + 'a>(
-    items: impl Iterator<Item = &'a I>,
-    columns: &[Column],
-    out: &Output,
-) -> Result<()> {
-    let (mut table, mut entries) = (table(columns), items.map(Listed::entry));
-    if out.is_json {
-        return entries.try_for_each(|entry| out.json(&entry));
-    }
-    entries.for_each(|entry| table.push(columns.iter().map(|column| column.1(&entry))));
-    table.drop_if_unused(OPTIONAL);
-    table.print(out)
-}
-
 pub fn print<I: Listed>(
     read: impl Fn(Option<Cursor>, usize) -> std::result::Result<Page<I>, QueueError>,
     is_wanted: impl Fn(&I) -> bool,
@@ -65,7 +46,8 @@ pub fn print<I: Listed>(
     paging: &Paging,
     out: &Output,
 ) -> Result<()> {
-    let (mut left, mut table, mut is_begun) = (rows(paging.limit, out), table(columns), false);
+    let (mut left, mut is_begun) = (rows(paging.limit, out), false);
+    let mut table = Table::new(&Vec::from_iter(columns.iter().map(|column| column.0)));
     let (mut cursor, mut size) = (paging.cursor, left.min(PAGE));
     let (mut progress, mut seen) = (Progress::new("read", None), 0);
     loop {

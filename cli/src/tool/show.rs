@@ -48,8 +48,8 @@ fn story(queue: &Queue, target: Target<'_>) -> Result<Vec<Found>> {
     let mut story = Vec::from_iter(look::live(queue, target)?.map(Found::Live));
     match target {
         Target::Key(key) => {
-            let finished = queue.history_of_key(key)?.into_iter().rev().take(MAX_EARLIER + 2);
-            story.extend(finished.map(Found::Finished));
+            let finished = queue.list_history_of_key(key, None, MAX_EARLIER + 2)?.items;
+            story.extend(finished.into_iter().map(Found::Finished));
             story.extend(dead::find(queue, target, MAX_EARLIER + 2)?.into_iter().map(Found::Dead));
             story.sort_by_key(Found::order);
         }
