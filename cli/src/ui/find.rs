@@ -10,7 +10,7 @@ use super::monitor::{Monitor, Watched};
 use crate::error::Result;
 use crate::store::Queue;
 
-/// How long one request may go on reading dead letters.
+/// How long a request may go on reading dead letters, or wait for a chart.
 const TIME_TO_READ: Duration = Duration::from_millis(400);
 
 /// The most that a search gives of one queue's dead letters, and of its history.
@@ -80,10 +80,13 @@ pub fn by_id(monitor: &Monitor, watched: &Watched, id: MessageId) -> Result<(Opt
     if let Some(found) = live_or_finished(queue, id)? {
         return Ok((Some(found), true));
     }
+    if let Some(letter) = watched.census.lock().fetch(queue, id)? {
+        return Ok((Some(Found::Dead(letter)), true));
+    }
     let census = census(watched, queue, deadline())?;
     let letter = match census.fetch(queue, id)? {
         // It may have died since the last count.
-        None => queue.newest_dead()?.filter(|letter| letter.id() == id),
+        None if census.is_whole() => queue.newest_dead()?.filter(|letter| letter.id() == id),
         letter => letter,
     };
     Ok((letter.map(Found::Dead), census.is_whole()))

@@ -13,7 +13,8 @@ use crate::store::Queue;
 const EXACT: u64 = 5000;
 const SAMPLE: usize = 200;
 
-/// A listing comes with its payloads. Past this many bytes of them, samples shrink.
+/// A listing comes with its payloads. Past this many bytes of them, samples shrink, and past eight
+/// times as many, the chart ends.
 const MAX_BYTES: usize = 8 << 20;
 const LEAST_SAMPLE: usize = 4;
 
@@ -46,9 +47,10 @@ impl Horizon {
     /// The nearest that leaves out few messages.
     fn fitting(queue: &Queue, delayed: u64, now: SystemTime) -> Result<Self, QueueError> {
         let [near @ .., farthest] = Self::ALL;
-        let few = (delayed / 10).min(20) as usize;
+        let few = (delayed / 10).min(100) as usize;
         for horizon in near {
-            let beyond = queue.list_from(now + horizon.span(), few + 1)?;
+            let end = empty_bars(now, horizon)[horizon.1 as usize].start;
+            let beyond = queue.list_from(end, few + 1)?;
             if beyond.next.is_none() && beyond.items.len() <= few {
                 return Ok(horizon);
             }
@@ -74,6 +76,8 @@ pub struct Forecast {
     pub is_estimate: bool,
     /// Messages that no sample accounts for, as of a burst in the middle of a bar.
     pub unplaced: u64,
+    /// The time from which nothing was read.
+    pub unread: Option<SystemTime>,
 }
 
 impl Forecast {
@@ -82,10 +86,11 @@ impl Forecast {
         let horizon = horizon.map_or_else(|| Horizon::fitting(queue, delayed, now), Ok)?;
         let mut bars = empty_bars(now, horizon);
         let read = fill(queue, &mut bars, if delayed <= EXACT { EXACT as usize } else { SAMPLE })?;
-        let unplaced = fit(&mut bars, &read, delayed);
+        let unread = bars.get(read.len()).map(|bar| bar.start);
+        let unplaced = fit(&mut bars, &read, delayed, unread.is_none());
         let is_estimate = bars.iter().any(|bar| bar.is_estimate);
         let later = bars.drain(horizon.1 as usize..).map(|bar| bar.count).sum();
-        Ok(Self { horizon, bars, later, is_estimate, unplaced })
+        Ok(Self { horizon, bars, later, is_estimate, unplaced, unread })
     }
 }
 
@@ -103,7 +108,8 @@ fn empty_bars(now: SystemTime, horizon: Horizon) -> Vec<Bar> {
     near.chain(far).chain([never]).map(bar).collect()
 }
 
-/// Counts up to `sample` in each bar, and estimates the rest. Returns how many it has read of each.
+/// Counts up to `sample` in each bar, and estimates the rest. Returns how many it has read of each that
+/// it came to.
 fn fill(queue: &Queue, bars: &mut [Bar], mut sample: usize) -> Result<Vec<u64>, QueueError> {
     let (mut read, mut bytes, mut size) = (vec![0; bars.len()], 0, LEAST_SAMPLE);
     let mut page = queue.list_from(bars[0].start, size)?;
@@ -125,7 +131,7 @@ fn fill(queue: &Queue, bars: &mut [Bar], mut sample: usize) -> Result<Vec<u64>, 
             sample = LEAST_SAMPLE;
         }
         size = (MAX_BYTES / bars.len() / typical.max(1)).clamp(LEAST_SAMPLE, sample);
-        if (read[at] as usize) < sample {
+        if (read[at] as usize) < sample && bytes <= 8 * MAX_BYTES {
             page = queue.list(page.next, size)?;
             continue;
         }
@@ -134,25 +140,28 @@ fn fill(queue: &Queue, bars: &mut [Bar], mut sample: usize) -> Result<Vec<u64>, 
         let share = since_start(last).as_secs_f64().max(1e-9) / since_start(bar.end).as_secs_f64();
         (bar.count, bar.is_estimate) = ((bar.count as f64 / share.min(1.0)).min(1e15) as u64, true);
         at += 1;
-        let Some(next) = bars.get(at) else { return Ok(read) };
+        let Some(next) = bars.get(at).filter(|_| bytes <= 8 * MAX_BYTES) else {
+            read.truncate(at);
+            return Ok(read);
+        };
         page = queue.list_from(next.start, size)?;
     }
 }
 
 /// Brings the estimates into line with the `total`, and returns how many it cannot place.
-fn fit(bars: &mut [Bar], read: &[u64], total: u64) -> u64 {
+fn fit(bars: &mut [Bar], read: &[u64], total: u64, is_whole: bool) -> u64 {
     let counted: u64 = bars.iter().filter(|bar| !bar.is_estimate).map(|bar| bar.count).sum();
     let mut rough = Vec::from_iter(bars.iter_mut().zip(read).filter(|(bar, _)| bar.is_estimate));
     let (mut left, mut unfitted) = (total.saturating_sub(counted), rough.len() as u64);
     // A sample from a burst gives a huge estimate, so it is the greatest that must yield.
     rough.sort_by_key(|(bar, _)| bar.count);
-    let is_alone = rough.len() == 1;
+    let is_alone = is_whole && rough.len() == 1;
     for (bar, read) in &mut rough {
         bar.count = if is_alone { left } else { bar.count.min(left / unfitted) }.max(**read);
         (left, unfitted) = (left.saturating_sub(bar.count), unfitted - 1);
     }
     // Less than this is the samples' noise.
-    if !rough.is_empty() && left > total / 10 { left } else { 0 }
+    if is_whole && !rough.is_empty() && left > total / 10 { left } else { 0 }
 }
 
 #[cfg(test)]
@@ -191,6 +200,20 @@ mod tests {
             assert!(bar.count.abs_diff(count) <= count / 20, "{bar:?}");
             assert_eq!(bar.is_estimate, count > 0);
         }
+    }
+
+    #[test]
+    fn large_payloads_end_the_chart_early() {
+        let queue = Queue::builder(Wheel::global()).open(&Store::memory(), "orders").unwrap();
+        for minutes in 1..=40 {
+            queue
+                .send(Message::new(vec![0; 4 << 20]).after(Duration::from_secs(minutes * MINUTE)))
+                .unwrap();
+        }
+        let chart = Forecast::read(&queue, 40, Some(Horizon(HOUR, 60))).unwrap();
+        let unread = chart.unread.unwrap();
+        assert!(unread < SystemTime::now() + Duration::from_secs(30 * MINUTE));
+        assert!(chart.bars.iter().all(|bar| bar.start < unread || bar.count == 0));
     }
 
     #[test]

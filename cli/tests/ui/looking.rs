@@ -56,19 +56,20 @@ fn a_queue_shows_when_its_messages_fall_due_and_each_list(site: &Site) {
     queue.send(message("never").after(Duration::MAX)).unwrap();
 
     let ui = Dashboard::start(&site.tool, "");
-    let page = ui.until("/queue?name=calls", "Delayed 32");
+    let page = ui.until("/queue?name=calls", "In the chart");
     page.says(&[
+        "Delayed 32",
         "Leased 1",
         "30 messages, from",
         "1 message, from",
-        "Due within 1d: 31 . Later: 1 .",
+        "In the chart: 31 . Later: 1 .",
         "soon-24.",
     ]);
     assert!(!page.body.contains("soon-25."));
     ui.get(&page.target("Next page")).says(&["soon-25.", "nightly", "never", "First page"]);
     let from_bar = ui.get(&page.target("1 message, from"));
     assert!(!from_bar.says(&["From the messages due", "nightly"]).body.contains("soon-"));
-    ui.get(&page.target("10m")).says(&["Due within 10m: 0 . Later: 32 ."]);
+    ui.until(&page.target("10m"), "In the chart: 0 . Later: 32 . A bar is 15s");
 
     let list = |name| ui.get(&format!("/queue?name=calls&list={name}"));
     list("leased").says(&["Lease ends", "held #", "second"]);
@@ -76,7 +77,7 @@ fn a_queue_shows_when_its_messages_fall_due_and_each_list(site: &Site) {
     list("series").says(&["nightly", "every 10h"]);
     list("groups").says(&["bakery 0 1 2 at once its own"]);
     list("dead").says(&["No dead letters"]);
-    ui.get("/queue?name=orders&list=finished").says(&["Nothing is delayed", "keeps no history"]);
+    ui.until("/queue?name=orders&list=finished", "Nothing is delayed").says(&["keeps no history"]);
 }
 
 fn dead_letters_are_summed_up_by_error_and_follow_changes(site: &Site) {

@@ -193,7 +193,7 @@ fn limit_fields(limit: Limit, is_for_one: bool, form: Option<&Link>) -> Markup {
         |name, stored: Option<String>| form.map_or(stored, |form| form.get(name).map(String::from));
     html! {
         p {
-            "It holds at once, for all processes together. "
+            "It counts all processes together. "
             @if is_for_one { "Leave it empty to put the group back under the limit for all groups." }
             @else { "It is for each group that has no limit of its own. Leave it empty for no limit." }
         }

@@ -1,5 +1,7 @@
 //! One queue: its health, counts, charts and consumers, above one of its lists.
 
+use std::sync::Arc;
+
 use maud::{Markup, html};
 use tickwheel::queue::{Limit, QueueStats};
 
@@ -9,6 +11,7 @@ use super::parts::{
 };
 use super::{Page, charts, lists};
 use crate::error::{Error, Result};
+use crate::ui::find;
 use crate::ui::forecast::{Forecast, Horizon};
 use crate::ui::health::{Kind, Reading};
 use crate::ui::link::Link;
@@ -22,7 +25,8 @@ pub fn page(site: &Site, link: &Link) -> Result<Page> {
     let watched = site.monitor.queue(&link.need::<String>("name")?)?;
     let (known, name) = (watched.known(), escape::text(&watched.name));
     let problems = Vec::from_iter(known.reading.iter().flat_map(|it| it.problems(&site.rules)));
-    let (horizon, list) = (horizon(link)?, lists::section(site, &watched, link)?);
+    let forecast = order_forecast(site, &watched, horizon(link)?);
+    let list = lists::section(site, &watched, link)?;
     let act = |verb| Link::action(verb, &watched.name);
     let body = html! {
         (crumbs(None))
@@ -53,7 +57,7 @@ pub fn page(site: &Site, link: &Link) -> Result<Page> {
         @if let Some(reading) = &known.reading {
             (tiles(reading))
             div #ahead .pair.uneven {
-                (due(site, &watched, reading.stats.delayed, horizon, link))
+                (due(forecast(), link))
                 (consumers(reading))
             }
             (trends(&known.trend))
@@ -107,20 +111,30 @@ fn horizon(link: &Link) -> Result<Option<Horizon>> {
     link.get("ahead").map(|name| named(name).ok_or_else(unknown)).transpose()
 }
 
-fn due(
+type Outlook = std::result::Result<Forecast, String>;
+
+/// Starts on the chart of due times, and returns a way to wait for it.
+fn order_forecast(
     site: &Site,
-    watched: &Watched,
-    delayed: u64,
+    watched: &Arc<Watched>,
     horizon: Option<Horizon>,
-    link: &Link,
-) -> Markup {
-    let read =
-        || -> Result<_> { Ok(Forecast::read(site.monitor.open(watched)?, delayed, horizon)?) };
-    let forecast = site.monitor.open(watched).map_err(words::cause).and_then(|_| {
-        site.forecasts
-            .get_sparingly((watched.name.clone(), horizon), || read().map_err(words::cause))
+) -> impl FnOnce() -> Option<Outlook> {
+    let (monitor, own, deadline) = (site.monitor.clone(), watched.clone(), find::deadline());
+    let delayed = watched.known().reading.as_ref().map(|it| it.stats.delayed);
+    let order = site.monitor.open(watched).map_err(words::cause).map(|_| {
+        let read = move |delayed| -> Result<_> {
+            Ok(Forecast::read(monitor.open(&own)?, delayed, horizon)?)
+        };
+        delayed.map(|delayed| {
+            site.forecasts
+                .order((watched.name.clone(), horizon), move || read(delayed).map_err(words::cause))
+        })
     });
-    let shown = forecast.as_ref().ok().map(|it| it.horizon);
+    move || order.map_or_else(|cause| Some(Err(cause)), |order| order?.wait(deadline))
+}
+
+fn due(forecast: Option<Outlook>, link: &Link) -> Markup {
+    let shown = forecast.iter().flatten().map(|it| it.horizon).next();
     html! {
         section #due .card {
             header {
@@ -131,26 +145,31 @@ fn due(
                 } }
             }
             @match &forecast {
-                Err(cause) => (empty("No chart", sentence(cause))),
-                Ok(it) if it.later == 0 && it.bars.iter().all(|bar| bar.count == 0) => {
+                None => (empty("Reading", "The chart will show in a moment.")),
+                Some(Err(cause)) => (empty("No chart", sentence(cause))),
+                Some(Ok(it)) if it.later == 0 && it.unread.is_none() && it.bars.iter().all(|bar| bar.count == 0) => {
                     (empty("Nothing is delayed", "Messages that are sent with a delay, or wait for a retry, will show here."))
                 }
-                Ok(it) => { (charts::due(it, &link.without(&["list", "after", "cause"]))) (caption(it)) }
+                Some(Ok(it)) => { (charts::due(it, &link.without(&["list", "after", "cause"]))) (caption(it)) }
             }
         }
     }
 }
 
 fn caption(forecast: &Forecast) -> Markup {
-    let Forecast { horizon, bars, later, is_estimate, unplaced } = forecast;
+    let Forecast { horizon, bars, later, is_estimate, unplaced, unread } = forecast;
     let within = bars.iter().map(|bar| bar.count).sum();
     let amount = |count: u64| {
         if *is_estimate { format!("about {}", brief(count as f64)) } else { number(count) }
     };
     html! {
         p.caption {
-            "Due within " (time::rough(horizon.span())) ": " strong { (amount(within)) } ". "
-            @if *later > 0 { "Later: " strong { (amount(*later)) } ". " }
+            @if let Some(time) = unread {
+                "The payloads are large, so the chart leaves out all that is due " (moment(*time)) " or later. "
+            } @else {
+                "In the chart: " strong { (amount(within)) } ". "
+                @if *later > 0 { "Later: " strong { (amount(*later)) } ". " }
+            }
             "A bar is " (time::rough(horizon.bar())) ", and leads to its messages. "
             @if bars.iter().any(|bar| bar.is_estimate) { "Pale bars are estimates, from their first messages. " }
             @if *unplaced > 0 { "Another " (brief(*unplaced as f64)) " are in bursts that those samples missed." }
