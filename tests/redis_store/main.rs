@@ -2,7 +2,9 @@
 
 #![cfg(all(feature = "redis", unix))]
 
+mod bundles;
 mod damage;
+mod layouts;
 mod limits;
 mod many;
 mod outages;

@@ -74,6 +74,8 @@ impl Preamble {
         let mut command = redis::cmd("EVALSHA");
         command.arg(SCRIPT.get_hash()).arg(self.keys.len()).arg(&self.keys);
         command.arg(serial).arg(newcomers.sum::<usize>()).arg(&self.settings).arg(answered);
+        let mut drafts = bundles.iter().flat_map(|bundle| bundle.steps()).flat_map(Step::drafts);
+        command.arg(drafts.any(|draft| Notes::or_none(&draft.notes).ties.is_some()));
         for bundle in bundles {
             add_bundle(&mut command, *bundle, receipt);
         }

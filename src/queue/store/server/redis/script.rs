@@ -44,6 +44,8 @@ pub(super) static CODE: LazyLock<String> = LazyLock::new(|| {
     );
     let code = concat!(
         include_str!("lua/prelude.lua"),
+        include_str!("lua/shortcut.lua"),
+        include_str!("lua/steps.lua"),
         include_str!("lua/meta.lua"),
         include_str!("lua/news.lua"),
         include_str!("lua/message.lua"),

@@ -11,9 +11,8 @@ local function stop_waiting(set, ...)
   if first_times[EXPIRING] ~= NEVER then
     quit(EXPIRING, ...)
   end
-  if keeps_ages then
-    call('ZREM', BY_AGE, ...)
-  end
+  -- A client of layout 1 keeps this set without saying so.
+  call('ZREM', BY_AGE, ...)
 end
 
 local function add_pair(list, a, b)

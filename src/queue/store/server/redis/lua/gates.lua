@@ -5,7 +5,7 @@
 -- and then by a number of 16 digits before the name. Gates are read once, and written when the step ends.
 --
 -- A limit is text: the three numbers of its `Allowance`, and then what the client wants back.
-function gates()
+gates = may_use_layout_4 and function()
   local self, lines = {}, make_lines()
 
   local FIELDS = { 'group_limit', 'review', 'held', 'last_turn', 'plain_turn', 'pace', 'used' }
@@ -46,37 +46,52 @@ function gates()
   -- By name. One that does not exist has no `number`. `filed` is its member of TURNS, and `is_stored`
   -- whether GATES has it.
   local known, changed = {}, {}
-  local has_new_turns, first_gate = false, nil
+  -- The gates that came first in TURNS when it was read, as far as they have not `moved` since; how many
+  -- were asked for; and the first of those that have moved.
+  local upcoming, next_upcoming, read_count, first_moved = nil, 1, 2, nil
+  local has_new_turns = false
+
+  -- A gate is stored as these numbers, with -1 for no turn, and then its own limit.
+  local GATE, GATE_LEN = '>ddddddddd', 72
 
   local function take_in(name, packed)
-    local gate = {
-      name = name, members = 0, leases = 0, parked = 0, held = 0, pace = 0, used = 0, served = 0, number = false,
-      turn = false, limit = false, filed = false, is_stored = packed and true, is_changed = false,
-    }
-    if packed then
-      gate.members, gate.leases, gate.parked, gate.held, gate.pace, gate.used, gate.served, gate.number, gate.turn,
-        gate.limit = cmsgpack.unpack(packed)
-      gate.filed = gate.turn and format('%016d', gate.number) .. name
+    local members, leases, parked, held, pace, used, served, number, turn = 0, 0, 0, 0, 0, 0, 0, false, -1
+    local is_stored = packed and #packed >= GATE_LEN
+    if is_stored then
+      members, leases, parked, held, pace, used, served, number, turn = struct.unpack(GATE, packed)
     end
-    known[name] = gate
-    return gate
+    known[name] = {
+      name = name, members = members, leases = leases, parked = parked, held = held, pace = pace, used = used,
+      served = served, number = number, turn = turn >= 0 and turn, is_stored = is_stored, is_changed = false,
+      limit = is_stored and #packed > GATE_LEN and string.sub(packed, GATE_LEN + 1), moved = false,
+      filed = turn >= 0 and format('%016d', number) .. name, turn_number = number,
+    }
+    return known[name]
   end
 
   local function gate_of(name)
     return known[name] or take_in(name, call('HGET', GATES, name))
   end
 
-  -- Reads the gates of many messages with one command.
+  -- Reads the gates of many messages, or others that name a `group`, with one command.
   local function read_ahead(all_details)
     local names = {}
-    for _, details in ipairs(all_details) do
-      names[#names + 1] = details.group and not known[details.group] and details.group or nil
-    end
-    for n, packed in ipairs(#names > 0 and call('HMGET', GATES, unpack(names)) or names) do
-      if not known[names[n]] then
-        take_in(names[n], packed)
+    for n = 1, #all_details do
+      local name = all_details[n].group
+      if name and not known[name] then
+        names[#names + 1] = name
       end
     end
+    local stored = #names > 0 and call('HMGET', GATES, unpack(names))
+    for n = 1, #names do
+      if not known[names[n]] then
+        take_in(names[n], stored[n])
+      end
+    end
+  end
+
+  local function is_before(a, b)
+    return not b or a.turn < b.turn or a.turn == b.turn and a.number < b.number
   end
 
   local function next_number()
@@ -105,10 +120,15 @@ function gates()
     if turn and turn < (gate.turn or NEVER) then
       news_due = min(news_due, turn)
     end
-    if turn or gate.turn then
-      has_new_turns, first_gate = true, nil
+    if turn ~= gate.turn or turn and gate.number ~= gate.turn_number then
+      gate.turn, gate.turn_number, gate.moved, has_new_turns = turn, gate.number, upcoming or false, true
+      if gate == first_moved then
+        upcoming, first_moved = nil, nil
+      elseif turn and upcoming and is_before(gate, first_moved) then
+        first_moved = gate
+      end
     end
-    book.held, gate.held, gate.turn = book.held + held - gate.held, held, turn
+    book.held, gate.held = book.held + held - gate.held, held
     if not gate.is_changed then
       gate.is_changed, changed[#changed + 1] = true, gate
     end
@@ -126,8 +146,9 @@ function gates()
         add_pair(filed, format('%d', gate.turn), member)
       end
       if gate.number then
-        add_pair(stored, name, cmsgpack.pack(gate.members, gate.leases, gate.parked, gate.held, gate.pace, gate.used,
-          gate.served, gate.number, gate.turn, gate.limit))
+        local packed = struct.pack(GATE, gate.members, gate.leases, gate.parked, gate.held, gate.pace, gate.used,
+          gate.served, gate.number, gate.turn or -1)
+        add_pair(stored, name, gate.limit and packed .. gate.limit or packed)
         if not gate.is_stored then
           add_pair(named, '0', name)
         end
@@ -150,9 +171,13 @@ function gates()
     if has_new_turns then
       write_gates()
     end
-    local found = call('ZRANGE', TURNS, digits(start), digits(start + count - 1))
-    for n, member in ipairs(found) do
-      found[n] = gate_of(string.sub(member, 17))
+    local members, found = call('ZRANGE', TURNS, digits(start), digits(start + count - 1)), {}
+    for n, member in ipairs(members) do
+      found[n] = { group = string.sub(member, 17) }
+    end
+    read_ahead(found)
+    for n, member in ipairs(members) do
+      found[n] = known[found[n].group]
       if found[n].filed ~= member then
         -- Somebody has removed its gate by hand.
         call('ZREM', TURNS, member)
@@ -162,11 +187,17 @@ function gates()
     return found
   end
 
+  -- The gate whose turn is first. While gates are served, it reads ever more at a time.
   function self.first_gate()
-    if first_gate == nil then
-      first_gate = in_turn(0, 1)[1] or false
+    while upcoming and upcoming[next_upcoming] and upcoming[next_upcoming].moved == upcoming do
+      next_upcoming = next_upcoming + 1
     end
-    return first_gate
+    if not upcoming or next_upcoming > read_count then
+      read_count = upcoming and min(4 * read_count, GATE_SLICE) or min(next_upcoming + 1, GATE_SLICE)
+      upcoming, next_upcoming, first_moved = in_turn(0, read_count), 1, nil
+    end
+    local gate = upcoming[next_upcoming]
+    return first_moved and is_before(first_moved, gate) and first_moved or gate
   end
 
   local to_call = {}

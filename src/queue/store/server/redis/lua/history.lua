@@ -1,6 +1,6 @@
 -- The messages that have ended. Each keeps its payload and its details where they were. FINISHED has the
 -- ids by rank, and FINISHED_KEYS an entry for each that had a key: the key's length, the key, the rank, the id.
-function history()
+history = may_use_layout_4 and function()
   local most, last_rank = unpack(call('HMGET', META, 'max_history', 'last_finished'))
   most, last_rank = tonumber(most) or USUAL_MAX_HISTORY, tonumber(last_rank) or 0
   -- How many have been added since the last trim.

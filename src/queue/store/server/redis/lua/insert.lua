@@ -82,10 +82,6 @@ if asked.insert or asked.resend then
     return clash == 'replace' or clash == 'displace'
   end
 
-  -- Terms are packed: the intent, whether the time is absolute, and the time or delay. Any details follow,
-  -- in which `left` counts this occurrence too.
-  local TERMS, TERMS_LEN = '>BBd', 10
-
   -- Arguments: the terms and the payload of each message. Returns the id before the first, for the nth
   -- message gets that plus n; and for each that was not simply added, its n, a verdict and the other id.
   -- The verdict is one of `clashes`, or 'full'.

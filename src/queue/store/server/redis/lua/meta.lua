@@ -12,6 +12,10 @@ elseif version and version ~= '1' and version ~= '3' then
 end
 history_span, tied = tonumber(history_span), tonumber(tied) or 0
 
+-- Whether the run can need `gates` or `history`.
+local may_use_layout_4 = version == '4' or brings_ties or asked.import or asked.limit or asked.groups
+  or asked.keep_history or asked.history
+
 local changed_meta, totals
 
 -- `false` removes the field.

@@ -20,7 +20,9 @@ local ladder_text = ARGV[10]
 local memo_life = ARGV[11]
 -- The latest run that has leased nothing but what the client has received.
 local answered = tonumber(ARGV[12])
-local FIRST_STEP = 13
+-- Whether a newcomer has a group or a chain.
+local brings_ties = ARGV[13] == '1'
+local FIRST_STEP = 14
 
 -- Times are milliseconds since the Unix epoch, on the server's clock.
 local clock = call('TIME')
@@ -38,28 +40,11 @@ local function after(delay)
   return delay == 0 and now or min(ceil(micros / 1000 + delay), NEVER)
 end
 
--- A step has `change`, `read` or both, and each is given the index of its first argument in ARGV.
--- What `change` returns is kept, so that it never runs twice; `read` makes the reply from that.
-local steps = {}
+-- A newcomer's terms are packed: the intent, whether the time is absolute, and the time or delay. Any
+-- details follow, in which `left` counts this occurrence too.
+local TERMS, TERMS_LEN = '>BBd', 10
 
--- Each run makes all the functions anew, which is much of its cost. So it skips those of the steps
--- that it does not ask for.
-local asked = {}
-do
-  local at = FIRST_STEP
-  while ARGV[at] do
-    asked[ARGV[at]], at = true, at + 2 + ARGV[at + 1]
-  end
+-- A memo is the number of its run, a space, and the packed results.
+local function serial_of(memo)
+  return memo and tonumber(string.match(memo, '^%d+')) or 0
 end
-
--- For the same reason, each of these makes its table of functions when it is first called.
-local one_message, gates, history
-
--- What those have asked to be called after each step, to write what they have put off.
-local after_each_step = {}
-
--- The reply of a step that must be asked again.
-local BEHIND = 'behind'
-
--- The bytes of payloads that the run's replies may still take.
-local bytes_left = MAX_STEP_BYTES

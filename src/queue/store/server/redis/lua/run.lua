@@ -16,14 +16,18 @@ if type(memo) == 'table' then
   end
   memo = call('GET', MEMO)
 end
-memo = unpack_table(memo)
-if (memo.serial or 0) > serial then
+local memo_serial, results = serial_of(memo), {}
+if memo_serial > serial then
   return redis.error_reply('ERR a later request has overtaken this one')
 end
-local results = memo.serial == serial and memo.results or {}
+-- The results of a run whose reply the client has not had.
+local unanswered = (memo_serial > answered or memo_serial == serial) and unpack_table(string.match(memo, ' (.*)'))
+if memo_serial == serial then
+  results = unanswered
+end
 -- A repeat writes the memo again, because WAIT covers only what its own connection has written.
 -- After an unanswered run it is written too, so that this run overtakes that one if it is yet to arrive.
-local changed = memo.serial == serial or answered < serial - 1
+local changed = memo_serial == serial or answered < serial - 1
 
 local function finish_step()
   for _, write in ipairs(after_each_step) do
@@ -35,12 +39,12 @@ local function finish_step()
 end
 
 -- Leases whose reply was lost must cost no attempt. A repeat renews them, and a later run gives them back.
-if memo.claim and memo.serial > answered then
-  local one, ids, _, receipt = one_message(), unpack(memo.results[memo.claim])
+if memo_serial > answered and unanswered.claim then
+  local one, ids, _, receipt = one_message(), unpack(unanswered[unanswered.claim])
   for _, id in ipairs(ids) do
     local message = one.load(id)
     if message and message.lease_end and message.details.receipt == receipt then
-      if memo.serial == serial then
+      if memo_serial == serial then
         one.apply(message, { effect = 'hold', time = after(lease) }, now)
       else
         one.apply(message, { effect = 'refund' }, now)
@@ -58,25 +62,29 @@ local function run(step, n, at, count)
   return step.read and step.read(at, results[n], count) or results[n]
 end
 
-local replies, at, claim = {}, FIRST_STEP
+local replies, at = {}, FIRST_STEP
 while ARGV[at] do
   local n, count = #replies + 1, tonumber(ARGV[at + 1])
   local worked, reply = pcall(run, steps[ARGV[at]], n, at + 2, count)
   if worked then
     replies[n] = reply
-    claim = ARGV[at] == 'claim' and results[n] and n or claim
+    if ARGV[at] == 'claim' and results[n] then
+      results.claim = n
+    end
   else
     -- What the step has left half done must not enter with the next.
     entering = nil
     replies[n] = { err = type(reply) == 'table' and reply.err or tostring(reply) }
   end
-  pcall(finish_step)
+  if buried > 0 or after_each_step[1] then
+    pcall(finish_step)
+  end
   at = at + 2 + count
 end
 
 write_meta()
 if changed then
-  redis.pcall('SET', MEMO, cmsgpack.pack({ serial = serial, results = results, claim = claim }), 'PX', memo_life)
+  redis.pcall('SET', MEMO, ARGV[1] .. ' ' .. cmsgpack.pack(results), 'PX', memo_life)
 end
 publish_news()
 return { 'done', micros, replies, dated_after, notices or false, changed or nil }

@@ -69,13 +69,14 @@ if asked.stats then
       for n, field in ipairs(FIELDS) do
         all_totals[n] = (tonumber(all_totals[n]) or 0) + (totals and totals[field] or 0)
       end
+      local max_history = history and history().most() or tonumber(call('HGET', META, 'max_history')) or USUAL_MAX_HISTORY
       local leased = call('ZCARD', LEASED)
       local retrying = min(call('ZCARD', RETRIED), delayed + due + leased)
       return {
         { delayed, due - held, held, leased, retrying, count_dead(), tonumber(dead_dropped) or 0 },
         { age(first_ready), age(oldest) },
         all_totals,
-        { paused and 1 or 0, queue_limit or false, group_limit, history_span or false, history().most() },
+        { paused and 1 or 0, queue_limit or false, group_limit, history_span or false, max_history },
       }
     end,
   }
