@@ -118,6 +118,10 @@ mod manual {
     #[doc = include_str!("../docs/redis.md")]
     struct Redis;
 
+    #[cfg(feature = "redis")]
+    #[doc = include_str!("../docs/redis-reference.md")]
+    struct RedisReference;
+
     #[cfg(feature = "sqlite")]
     #[doc = include_str!("../docs/sqlite.md")]
     struct Sqlite;

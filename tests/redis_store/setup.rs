@@ -124,7 +124,7 @@ fn a_newer_layout_or_foreign_keys_are_refused_and_left_alone() {
     assert_eq!(server.run::<u32>(&["DBSIZE"]), 3);
 }
 
-/// Every later release must read these keys, which are as docs/redis.md describes version 1.
+/// Every later release must read these keys, which are as docs/redis-reference.md describes layout 1.
 #[test]
 #[ignore = "needs redis-server"]
 fn the_keys_of_layout_1_are_read() {
