@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime};
 use redis::{FromRedisValue, ToRedisArgs, Value};
 use testkit::{HOUR, SECOND, assert_nothing, counts, dead, drain, message, take};
 use tickwheel::Backoff;
-use tickwheel::queue::{Limit, MessageId};
+use tickwheel::queue::{Limit, Message, MessageId, Store};
 
 use super::*;
 
@@ -179,4 +179,31 @@ fn groups_chains_and_a_history_leave_no_key_behind() {
     let queue = builder().history(Duration::ZERO).connect_redis(server.url(), "q").unwrap();
     assert_nothing(&queue);
     assert_eq!(keys(&server), ["meta"]);
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn an_import_keeps_stories_and_turns_and_raises_the_layout_only_if_it_must() {
+    let server = Server::start("");
+    let open =
+        |store: &Store| DelayQueue::<Vec<u8>>::builder(&Wheel::new()).open(store, "q").unwrap();
+    let (source, target) = (open(&Store::memory()), open(&Store::open(server.url()).unwrap()));
+    let fail = |message: Message<Vec<u8>>| {
+        source.send(message).unwrap();
+        source.recv().unwrap().with_error("7 :\0 é").retry_after(Duration::ZERO).unwrap();
+        source.recv().unwrap().retry_after(HOUR).unwrap();
+    };
+    fail(Message::new(vec![0xff]).key("k"));
+    let before = source.get_key("k").unwrap().unwrap();
+    source.move_to(&target, SECOND, |_| {}).unwrap();
+    let after = target.get_key("k").unwrap().unwrap();
+    assert_eq!((after.failures(), after.sent_at()), (before.failures(), before.sent_at()));
+    assert_eq!((after.first_due(), after.attempts()), (before.first_due(), 2));
+    assert!(version(&server) < 4 && target.stats().unwrap().retrying == 1);
+
+    fail(Message::new(Vec::new()).chain("c"));
+    source.send(Message::new(Vec::new()).chain("c")).unwrap();
+    source.move_to(&target, SECOND, |_| {}).unwrap();
+    assert!(target.try_recv().unwrap().is_none());
+    assert_eq!((target.stats().unwrap().held, version(&server)), (1, 4));
 }

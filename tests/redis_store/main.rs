@@ -11,6 +11,7 @@ mod outages;
 mod setup;
 mod sharing;
 mod silence;
+mod turns;
 
 use std::thread;
 use std::time::Instant;

@@ -2,6 +2,11 @@
 -- receipts. Returns the number and the result of each of those others, and then the number and the
 -- successor of each occurrence.
 if asked.ack then
+  local function has_sound_names(details)
+    return (not details.key or type(details.key) == 'string') and (not details.group or type(details.group) == 'string')
+      and (not details.chain or type(details.chain) == 'string')
+  end
+
   steps.ack = {
     change = function(at, count)
       count = count / 2
@@ -12,7 +17,13 @@ if asked.ack then
       for n = 1, count do
         local id = ARGV[at + n - 1]
         -- Messages of one claim mostly have the same details and lease.
-        details = stored[n] == stored[n - 1] and details or unpack_details(stored[n])
+        if stored[n] ~= stored[n - 1] then
+          -- Checking each field costs as much as unpacking, and most messages need only their names.
+          details = unpack_table(stored[n])
+          if details.schedule or (details.place or 0) ~= 0 or not has_sound_names(details) then
+            details = unpack_details(stored[n])
+          end
+        end
         lease_end = lease_ends[n] == lease_ends[n - 1] and lease_end or tonumber(lease_ends[n]) or 0
         if details.receipt == ARGV[last + n] and lease_end > now and not is_taken[id] and bytes < MAX_STEP_BYTES then
           ids[#ids + 1], all_details[#ids + 1], is_taken[id] = id, details, true

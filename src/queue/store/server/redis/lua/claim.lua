@@ -5,8 +5,8 @@ if asked.claim then
   local receipt, process, lease_end, score
   -- What the claim has leased, so that `read` need not fetch it again.
   local ids, claimed, unplanned
-  -- The arguments of the commands that `write_leases` will send.
-  local lifted, leases, stored = {}, {}, {}
+  -- The arguments of the commands that `write_leases` will send, if there are any.
+  local lifted, leases, stored
 
   local function mark_as_leased(details, due)
     local attempt = (details.attempts or 0) + 1
@@ -15,6 +15,9 @@ if asked.claim then
   end
 
   local function hand_out(set, id, payload, packed)
+    if not lifted then
+      lifted, leases, stored = {}, {}, {}
+    end
     local count, from = #ids, lifted[set]
     if not from then
       from = {}
@@ -28,13 +31,13 @@ if asked.claim then
   end
 
   local function write_leases()
-    if #leases > 0 then
+    if lifted then
       for set, from in pairs(lifted) do
         stop_waiting(set, unpack(from))
       end
       join(LEASED, lease_end, unpack(leases))
       call('HSET', DETAILS, unpack(stored))
-      lifted, leases, stored = {}, {}, {}
+      lifted = nil
     end
   end
 

@@ -115,11 +115,17 @@ local function leave(set, ids, all_details, ending, time, are_buried)
       gates().note_free_place()
     end
   end
-  local keys, series, put_off, retie = {}, {}, {}
-  for n, details in ipairs(all_details) do
-    keys[#keys + 1] = details.key
-    series[#series + 1] = details.schedule and ids[n]
-    put_off[#put_off + 1] = details.first_due and ids[n]
+  local keys, series, put_off, retie
+  for n = 1, #ids do
+    local details = all_details[n]
+    if details.key or details.schedule or details.first_due then
+      if not keys then
+        keys, series, put_off = {}, {}, {}
+      end
+      keys[#keys + 1] = details.key
+      series[#series + 1] = details.schedule and ids[n]
+      put_off[#put_off + 1] = details.first_due and ids[n]
+    end
     if details.group or details.chain then
       if not retie then
         gates().read_ahead(all_details)
@@ -128,10 +134,12 @@ local function leave(set, ids, all_details, ending, time, are_buried)
       retie(ids[n], details, set, details.due)
     end
   end
-  call_for_all('HDEL', KEYED, keys)
-  call_for_all('ZREM', SERIES, series)
-  call_for_all('ZREM', RETRIED, put_off)
-  call_for_all('ZREM', POSTPONED, put_off)
+  if keys then
+    call_for_all('HDEL', KEYED, keys)
+    call_for_all('ZREM', SERIES, series)
+    call_for_all('ZREM', RETRIED, put_off)
+    call_for_all('ZREM', POSTPONED, put_off)
+  end
   if ending == ACKNOWLEDGED then
     add_to_total('total_acknowledged', #ids)
   end

@@ -101,7 +101,7 @@ gates = may_use_layout_4 and function()
 
   -- A gate, which is made if need be. `settle` must follow.
   local function edit(name)
-    local gate = gate_of(name)
+    local gate = known[name] or gate_of(name)
     gate.number = gate.number or next_number()
     return gate
   end
@@ -205,19 +205,19 @@ gates = may_use_layout_4 and function()
   -- Keeps a message's chain and group in step with its move from one set to another. `nil` is none.
   function self.retie(id, details, old_set, old_due, new_set, new_due)
     local joins = (new_set and 1 or 0) - (old_set and 1 or 0)
-    tied = max(tied + joins, 0)
+    tied = tied + joins
     if details.group then
       local gate, was_parked, is_parked = edit(details.group), old_set == AT_GROUP, new_set == AT_GROUP
       if was_parked or is_parked then
         lines.refile(lines.of_group(gate.name), id, was_parked and old_due, is_parked and new_due)
-        gate.parked = max(gate.parked + (is_parked and 1 or 0) - (was_parked and 1 or 0), 0)
+        gate.parked = gate.parked + (is_parked and 1 or 0) - (was_parked and gate.parked > 0 and 1 or 0)
       end
-      gate.members = max(gate.members + joins, 0)
+      gate.members = gate.members + (gate.members + joins < 0 and 0 or joins)
       if new_set == LEASED then
         gate.leases, gate.served, gate.number = gate.leases + 1, now, next_number()
         note_delivery(allowance_of(gate.limit or book.group_limit), gate)
-      elseif old_set == LEASED then
-        gate.leases = max(gate.leases - 1, 0)
+      elseif old_set == LEASED and gate.leases > 0 then
+        gate.leases = gate.leases - 1
       end
       settle(gate)
     end

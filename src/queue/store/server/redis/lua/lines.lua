@@ -4,19 +4,27 @@
 local make_lines = may_use_layout_4 and function()
   local self, is_wanted, entries, is_changed = {}, {}, {}, {}
 
+  -- Writing a number is slow, and few differ.
+  local function texts_of(form)
+    return setmetatable({}, {
+      __index = function(texts, number)
+        texts[number] = format(form, number)
+        return texts[number]
+      end,
+    })
+  end
+  local lengths, times = texts_of('%d:'), texts_of('%015d')
+
   function self.of_chain(name)
-    return 'c' .. format('%d:', #name) .. name
+    return 'c' .. lengths[#name] .. name
   end
 
   function self.of_group(name)
-    return 'g' .. format('%d:', #name) .. name
+    return 'g' .. lengths[#name] .. name
   end
 
-  local texts = {}
-
   local function note(line, time, id, wanted)
-    texts[time] = texts[time] or format('%015d', time)
-    local entry = line .. texts[time] .. id
+    local entry = line .. times[time] .. id
     if is_wanted[entry] == nil then
       entries[#entries + 1] = entry
     end
@@ -49,7 +57,7 @@ local make_lines = may_use_layout_4 and function()
     end
   end
 
-  -- The id of a line's first message, and its time.
+  -- The id of a line's first message, and its time as text.
   function self.first(line)
     if is_changed[line] then
       self.write()
@@ -57,7 +65,7 @@ local make_lines = may_use_layout_4 and function()
     -- A colon sorts after all digits.
     local entry = call('ZRANGEBYLEX', LINES, '[' .. line, '(' .. line .. ':', 'LIMIT', '0', '1')[1]
     if entry then
-      return string.sub(entry, -16), tonumber(string.sub(entry, -31, -17))
+      return string.sub(entry, -16), string.sub(entry, -31, -17)
     end
   end
 

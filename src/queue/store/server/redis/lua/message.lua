@@ -20,6 +20,9 @@ local PLAIN = {}
 
 -- A damaged field is left out, or it would fail every step that meets the message.
 local function unpack_details(packed)
+  if not packed then
+    return {}
+  end
   text_details = text_details or {
     key = 'string', error = 'string', reason = 'string', receipt = 'string', lapse = 'string', process = 'string',
     headers = 'string', schedule = 'string', group = 'string', chain = 'string', ending = 'string',

@@ -60,7 +60,8 @@ if asked.stats then
         if all.queue_opens_at() > now then
           held, first_ready = due, NEVER
         elseif gate and gate.parked > gate.held then
-          first_ready = min(first_ready, select(2, all.lines.first(all.lines.of_group(gate.name))) or NEVER)
+          local _, first_parked = all.lines.first(all.lines.of_group(gate.name))
+          first_ready = min(first_ready, tonumber(first_parked) or NEVER)
         end
       end
 

@@ -27,9 +27,9 @@ if asked.claim and may_use_layout_4 then
       end
     end
 
-    local function park(id, details, due, set)
+    local function park(id, details, due, score, set)
       parks, lifted[#lifted + 1], details_of[id] = parks - 1, id, details
-      add_pair(parked[set], format('%d', due), id)
+      add_pair(parked[set], score, id)
       all.retie(id, details, WAITING, due, set, due)
     end
 
@@ -68,10 +68,10 @@ if asked.claim and may_use_layout_4 then
       local first, place = lines.first(line)
       while first and first ~= id and not one_message().locate(first) do
         -- A message with damaged details cannot leave its line.
-        lines.refile(line, first, place)
+        lines.refile(line, first, tonumber(place))
         first, place = lines.first(line)
       end
-      has_turn[details.chain] = place == 0
+      has_turn[details.chain] = first ~= id and tonumber(place) == 0
       return not first or first == id
     end
 
@@ -111,6 +111,7 @@ if asked.claim and may_use_layout_4 then
       if #lifted > 0 then
         write()
       end
+      due = tonumber(due)
       local details = details_of[id] or unpack_details(call('HGET', DETAILS, id))
       if details.group ~= gate.name then
         -- Its details are damaged, and it goes on as a message of no group.
@@ -132,7 +133,7 @@ if asked.claim and may_use_layout_4 then
     end
 
     all.review()
-    local ids, ready, all_details, n, may_have_more = {}, nil, nil, 1, true
+    local ids, ready, all_details, n, may_have_more, score, due = {}, nil, nil, 1, true
     while count < most and bytes_left > 0 and pass_overs > 0 and all.queue_opens_at(leases) <= now do
       if not ids[n] and may_have_more and parks > 0 then
         write()
@@ -149,7 +150,10 @@ if asked.claim and may_use_layout_4 then
       if not id and not gate then
         break
       end
-      local details, due = id and all_details[n], id and tonumber(ready[2 * n])
+      local details = id and all_details[n]
+      if id and ready[2 * n] ~= score then
+        score, due = ready[2 * n], tonumber(ready[2 * n])
+      end
       local verdict = not id and 'after the gate' or claim.may_be_leased(details) and sort(id, details, due, gate)
       if verdict == 'after the gate' then
         serve(gate)
@@ -158,7 +162,7 @@ if asked.claim and may_use_layout_4 then
         if verdict == 'next' then
           lease(WAITING, id, details, due)
         elseif verdict then
-          park(id, details, due, verdict)
+          park(id, details, due, score, verdict)
         else
           pass_over(WAITING, id, details, due)
           may_have_more = true
