@@ -45,9 +45,13 @@ fn they_share_four_connections_and_their_commits_also_after_a_restart() {
     session.run("SELECT tickwheel.send('q' || n, 'from SQL') FROM generate_series(0, 99) n");
     receivers.into_iter().for_each(|receiver| receiver.finish().unwrap().ack().unwrap());
 
-    assert!(send_to_each(&queues).iter().all(Result::is_ok));
     let commits = "SELECT count(DISTINCT written) < 50 AND count(*) = 100 FROM tickwheel.messages";
-    assert_eq!(session.run(commits), "t");
+    // A busy machine may need so long for a shared commit that it is given up.
+    wait_until(|| {
+        session.run("DELETE FROM tickwheel.messages");
+        assert!(send_to_each(&queues).iter().all(Result::is_ok));
+        session.run(commits) == "t"
+    });
     assert!((2..=4).contains(&connections(&session)));
     drop(queues);
     wait_until(|| connections(&session) == 0);

@@ -114,6 +114,31 @@ fn the_time_for_which_the_file_is_locked_is_added_to_a_lease() {
     renewed.ack().unwrap();
 }
 
+#[test]
+fn a_consumer_keeps_its_lease_while_the_file_is_locked_for_longer() {
+    let app = App::new();
+    let store = Store::builder().sqlite_in_app_file().open_sqlite(&app.path).unwrap();
+    let builder = tickwheel::queue::DelayQueue::builder(&tickwheel::Wheel::new());
+    let queue: Queue = builder.lease(3 * SECOND).open(&store, "q").unwrap();
+    queue.send(message("x")).unwrap();
+    let (report, errors) = std::sync::mpsc::channel();
+    let errors = std::sync::Mutex::new(errors);
+    let consumer = queue.consumer().until_idle().on_error(move |it| _ = report.send(it.clone()));
+    let run = consumer.run(|delivery| {
+        let sql = app.sql();
+        sql.execute_batch("BEGIN IMMEDIATE")?;
+        // Each renewal waits for longer than the lease lasts, and then fails.
+        for _ in 0..2 {
+            let error = errors.lock().unwrap().recv_timeout(testkit::LIMIT)?;
+            assert_eq!(kind(Err::<(), _>(error)), StoreErrorKind::InUse);
+        }
+        sql.execute_batch("COMMIT")?;
+        Ok(delivery.checkpoint()?)
+    });
+    let stats = queue.stats().unwrap();
+    assert_eq!((run, stats.total_acknowledged, stats.total_failed), (Ok(()), 1, 0));
+}
+
 /// An async driver that stops for good once it has run this many statements.
 struct Stalling<'a>(&'a std::sync::Mutex<Connection>, usize);
 

@@ -25,8 +25,10 @@ const SHORTEST_TRY: Duration = Duration::from_millis(250);
 const FIRST_TRY: Duration = Duration::from_secs(5);
 /// The most time that a round of several queues gets. After that, each goes alone.
 const SHARED_TRY: Duration = Duration::from_secs(3);
-/// The most time that the server spends on a statement which other queues wait for.
+/// The most time that the server spends on a statement which other queues wait for, and how much
+/// more it gets for each trip that shares it.
 const SHARED_RUN: Duration = Duration::from_millis(250);
+const PER_TRIP: Duration = Duration::from_millis(10);
 /// For migrating the schema, or waiting while another process does.
 const SETUP_LIMIT: Duration = Duration::from_secs(30);
 
@@ -139,8 +141,8 @@ impl Link {
         let each = Vec::from_iter(trips.iter().zip(&clients).map(|(trip, it)| trip.arguments(it)));
         let work = async |session: &mut Session| {
             let (statement, all) = (request::statement(trips.len()), each.as_flattened());
-            if let Some(Some(rows)) = session.pipeline(&statement, &[all], SHARED_RUN).await?.pop()
-            {
+            let for_all = SHARED_RUN + PER_TRIP * trips.len() as u32;
+            if let Some(Some(rows)) = session.pipeline(&statement, &[all], for_all).await?.pop() {
                 return Ok((vec![true; trips.len()], rows));
             }
             let each = Vec::from_iter(each.iter().map(|arguments| &arguments[..]));
