@@ -1,7 +1,10 @@
 //! `move`.
 
+use std::time::Duration;
+
 use serde_json::json;
 use tickwheel::queue::{QueueError, StoreErrorKind, Transfer};
+use tickwheel::{Backoff, Wheel};
 
 use crate::args::{Move, StoreOptions};
 use crate::confirm::confirm;
@@ -17,13 +20,13 @@ pub fn run(options: &StoreOptions, args: &Move, yes: bool, out: &Output) -> Resu
         return abandon(&from.open(name)?, name, yes, out);
     }
     let to = given(&args.to).ok_or(Error::Invalid("name the other store with --to".into()))?;
-    let source = from.open(name)?;
-    let stats = source.stats()?;
+    let stats = from.open(name)?.stats()?;
     if !yes {
         let live = counted(stats.ready + stats.delayed + stats.held + stats.leased, "message");
         let dead = counted(stats.dead, "dead letter");
         confirm(&format!("pause \"{name}\", and move its {live} and {dead} to the other store"))?;
     }
+    let source = open_source(&from, name)?;
     let to = Store::at(Address::from(to), options)?;
     let target = to.open_or_create(name).map_err(|error| error.context("the target"))?;
 
@@ -40,6 +43,14 @@ pub fn run(options: &StoreOptions, args: &Move, yes: bool, out: &Output) -> Resu
     });
     drop(progress);
     report(&source, &target, &transfer.map_err(explain)?, out)
+}
+
+/// A lease of release 0.1 lapses only for one who has a backoff. With this one, its message waits again.
+fn open_source(store: &Store<'_>, name: &str) -> Result<Queue> {
+    let soon = Duration::from_millis(1);
+    let endless =
+        Backoff::exponential(soon, soon, u32::MAX).map_err(|it| Error::Failed(it.to_string()))?;
+    Ok(store.connect(Queue::builder(Wheel::global()).guest().retry(endless), name)?)
 }
 
 fn explain(error: QueueError) -> Error {

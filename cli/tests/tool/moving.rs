@@ -243,3 +243,15 @@ fn an_unfinished_move_keeps_its_target_until_it_is_abandoned() {
     assert!(!site.service.stats().unwrap().paused);
     assert_eq!(tool.column("move orders -y --to second.db", "messages"), [1]);
 }
+
+#[test]
+fn a_lease_that_the_first_release_has_left_to_lapse_holds_up_no_move() {
+    let tool = Tool::at("old.db");
+    let path = tool.folder.path().join("old.db");
+    std::fs::write(&path, include_bytes!("../../../tests/fixtures/format-1.db")).unwrap();
+    let lapse = "UPDATE messages SET leased_until = 1 WHERE leased_until IS NOT NULL";
+    assert_eq!(rusqlite::Connection::open(path).unwrap().execute(lapse, []), Ok(1));
+    assert_eq!(tool.column("stats orders", "leased"), [1]);
+    assert_eq!(tool.column("move orders --to new.db --yes --wait 0s", "messages"), [5]);
+    assert_eq!(tool.column("show orders --key order-1 --store new.db", "attempts"), [1]);
+}
