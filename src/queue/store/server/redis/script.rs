@@ -54,6 +54,7 @@ pub(super) static CODE: LazyLock<String> = LazyLock::new(|| {
         include_str!("lua/ladder.lua"),
         include_str!("lua/one_message.lua"),
         include_str!("lua/history.lua"),
+        include_str!("lua/allowance.lua"),
         include_str!("lua/lines.lua"),
         include_str!("lua/gates.lua"),
         include_str!("lua/catch_up.lua"),

@@ -3,11 +3,11 @@
 -- A claim parks a due message that must wait, in AT_CHAIN or AT_GROUP. A group's gate is a table with the
 -- fields of the engine's, kept in GATES and named in GROUPS. TURNS has those that need a claim: by time,
 -- and then by a number of 16 digits before the name. Gates are read once, and written when the step ends.
---
--- A limit is text: the three numbers of its `Allowance`, and then what the client wants back.
 gates = may_use_layout_4 and function()
   local self, lines = {}, make_lines()
+  local allowance_of, rested_at, opens_at, note_delivery = make_allowances()
 
+  -- What META has of the engine's book. The first two are text.
   local FIELDS = { 'group_limit', 'review', 'held', 'last_turn', 'plain_turn', 'pace', 'used' }
   local stored_book, book = call('HMGET', META, unpack(FIELDS)), {}
   for n, field in ipairs(FIELDS) do
@@ -16,35 +16,8 @@ gates = may_use_layout_4 and function()
   end
   local stored_tied = tied
 
-  local allowances = { [false] = { at_once = math.huge, burst = math.huge, gap = 0 } }
-
-  local function allowance_of(limit)
-    local allowance = allowances[limit or false]
-    if not allowance then
-      local at_once, burst, gap = string.match(limit, '(%d+) (%d+) (%d+)')
-      allowance = gap and { at_once = tonumber(at_once), burst = tonumber(burst), gap = tonumber(gap) } or allowances[false]
-      allowances[limit] = allowance
-    end
-    return allowance
-  end
-
-  -- These three are those of `rules/gate.rs`. A gate and the book each have a `pace`, and how much is `used`.
-  local function rested_at(allowance, paced)
-    return allowance.gap == 0 and 0 or min(paced.pace + allowance.gap, NEVER)
-  end
-
-  local function opens_at(allowance, leases, paced)
-    return leases >= allowance.at_once and NEVER or paced.used >= allowance.burst and rested_at(allowance, paced) or 0
-  end
-
-  local now_rounded_up = ceil(micros / 1000)
-
-  local function note_delivery(allowance, paced)
-    paced.pace, paced.used = now_rounded_up, (now >= rested_at(allowance, paced) and 0 or paced.used) + 1
-  end
-
-  -- By name. One that does not exist has no `number`. `filed` is its member of TURNS, and `is_stored`
-  -- whether GATES has it.
+  -- By name. One that does not exist has no `number`. `filed` is its member of TURNS, `turn_number` its
+  -- number when it last got a turn, and `is_stored` whether GATES has it.
   local known, changed = {}, {}
   -- The gates that came first in TURNS when it was read, as far as they have not `moved` since; how many
   -- were asked for; and the first of those that have moved.

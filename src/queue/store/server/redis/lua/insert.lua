@@ -107,14 +107,8 @@ if asked.insert or asked.resend then
         if details.key then
           holder, verdict = find_clash(details.key, intent, details.schedule)
         end
-        if max_len and (not verdict or verdict == 'displace') then
-          if not take_place() then
-            holder, verdict = nil, 'full'
-          elseif holder then
-            -- Looking for room may have ended its lease.
-            holder = one_message().load(holder.id)
-            verdict = holder and verdict
-          end
+        if max_len and (not verdict or verdict == 'displace') and not take_place() then
+          holder, verdict = nil, 'full'
         end
         if verdict then
           remarks[#remarks + 1] = { n, verdict, holder and holder.id or false }

@@ -14,7 +14,7 @@ if asked.stats then
 
   -- An index of leases by due time would slow each delivery. So it reads those that end first.
   local function first_due_of_leases()
-    local ids, first, last = call('ZRANGE', LEASED, 0, 4 * MAX_BATCH - 1), NEVER
+    local ids, first, last = call('ZRANGE', LEASED, 0, MAX_BATCH - 1), NEVER
     for _, packed in ipairs(#ids > 0 and call('HMGET', DETAILS, unpack(ids)) or ids) do
       if packed ~= last then
         last, first = packed, min(first, tonumber(unpack_table(packed).due) or NEVER)
