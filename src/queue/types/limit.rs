@@ -69,6 +69,7 @@ pub(crate) struct Ties {
 impl Ties {
     pub(crate) const NONE: Self = Self { group: None, chain: None };
 
+    #[cfg(feature = "_stored")]
     pub(crate) fn unless_empty(self) -> Option<Box<Self>> {
         (self != Self::NONE).then(|| Box::new(self))
     }

@@ -96,7 +96,7 @@ impl Gate {
 }
 
 /// A set of messages in the order of a time, and then of their ids.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug)]
 pub(crate) enum Line {
     /// Those parked at a group, by due time.
     Group(Arc<str>),

@@ -9,8 +9,8 @@ use std::hint::black_box;
 use std::ops::Bound::{Excluded, Unbounded};
 use std::sync::Arc;
 
+use super::by_name::ByName;
 use super::entry::{Alarm, Berth, Body, Entry, Time};
-use super::keys::Keys;
 use super::listing::Listing;
 use crate::queue::rules::Settings;
 use crate::queue::rules::life::{Kind, Lease, Life, Marks};
@@ -34,7 +34,7 @@ pub(super) struct Messages<T> {
     /// The latest lease, kept out of `leases` until another is taken or the alarms are checked. A lone
     /// consumer settles it first, and so never touches that wheel.
     newest_lease: Option<(Key, Lease)>,
-    keys: Keys,
+    keys: ByName<Key>,
     /// The messages that can be evicted, if the queue does that.
     by_age: Option<BTreeSet<MessageId>>,
     listings: Vec<Listing>,
@@ -69,7 +69,7 @@ impl<T> Messages<T> {
             expiries: RawWheel::new(),
             leases: RawWheel::new(),
             newest_lease: None,
-            keys: Keys::default(),
+            keys: ByName::default(),
             by_age: settings.evicts().then(BTreeSet::new),
             listings: Vec::new(),
             time_to_live: settings.time_to_live.map(time::ceil),
@@ -95,7 +95,7 @@ impl<T> Messages<T> {
     pub(super) fn find(&self, target: &Target) -> Option<Head> {
         self.head(match target {
             Target::Id(id) => Key::from_parts(id.index, id.serial)?,
-            Target::Key(name) => self.keys.get(name)?,
+            Target::Key(name) => *self.keys.get(name)?,
         })
     }
 

@@ -2,11 +2,11 @@
 //! of messages, and never while a waker or a payload's destructor runs.
 
 mod archive;
+mod by_name;
 mod clock;
 mod entry;
 mod graveyard;
 mod indexes;
-mod keys;
 mod listing;
 mod messages;
 mod records;
