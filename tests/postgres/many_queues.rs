@@ -216,8 +216,9 @@ fn five_hundred_queues_with_consumers_share_a_few_threads_and_handle_a_message_e
     let (queues, (report, handled)) = (Vec::from_iter((0..QUEUES).map(open)), mpsc::channel());
     let run = |queue: &Queue| {
         let report = report.clone();
-        runtime
-            .spawn(queue.consumer().run_async(move |_| future::ready(Ok(report.send(()).unwrap()))))
+        runtime.spawn(
+            queue.consumer().run_async(move |_| future::ready(report.send(()).map_err(Into::into))),
+        )
     };
     let runs = Vec::from_iter(queues.iter().map(run));
 

@@ -15,9 +15,10 @@ use tickwheel::queue::{
 use super::*;
 
 type Rows = Result<Vec<String>, Box<dyn Error + Send + Sync>>;
+type Query = dyn Fn(&str, &[Vec<u8>]) -> Rows + Send + Sync;
 
 /// A connection of the application's. It is given to `within` as a driver that we do not know would be.
-struct Connection<const IS_SQLITE: bool>(Box<dyn Fn(&str, &[Vec<u8>]) -> Rows + Send + Sync>);
+struct Connection<const IS_SQLITE: bool>(Box<Query>);
 
 impl<const IS_SQLITE: bool> Transaction for &Connection<IS_SQLITE> {
     fn database(&self) -> Database {
