@@ -136,12 +136,7 @@ impl From<&Letter> for Hit {
 }
 
 /// What has `text` as its key or its id, newest first, and whether all dead letters have been read.
-pub fn search(
-    monitor: &Monitor,
-    watched: &Watched,
-    text: &str,
-    deadline: Instant,
-) -> Result<(Vec<Hit>, bool)> {
+pub fn search(monitor: &Monitor, watched: &Watched, text: &str) -> Result<(Vec<Hit>, bool)> {
     let (queue, known) = (monitor.open(watched)?, watched.known());
     let stats = known.reading.as_ref().map(|reading| reading.stats);
     let id = text.trim().trim_start_matches('#').parse::<MessageId>().ok();
@@ -160,7 +155,14 @@ pub fn search(
     }
     let (mut hits, mut is_whole) = (Vec::from_iter(found.into_iter().map(Hit::from)), true);
     if stats.is_none_or(|stats| stats.dead > 0) {
-        let census = census(watched, queue, deadline)?;
+        // In slices, between which a page can have the census.
+        let census = loop {
+            let census = census(watched, queue, deadline())?;
+            if census.is_whole() || census.is_full() {
+                break census;
+            }
+            MutexGuard::unlock_fair(census);
+        };
         let has_key =
             |letter: &Letter| letter.key.as_deref().is_some_and(|key| keys.contains(&key));
         let letters = census.letters().rev().filter(|it| Some(it.id) == id || has_key(it));

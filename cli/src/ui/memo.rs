@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
 
-use super::monitor::{PERIOD, rest};
+use super::monitor::PERIOD;
 
 /// Far more views than are ever open. Past it, all are forgotten.
 const MAX_ENTRIES: usize = 256;
@@ -52,13 +52,18 @@ impl<K: Eq + Hash, V: Clone + Send + 'static> Memo<K, V> {
         }
     }
 
-    /// Makes a costly answer on a thread of its own. It lasts the longer, the more it has cost.
-    pub fn order(&self, key: K, make: impl FnOnce() -> V + Send + 'static) -> Arc<Entry<V>> {
+    /// Makes a costly answer on a thread of its own. How long it `lasts` may depend on its cost.
+    pub fn order(
+        &self,
+        key: K,
+        lasts: fn(Duration) -> Duration,
+        make: impl FnOnce() -> V + Send + 'static,
+    ) -> Arc<Entry<V>> {
         let (entry, start) = (self.entry(key), Instant::now());
         let (mut state, own) = (entry.state.lock(), entry.clone());
         if !state.is_being_made && state.answer_at(start, Duration::ZERO).is_none() {
             let work = move || {
-                let answer = Some((make(), Instant::now() + PERIOD.max(2 * rest(start.elapsed()))));
+                let answer = Some((make(), Instant::now() + lasts(start.elapsed())));
                 *own.state.lock() = State { answer, is_being_made: false };
                 own.made.notify_all();
             };
@@ -85,6 +90,10 @@ impl<K: Eq + Hash, V: Clone + Send + 'static> Memo<K, V> {
 }
 
 impl<V: Clone> Entry<V> {
+    pub fn is_being_made(&self) -> bool {
+        self.state.lock().is_being_made
+    }
+
     /// The answer that was ordered, or at the `deadline` the one before it.
     pub fn wait(&self, deadline: Instant) -> Option<V> {
         let mut state = self.state.lock();

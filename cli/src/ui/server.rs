@@ -45,6 +45,7 @@ pub struct Site {
     pub store_name: String,
     pub notices: Notices,
     pub forecasts: Memo<(String, Option<Horizon>), std::result::Result<Forecast, String>>,
+    pub searches: Memo<String, Page>,
     pages: Memo<Link, Page>,
     guard: Guard,
 }
@@ -75,6 +76,7 @@ pub fn run(ui: Ui, options: StoreOptions, out: &Output) -> Result<()> {
         ),
         notices: Notices::default(),
         forecasts: Memo::default(),
+        searches: Memo::default(),
         pages: Memo::default(),
         guard,
     });
@@ -144,8 +146,11 @@ async fn show(State(site): State<Arc<Site>>, uri: Uri) -> Response {
         let view = link.without(&["notice"]);
         site.monitor.warm_up(TIME_TO_WARM_UP[0]);
         let make = || pages::make(&site, &view).unwrap_or_else(Page::of_error);
-        // The list of queues reads nothing from the store.
-        let page = if view.path() == "/" { make() } else { site.pages.get(view.clone(), make) };
+        let page = match view.path() {
+            // The one reads nothing from the store, and the other has a memo of its own.
+            "/" | "/search" => make(),
+            _ => site.pages.get(view.clone(), make),
+        };
         respond(&site, &link, &page)
     })
     .await
@@ -183,6 +188,7 @@ fn start(site: &Arc<Site>, link: &Link, form: &Link) -> Result<Response> {
         let result = own.monitor.open(&watched).and_then(|queue| job(&watched, queue));
         own.monitor.count(&watched);
         own.forecasts.clear();
+        own.searches.clear();
         own.pages.clear();
         _ = notice.set(result.map_err(words::cause));
         drop(sender);

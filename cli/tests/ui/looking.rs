@@ -136,8 +136,9 @@ fn a_search_finds_a_message_in_any_state_and_tells_its_story(site: &Site) {
     assert!(stories[1].body.contains("[\n    <span"));
     stories[2].says(&["Attempt 1 failed", "bad", "Died: rejected"]);
 
-    ui.get(&format!("/search?q=%23{letter}")).says(&["orders dead"]);
-    ui.get("/search?q=CALL").says(&["Queues of this name calls", "No message has this key or id"]);
+    ui.until(&format!("/search?q=%23{letter}"), "orders dead");
+    ui.until("/search?q=CALL", "Queues of this name calls")
+        .says(&["No message has this key or id"]);
 }
 
 #[test]
@@ -184,6 +185,6 @@ fn a_bad_address_gets_a_page_that_says_so() {
         ("/act?queue=orders&do=x", 400, "no action"),
         ("/?notice=x", 200, "1 queue, all healthy"),
     ] {
-        assert_eq!(ui.get(path).says(&[words]).status, status, "{path}");
+        assert_eq!(ui.until(path, words).status, status, "{path}");
     }
 }

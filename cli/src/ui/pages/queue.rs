@@ -15,7 +15,7 @@ use crate::ui::find;
 use crate::ui::forecast::{Forecast, Horizon};
 use crate::ui::health::{Kind, Reading};
 use crate::ui::link::Link;
-use crate::ui::monitor::{PERIOD, Watched};
+use crate::ui::monitor::{PERIOD, Watched, rest};
 use crate::ui::server::Site;
 use crate::ui::trend::Trend;
 use crate::ui::words::{self, brief, counted, number};
@@ -126,8 +126,11 @@ fn order_forecast(
             Ok(Forecast::read(monitor.open(&own)?, delayed, horizon)?)
         };
         delayed.map(|delayed| {
-            site.forecasts
-                .order((watched.name.clone(), horizon), move || read(delayed).map_err(words::cause))
+            site.forecasts.order(
+                (watched.name.clone(), horizon),
+                |cost| PERIOD.max(2 * rest(cost)),
+                move || read(delayed).map_err(words::cause),
+            )
         })
     });
     move || order.map_or_else(|cause| Some(Err(cause)), |order| order?.wait(deadline))

@@ -1,11 +1,14 @@
 //! What has a key or an id, in any queue.
 
+use std::time::{Duration, Instant};
+
 use maud::html;
 
 use super::parts::{badge, cell, count_cell, crumbs, empty, moment, row_id, table, text_cell};
 use super::{Page, lists};
 use crate::escape;
 use crate::ui::link::Link;
+use crate::ui::monitor::{Monitor, PERIOD};
 use crate::ui::server::Site;
 use crate::ui::words::{self, counted};
 use crate::ui::{find, side_by_side};
@@ -13,12 +16,27 @@ use crate::ui::{find, side_by_side};
 const MAX_ROWS: usize = 200;
 const MAX_NAMES: usize = 20;
 
+/// A search that takes longer goes on, and its page follows it.
+const TIME_TO_WAIT: Duration = Duration::from_millis(800);
+
 pub fn page(site: &Site, link: &Link) -> Page {
-    let (text, queues, deadline) =
-        (link.get("q").unwrap_or_default(), site.monitor.queues(), find::deadline());
-    let results = side_by_side(&queues, |queue| {
-        find::search(&site.monitor, queue, text, deadline).map_err(words::cause)
-    });
+    let (monitor, text) = (site.monitor.clone(), link.get("q").unwrap_or_default().to_owned());
+    let search =
+        site.searches.order(text.clone(), |_| 2 * PERIOD, move || results(&monitor, &text));
+    let Some(page) = search.wait(Instant::now() + TIME_TO_WAIT) else {
+        let advice = "It asks every queue, and reads their dead letters.";
+        return Page::live(
+            "Search",
+            html! { (crumbs(None)) section.card { (empty("Searching…", advice)) } },
+        );
+    };
+    Page { is_live: page.is_live || search.is_being_made(), ..page }
+}
+
+fn results(monitor: &Monitor, text: &str) -> Page {
+    let (is_listed, queues) = (monitor.is_listed(), monitor.queues());
+    let results =
+        side_by_side(&queues, |queue| find::search(monitor, queue, text).map_err(words::cause));
     let results = Vec::from_iter(queues.iter().map(|queue| &*queue.name).zip(results));
     let found =
         || results.iter().filter_map(|(queue, result)| Some((*queue, result.as_ref().ok()?)));
@@ -57,7 +75,7 @@ pub fn page(site: &Site, link: &Link) -> Page {
                     (counted(failures.len() as u64, "queue")) " could not be searched. " (escape::text(queue)) ": " (cause)
                 } }
             }
-            @if !is_whole { li { (badge("partial")) span { "Not all dead letters have been read so far." } } }
+            @if !is_whole { li { (badge("partial")) span { "A queue has too many dead letters to search them all." } } }
         }
         @if !names.is_empty() {
             section.card { div.toolbar {
@@ -76,6 +94,6 @@ pub fn page(site: &Site, link: &Link) -> Page {
         }
     };
     // A search asks every queue, so it is repeated only while it has more to learn.
-    let is_live = !is_whole || !failures.is_empty() || !site.monitor.is_listed();
+    let is_live = !failures.is_empty() || !is_listed;
     Page { is_live, ..Page::live("Search", body) }
 }
