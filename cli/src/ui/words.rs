@@ -20,7 +20,7 @@ pub fn counted(count: u64, noun: &str) -> String {
 /// A few digits, as in `0.25`, `12` and `1.5M`.
 pub fn brief(value: f64) -> String {
     let (value, unit) = match value {
-        1e6.. => (value / 1e6, "M"),
+        999_500.0.. => (value / 1e6, "M"),
         1e3.. => (value / 1e3, "k"),
         _ => (value, ""),
     };
