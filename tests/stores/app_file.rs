@@ -66,6 +66,19 @@ fn the_applications_tables_and_version_are_left_alone() {
 }
 
 #[test]
+fn the_applications_last_row_id_stays() {
+    let app = App::new();
+    let (queue, mut sql) = (app.queue(), app.sql());
+    let transaction = sql.transaction().unwrap();
+    transaction
+        .execute_batch("CREATE TABLE lines (n); INSERT INTO lines (rowid) VALUES (42)")
+        .unwrap();
+    queue.within(&transaction).send(message("timeout")).unwrap();
+    assert_eq!(transaction.last_insert_rowid(), 42);
+    transaction.commit().unwrap();
+}
+
+#[test]
 fn a_file_of_its_own_stays_so() {
     let (site, folder) = (Site::memory(), tempfile::tempdir().unwrap());
     let path = folder.path().join("queues.db");

@@ -13,6 +13,7 @@ testkit::on_every_store! {
     a_resent_letter_goes_to_the_back
     a_message_is_held_only_by_its_own_group_and_chain
     a_batch_has_one_of_each_chain
+    a_move_brings_no_second_turn
 }
 
 fn send(queue: &Queue, chain: &str, texts: &[&str]) {
@@ -102,6 +103,22 @@ fn a_message_is_held_only_by_its_own_group_and_chain(site: &Site) {
     assert_eq!(drain(&queue), ["at its group"]);
     assert!(queue.ack_batch(passes)[0].is_ok());
     assert_eq!(drain(&queue), ["at its chain"]);
+}
+
+fn a_move_brings_no_second_turn(site: &Site) {
+    let store = site.store();
+    let [source, target]: [Queue; 2] =
+        ["source", "target"].map(|name| site.builder().open(&store, name).unwrap());
+    for (queue, text) in [(&source, "created"), (&target, "paid")] {
+        send(queue, "c", &[text]);
+        take(queue).retry_after(Duration::ZERO).unwrap();
+    }
+    let bytes = |name| site.builder::<Vec<u8>>().open(&store, name).unwrap();
+    bytes("source").move_to(&bytes("target"), Duration::ZERO, |_| {}).unwrap();
+    let first = ready(&target);
+    assert_eq!(payloads(&first), ["paid"]);
+    assert!(target.ack_batch(first)[0].is_ok());
+    assert_eq!(drain(&target), ["created"]);
 }
 
 fn a_batch_has_one_of_each_chain(site: &Site) {

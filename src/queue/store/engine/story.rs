@@ -162,9 +162,15 @@ impl<R: Records> Engine<'_, R> {
                 self.news.may_die_at(0);
                 continue;
             }
+            let first =
+                notes.ties().chain.clone().map(|name| self.records.first_in(&Line::Chain(name)));
+            let is_turn_free = !matches!(first.transpose()?.flatten(), Some((0, _)));
             for (is_true, marks) in [
                 (story.first_due.is_some(), Marks::RETURNED),
-                (story.first_due.is_some() && notes.ties.is_some(), Marks::HAS_TURN),
+                (
+                    story.first_due.is_some() && notes.ties.is_some() && is_turn_free,
+                    Marks::HAS_TURN,
+                ),
                 (!story.failures.is_empty(), Marks::FAILED),
             ] {
                 life.marks = if is_true { life.marks.with(marks) } else { life.marks };

@@ -42,6 +42,7 @@ impl Lodging for Lodger {
     fn take(&self, step: &Step, transcript: &Transcript) -> Answered {
         let run =
             |sql: &str| transcript.ask(|| Statement { sql: sql.to_owned(), values: Vec::new() });
+        let last_row = run("SELECT CAST(last_insert_rowid() AS TEXT) AS answer")?;
         run("SAVEPOINT tickwheel")?;
         // This takes the write lock, before a read could tie the transaction to an old snapshot. It also
         // breaks a foreign key until the step is over, so that half a step cannot be committed.
@@ -50,6 +51,9 @@ impl Lodging for Lodger {
             let answer = self.run_engine(step, transcript).map_err(|error| {
                 remote::unwrap(error).unwrap_or_else(|error| failure::explain(&self.path, &error))
             })?;
+            // The caller may have yet to ask for the id of its own last row.
+            let sql = "REPLACE INTO tickwheel_unfinished VALUES (CAST(? AS INTEGER), 0)".to_owned();
+            transcript.ask(|| Statement { sql, values: vec![last_row.concat().into_bytes()] })?;
             run("DELETE FROM tickwheel_unfinished").map(|_| answer)
         });
         let undone = if answer.is_err() { run("ROLLBACK TO tickwheel").map(drop) } else { Ok(()) };
