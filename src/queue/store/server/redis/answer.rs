@@ -100,9 +100,17 @@ impl Reader {
         Ok(match *step {
             Step::Claim { .. } => Answer::Found(self.claimed(value)?),
             Step::Act(_) => Answer::Acted(acted(value)?),
-            Step::List { pile: Pile::Dead, .. } => self.listed(value, |it| it.as_dead)?,
-            Step::List { .. } => self.listed(value, |_| Status::Waiting)?,
-            Step::History { .. } => self.listed(value, |it| it.as_finished)?,
+            Step::List { pile: Pile::Dead, .. } => {
+                Answer::Found(self.listed(value, Some(|it| it.as_dead))?)
+            }
+            Step::List { pile, .. } => {
+                let mut look = self.listed(value, None)?;
+                if pile == Pile::Series {
+                    look.found.iter_mut().for_each(|record| record.rank = 0);
+                }
+                Answer::Found(look)
+            }
+            Step::History { .. } => Answer::Found(self.listed(value, Some(|it| it.as_finished))?),
             Step::RemoveDead(_) => Answer::Removed(parse(value)?),
             Step::Purge { .. } => {
                 let mut items = items(value)?.into_iter();
@@ -152,29 +160,41 @@ impl Reader {
     }
 
     fn got(&self, value: Value) -> Answered {
-        let found = match value {
-            Value::Nil => Vec::new(),
-            _ if is_behind(&value) => return Ok(Answer::Behind),
-            _ => vec![self.found(value, |_| Status::Waiting)?],
-        };
-        Ok(Answer::Found(Look::new(found, self.now.millis(), Next::NEVER)))
+        if is_behind(&value) {
+            return Ok(Answer::Behind);
+        }
+        Ok(Answer::Found(Look::new(self.records(value, None)?, self.now.millis(), Next::NEVER)))
     }
 
-    fn listed(&self, value: Value, status: fn(&Details) -> Status) -> Answered {
+    fn listed(
+        &self,
+        value: Value,
+        ending: Option<fn(&Details) -> Status>,
+    ) -> Parsed<Look<Vec<u8>>> {
         let [found, more, next] = fields(value)?;
-        let look = self.look(list_of(found, |found| self.found(found, status))?, next)?;
-        Ok(Answer::Found(Look { more: parse(more)?, ..look }))
+        Ok(Look { more: parse(more)?, ..self.look(self.records(found, ending)?, next)? })
     }
 
-    /// What `record` in `message.lua` makes. `status` is for one that is not leased.
-    fn found(&self, value: Value, status: fn(&Details) -> Status) -> Parsed<Record<Vec<u8>>> {
-        let [message, payload, packed, due, lease_end, rank] = fields(value)?;
-        let mut details = Details::unpack(&bytes(packed));
-        details.due = optional(due, count)?.unwrap_or(details.due);
-        let status = optional(lease_end, count)?
-            .map_or(status(&details), |until| Status::Leased { until, receipt: 0 });
-        let record = self.record(id(message)?, status, details, payload);
-        Ok(Record { rank: optional(rank, count)?.unwrap_or(record.due), ..record })
+    /// What `add_record` in `message.lua` makes. `ending` gives the status of those that are not live.
+    fn records(
+        &self,
+        value: Value,
+        ending: Option<fn(&Details) -> Status>,
+    ) -> Parsed<Vec<Record<Vec<u8>>>> {
+        let record = |[message, payload, packed, is_leased, score]: [Value; 5]| {
+            let (mut details, rank) =
+                (Details::unpack(&bytes(packed)), parse::<f64>(score)? as u64);
+            let status = match ending {
+                Some(ending) => ending(&details),
+                None if parse(is_leased)? => Status::Leased { until: rank, receipt: 0 },
+                None => {
+                    details.due = rank;
+                    Status::Waiting
+                }
+            };
+            Ok(Record { rank, ..self.record(id(message)?, status, details, payload) })
+        };
+        rows(value)?.map(record).collect()
     }
 
     fn record(

@@ -21,7 +21,7 @@ if asked.ack then
           -- Checking each field costs as much as unpacking, and most messages need only their names.
           details = unpack_table(stored[n])
           if details.schedule or (details.place or 0) ~= 0 or not has_sound_names(details) then
-            details = unpack_details(stored[n])
+            without_damage(details)
           end
         end
         lease_end = lease_ends[n] == lease_ends[n - 1] and lease_end or tonumber(lease_ends[n]) or 0

@@ -17,12 +17,12 @@ if asked.act or asked.plan or asked.remove_dead then
     change = function(at, count)
       count = count / 2
       local last = at + count - 1
-      local waiting = call('ZMSCORE', WAITING, unpack(ARGV, at, last))
       local stored = call('HMGET', DETAILS, unpack(ARGV, at, last))
       local dues, packed, is_taken, others, first_due = {}, {}, {}, {}, NEVER
       for n = 1, count do
         local id, slot, details = ARGV[at + n - 1], ARGV[last + n], unpack_details(stored[n])
-        if waiting[n] and details.ended and not details.chain and not is_taken[id] then
+        -- An unplanned occurrence is always in WAITING, unless it has finished.
+        if details.ended and not details.ending and not details.chain and not is_taken[id] then
           local due = tonumber(slot)
           details.slot, details.ended, details.start, details.expires = due, nil, nil, expiry(due, details.ttl)
           if details.expires then

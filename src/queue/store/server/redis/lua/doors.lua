@@ -62,9 +62,12 @@ local function enter(number, payload, details, due, sent)
   if due ~= all.due then
     all.due, all.score, all.first_due = due, format('%d', due), min(due, all.first_due)
   end
-  add_pair(all.dues, all.score, id)
+  local dues, payloads = all.dues, all.payloads
+  local size = #dues
+  dues[size + 1], dues[size + 2] = all.score, id
   if payload then
-    add_pair(all.payloads, id, payload)
+    size = #payloads
+    payloads[size + 1], payloads[size + 2] = id, payload
   end
   if keeps_ages and not details.schedule then
     add_pair(all.ages, '0', id)
@@ -80,10 +83,10 @@ local function enter(number, payload, details, due, sent)
     all.details, all.keys, all.has_key, all.series, all.expiries, all.first_expiry = {}, {}, {}, {}, {}, NEVER
   end
   -- An occurrence does not expire until it is planned.
-  details.expires = details.ttl and not details.ended and expiry(details.first_due or due, details.ttl) or nil
-  if details.expires then
-    add_pair(all.expiries, digits(details.expires), id)
-    all.first_expiry = min(all.first_expiry, details.expires)
+  local expires = details.ttl and not details.ended and expiry(details.first_due or due, details.ttl)
+  if expires then
+    details.expires, all.first_expiry = expires, min(all.first_expiry, expires)
+    add_pair(all.expiries, digits(expires), id)
   end
   if details.key then
     add_pair(all.keys, details.key, id)

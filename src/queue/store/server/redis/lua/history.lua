@@ -99,10 +99,10 @@ history = may_use_layout_4 and function()
       local id, rank = range[2 * seen - 1], tonumber(range[2 * seen])
       local packed = call('HGET', DETAILS, id)
       if not is_gone(rank, unpack_details(packed)) then
-        found[#found + 1] = record(id, packed, nil, nil, rank)
+        add_record(found, id, packed, FINISHED, rank)
       end
     end
-    return { found, #found == seen and seen < #range / 2 and 1 or 0, NEVER }
+    return { found, #found == 5 * seen and seen < #range / 2 and 1 or 0, NEVER }
   end
 
   function self.set_most(new)

@@ -135,19 +135,21 @@ if asked.insert or asked.resend then
         if must_wait(count) then
           return BEHIND
         end
-        local ranks = call('ZMSCORE', DEAD, unpack(ARGV, at, at + count - 1))
         local stored = call('HMGET', DETAILS, unpack(ARGV, at, at + count - 1))
         for n = 1, count do
-          local id, packed = ARGV[at + n - 1], stored[n]
-          if not ranks[n] then
-            -- It may have died unseen.
+          local id, old = ARGV[at + n - 1], unpack_table(stored[n])
+          local is_dead = old.reason and not old.ending
+          if not is_dead then
+            -- It may have died unseen, or be damaged.
             flush()
             one_message().find_id(id)
-            ranks[n], packed = call('ZSCORE', DEAD, id), call('HGET', DETAILS, id)
+            is_dead, old = call('ZSCORE', DEAD, id), unpack_table(call('HGET', DETAILS, id))
           end
-          local old, holder, verdict = unpack_details(packed)
-          local key = not old.slot and old.key or nil
-          if not ranks[n] or is_taken[id] then
+          if old.key or old.ttl or old.group or old.chain then
+            without_damage(old)
+          end
+          local key, holder, verdict = not old.slot and old.key or nil
+          if not is_dead or is_taken[id] then
             verdict = 'unknown'
           elseif bytes >= MAX_STEP_BYTES then
             verdict = BEHIND
@@ -159,8 +161,11 @@ if asked.insert or asked.resend then
             remarks[#remarks + 1] = { n, verdict, holder and holder.id or false }
           else
             local payload = call('HGET', PAYLOADS, id)
-            local new = { resent_from = tonumber(id), key = key, ttl = old.ttl, headers = old.headers }
-            new.slot, new.group, new.chain = old.slot, old.group, old.chain
+            local new = { resent_from = tonumber(id) }
+            if key or old.ttl or old.headers or old.slot or old.group or old.chain then
+              new.key, new.ttl, new.headers, new.slot = key, old.ttl, old.headers, old.slot
+              new.group, new.chain = old.group, old.chain
+            end
             enter(before + n, payload, new, now, now)
             ids[#ids + 1], all_details[#ids + 1], is_taken[id], bytes = id, old, true, bytes + #(payload or '')
           end

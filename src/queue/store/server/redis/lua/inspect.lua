@@ -1,10 +1,11 @@
 -- The steps that read messages. They wait for the next run once this one has read MAX_STEP_BYTES.
 if asked.get or asked.get_key or asked.list then
   local function record_of(message)
-    return message and record(message.id, cmsgpack.pack(message.details), message.due, message.lease_end) or false
+    local packed = message and cmsgpack.pack(message.details)
+    return message and add_record({}, message.id, packed, message.set, message.due or message.lease_end) or {}
   end
 
-  -- Arguments: ids. Returns a record or nothing for each.
+  -- Arguments: ids. Returns a list for each, with its record if it is live.
   steps.get = {
     read = function(at, _, count)
       local last, found = at + count - 1, {}
@@ -16,7 +17,7 @@ if asked.get or asked.get_key or asked.list then
         if bytes_left <= 0 then
           found[n] = BEHIND
         elseif dues[n] and not (may_have_expired and (unpack_details(stored[n]).expires or NEVER) <= now) then
-          found[n] = record(id, stored[n], tonumber(dues[n]))
+          found[n] = add_record({}, id, stored[n], WAITING, dues[n])
         else
           found[n] = record_of(one_message().find_id(id))
         end
@@ -35,23 +36,28 @@ if asked.get or asked.get_key or asked.list then
   local PILES = { leased = LEASED, series = SERIES, dead = DEAD }
 
   local function is_before(a, b)
-    return a.score < b.score or a.score == b.score and tonumber(a.id) < tonumber(b.id)
+    return a[2] < b[2] or a[2] == b[2] and tonumber(a[1]) < tonumber(b[1])
   end
 
-  -- At least `count` of the members of some sets that follow a score and an id, if there are so many.
+  -- The ids and scores, in turn, of at least `count` members of some sets that follow a score and an id, if
+  -- there are so many.
   local function following(sets, score, id, count)
-    local all = {}
+    local members, merged = {}, {}
     for _, set in ipairs(sets) do
       local start = rank_after(set, score, id)
       local range = call('ZRANGE', set, start, start + count - 1, 'WITHSCORES')
+      if #sets == 1 then
+        return range
+      end
       for i = 1, #range, 2 do
-        all[#all + 1] = { id = range[i], score = tonumber(range[i + 1]) }
+        members[#members + 1] = { range[i], tonumber(range[i + 1]) }
       end
     end
-    if #sets > 1 then
-      table.sort(all, is_before)
+    table.sort(members, is_before)
+    for _, member in ipairs(members) do
+      add_pair(merged, member[1], member[2])
     end
-    return all
+    return merged
   end
 
   -- Arguments: a pile, a limit, and the score and id to start after. Returns records; whether more follow;
@@ -63,22 +69,20 @@ if asked.get or asked.get_key or asked.list then
         return BEHIND
       end
       local all = following(set and { set } or waiting_sets(), ARGV[at + 2], tonumber(ARGV[at + 3]), limit + 1)
-      local ids, found = {}, {}
-      for n = 1, min(limit, #all) do
-        ids[n] = all[n].id
+      local ids, found, count = {}, {}, 0
+      for n = 1, min(limit, #all / 2) do
+        ids[n] = all[2 * n - 1]
       end
-      for n, packed in ipairs(#ids > 0 and call('HMGET', DETAILS, unpack(ids)) or ids) do
-        if bytes_left <= 0 then
-          break
-        end
-        local where, score = set, all[n].score
+      local stored = #ids > 0 and call('HMGET', DETAILS, unpack(ids))
+      while count < #ids and bytes_left > 0 do
+        count = count + 1
+        local where, score = set, all[2 * count]
         if set == SERIES then
-          where, score = one_message().locate(ids[n])
+          where, score = one_message().locate(ids[count])
         end
-        local due, lease_end = where ~= LEASED and where ~= DEAD and score, where == LEASED and score
-        found[n] = record(ids[n], packed, due, lease_end, set == SERIES and 0 or score)
+        add_record(found, ids[count], stored[count], where, score or 0)
       end
-      local more = #found < #all
+      local more = count < #all / 2
       -- Deaths that are yet to be written sort last, so only the last page has to wait for them.
       if not more and not caught_up then
         return BEHIND

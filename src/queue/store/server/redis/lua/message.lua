@@ -19,15 +19,12 @@ end
 local PLAIN = {}
 
 -- A damaged field is left out, or it would fail every step that meets the message.
-local function unpack_details(packed)
-  if not packed then
-    return {}
-  end
+local function without_damage(details)
   text_details = text_details or {
     key = 'string', error = 'string', reason = 'string', receipt = 'string', lapse = 'string', process = 'string',
     headers = 'string', schedule = 'string', group = 'string', chain = 'string', ending = 'string',
   }
-  local details, type = unpack_table(packed), type
+  local type = type
   for name, value in pairs(details) do
     if type(value) ~= (text_details[name] or 'number') then
       details[name] = nil
@@ -36,16 +33,23 @@ local function unpack_details(packed)
   return details
 end
 
+local function unpack_details(packed)
+  return packed and without_damage(unpack_table(packed)) or {}
+end
+
 local function erase(...)
   call('HDEL', PAYLOADS, ...)
   call('HDEL', DETAILS, ...)
 end
 
--- A message as the client reads it. Without `due`, its details have that.
-local function record(id, packed, due, lease_end, rank)
-  local payload = call('HGET', PAYLOADS, id) or ''
+-- Adds a message to a list, as the five items that the client reads. `score` is its due time, the end of its
+-- lease or its rank, by the `set` that has it.
+local function add_record(found, id, packed, set, score)
+  local payload, size = call('HGET', PAYLOADS, id) or '', #found
   bytes_left = bytes_left - #payload - (packed and #packed or 0)
-  return { id, payload, packed or false, due or false, lease_end or false, rank or false }
+  found[size + 1], found[size + 2], found[size + 3] = id, payload, packed or false
+  found[size + 4], found[size + 5] = set == LEASED and 1 or 0, score
+  return found
 end
 
 -- The sets that have the waiting messages by due time: those in the due order, and those that are parked.
