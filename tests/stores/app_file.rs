@@ -79,6 +79,17 @@ fn the_applications_last_row_id_stays() {
 }
 
 #[test]
+fn the_applications_copies_share_its_queues() {
+    let app = App::new();
+    let (first, second) = (app.queue(), app.queue());
+    first.send(message("one")).and(second.send(message("two"))).unwrap();
+    take(&second).ack().unwrap();
+    assert_eq!(counts(&first), [0, 1, 0, 0]);
+    drop(first);
+    assert_eq!(drain(&second), ["two"]);
+}
+
+#[test]
 fn a_file_of_its_own_stays_so() {
     let (site, folder) = (Site::memory(), tempfile::tempdir().unwrap());
     let path = folder.path().join("queues.db");

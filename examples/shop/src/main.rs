@@ -1,5 +1,5 @@
 //! A shop whose messages commit with its orders, so that no crash can leave one without the other.
-//! It runs on a SQLite file with no set-up, or on PostgreSQL, where any number of copies share the work.
+//! It runs on a SQLite file with no set-up, or on PostgreSQL. Any number of copies share the work.
 //!
 //! ```sh
 //! SECONDS_TO_PAY=20 cargo run                 # or with DATABASE_URL=postgres://localhost/shop

@@ -64,11 +64,10 @@ impl Drop for Replica {
     }
 }
 
-fn a_day_in_the_shop(database: &str, copies: usize) {
+fn a_day_in_the_shop(database: &str) {
     let (output, printed) = mpsc::channel();
-    let mut replicas =
-        Vec::from_iter((0..copies).map(|_| Replica::start(database, output.clone())));
-    let (one, other, store) = (&replicas[0], &replicas[copies - 1], Store::open(database).unwrap());
+    let mut replicas = [(); 2].map(|()| Replica::start(database, output.clone()));
+    let (one, other, store) = (&replicas[0], &replicas[1], Store::open(database).unwrap());
     let open =
         |name| DelayQueue::<String>::builder(Wheel::global()).guest().open(&store, name).unwrap();
     let [timeouts, callbacks, reminders, reports] =
@@ -120,11 +119,11 @@ fn a_day_in_the_shop(database: &str, copies: usize) {
 #[test]
 fn on_sqlite() {
     let folder = tempfile::tempdir().unwrap();
-    a_day_in_the_shop(folder.path().join("shop.db").to_str().unwrap(), 1);
+    a_day_in_the_shop(folder.path().join("shop.db").to_str().unwrap());
 }
 
 #[test]
 #[ignore = "needs PostgreSQL"]
-fn on_postgres_with_two_replicas() {
-    a_day_in_the_shop(&Server::start(QUICK).tcp_url("postgres"), 2);
+fn on_postgres() {
+    a_day_in_the_shop(&Server::start(QUICK).tcp_url("postgres"));
 }

@@ -173,7 +173,7 @@ impl<T: Payload> QueueBuilder<T> {
     /// 1 to 255 bytes. This call blocks, as does dropping the queue's last clone.
     ///
     /// Any number of processes can share a queue on a server. One in a SQLite file is open in one store at
-    /// a time, but for [guests](Self::guest).
+    /// a time, but for [guests](Self::guest), unless that is an application's file.
     ///
     /// # Errors
     ///

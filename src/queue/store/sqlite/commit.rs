@@ -1,7 +1,6 @@
 //! A round as one transaction.
 
 use std::borrow::Cow;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 use std::{mem, slice};
 
@@ -188,11 +187,8 @@ impl Database {
         let sql = "UPDATE messages INDEXED BY messages_by_alarm SET leased_until = leased_until + ?3
                    WHERE queue = ?1 AND coalesce(leased_until, expires) IS NOT NULL
                      AND coalesce(leased_until, expires) BETWEEN ?2 + 1 AND ?4 AND leased_until IS NOT NULL";
-        for (&row, ownership) in &self.owned {
+        for (&row, &lease) in &self.longest_leases {
             // A lease that ends later has no need of it. The bound also spares a walk over all expiries.
-            let Some(lease) = ownership.upgrade().map(|it| it.longest_lease.load(Relaxed)) else {
-                continue;
-            };
             let until = time::add(since + span, lease);
             session.execute(sql, (row, int(since), int(span), int(until)))?;
         }

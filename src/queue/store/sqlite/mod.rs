@@ -24,7 +24,6 @@ mod text;
 use std::collections::HashMap;
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 use std::time::Instant;
 
@@ -44,7 +43,8 @@ use super::dispatch::{Backend, Opening, Part};
 use super::lodging::Lodging;
 use crate::Wheel;
 use crate::queue::rules::Settings;
-use crate::queue::types::{QueueError, time};
+use crate::queue::types::time::{self, Millis};
+use crate::queue::types::{QueueError, StoreErrorKind};
 
 /// With more queues than this, one lookout is cheaper than a look by each every second.
 const FEW_QUEUES: usize = 4;
@@ -70,6 +70,8 @@ struct Database {
     format: &'static Format,
     /// By their row in `queues`.
     owned: HashMap<i64, Weak<Ownership>>,
+    /// Of any handle that has been opened on each.
+    longest_leases: HashMap<i64, Millis>,
     lookout: Option<Lookout>,
     lockouts: Arc<Lockouts>,
 }
@@ -80,8 +82,6 @@ struct Ownership {
     known: Mutex<Known>,
     wheel: Wheel,
     audience: Audience,
-    /// Of any handle, in milliseconds.
-    longest_lease: AtomicU64,
     _lock: Mutex<Connection>,
 }
 
@@ -93,7 +93,7 @@ pub(crate) struct Handle {
     audience: Audience,
     home: Home,
     bell: Option<Bell>,
-    /// A guest has none.
+    /// A guest has none, nor has a second process in an application's file.
     ownership: Option<Arc<Ownership>>,
 }
 
@@ -123,7 +123,6 @@ impl Database {
             known: Mutex::new(Known::NOTHING),
             wheel: opening.wheel.clone(),
             audience: opening.audience.clone(),
-            longest_lease: AtomicU64::new(0),
             _lock: Mutex::new(file::lock(&self.file.path, row, opening.name)?),
         });
         self.owned.insert(row, Arc::downgrade(&ownership));
@@ -160,20 +159,28 @@ impl Backend for Sqlite {
                 },
                 format: Format::OLDEST,
                 owned: HashMap::new(),
+                longest_leases: HashMap::new(),
                 lookout: None,
                 lockouts: self.lockouts.clone(),
             }),
         };
         let row =
             if settings.guest { database.file.find(name) } else { database.file.register(name) }?;
-        let ownership = (!settings.guest).then(|| database.own(row, &opening)).transpose()?;
-        ownership
-            .iter()
-            .for_each(|it| _ = it.longest_lease.fetch_max(time::ceil(settings.lease), Relaxed));
+        let home = database.file.home;
+        let ownership = match (!settings.guest).then(|| database.own(row, &opening)).transpose() {
+            // An application's copies share its file, and so its queues.
+            Err(QueueError::Store(error))
+                if home == Home::App && error.kind() == StoreErrorKind::InUse =>
+            {
+                None
+            }
+            result => result?,
+        };
+        let longest = database.longest_leases.entry(row).or_default();
+        *longest = time::ceil(settings.lease).max(*longest);
         if settings.evicts() {
             database.file.index_by_age()?;
         }
-        let home = database.file.home;
         if database.lookout.is_none() && (database.owned.len() > FEW_QUEUES || home == Home::App) {
             // Without one, each queue goes on looking for itself.
             database.lookout = Lookout::start(Arc::downgrade(&self.database)).ok();
