@@ -344,9 +344,13 @@ EXECUTE FUNCTION tickwheel.note_removed();
 CREATE TRIGGER note_truncated AFTER TRUNCATE ON tickwheel.messages
 EXECUTE FUNCTION tickwheel.note_truncated();
 
--- A caller's transaction that moves a message sets this column, and so notifies as one that sends does.
-CREATE CONSTRAINT TRIGGER announce_move AFTER UPDATE OF from_sql ON tickwheel.messages
-DEFERRABLE INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION tickwheel.announce_at_commit();
+-- A caller's transaction that gives a message new times adds a row here and removes it again, and so notifies at
+-- its commit as one that sends does. A trigger on `messages` would slow every lease.
+CREATE TABLE tickwheel.moves (due bigint, expires bigint, queue bytea);
+ALTER TABLE tickwheel.moves REPLICA IDENTITY FULL;
+
+CREATE CONSTRAINT TRIGGER announce AFTER INSERT ON tickwheel.moves DEFERRABLE INITIALLY DEFERRED
+FOR EACH ROW EXECUTE FUNCTION tickwheel.announce_at_commit();
 
 -- The past, and who is there
 

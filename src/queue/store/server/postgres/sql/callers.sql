@@ -51,8 +51,10 @@ END $$;
 -- A caller's transaction can last, so whether its message is due soon is decided as it commits.
 CREATE OR REPLACE FUNCTION tickwheel.announce_at_commit() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN
-  IF TG_OP = 'INSERT' AND NOT NEW.holds_key THEN
-    PERFORM private.inherit(private.caller(NEW.queue), NEW.id, NEW.key);
+  IF TG_TABLE_NAME = 'messages' THEN
+    IF NOT NEW.holds_key THEN
+      PERFORM private.inherit(private.caller(NEW.queue), NEW.id, NEW.key);
+    END IF;
   END IF;
   IF private.is_soon(least(NEW.due, NEW.expires), tickwheel.clock() / 1000) THEN
     -- The server folds equal notifications into one.

@@ -30,7 +30,7 @@ END $$;
 
 -- What a claim has done.
 CREATE TYPE private.haul AS (
-  leased bigint[], unplanned bigint[],
+  leased integer, unplanned bigint[],
   -- Whether it could take no more, and whether it has left work that would not have had to wait.
   is_full boolean, is_cut_short boolean,
   -- With gates: the first turn of one, and when the queue's own limit lets a message through.
@@ -41,53 +41,36 @@ CREATE TYPE private.haul AS (
 CREATE FUNCTION private.claim_in_order(c private.client, b private.bookmark, most integer)
 RETURNS private.haul LANGUAGE plpgsql AS $$
 DECLARE
-  m record;
-  haul private.haul := ('{}', NULL, false, false, NULL, NULL)::private.haul;
-  ids bigint[] := '{}';
-  ctids tid[] := '{}';
-  expired bigint[];
-  bytes bigint := 0;
+  first record;
 BEGIN
-  IF b.waiting[1] > c.now THEN
-    RETURN haul;
+  SELECT array_agg(ctid) FILTER (WHERE hitch IS NULL) AS ctids, bool_or(hitch = 'tied') AS meets_ties,
+         array_agg(id) FILTER (WHERE hitch = 'unplanned') AS unplanned,
+         array_agg(id) FILTER (WHERE hitch = 'expired') AS expired,
+         count(*) = most OR max(bytes) >= c.max_bytes AS is_full
+  INTO first FROM (
+    SELECT *, sum(size) OVER (ROWS UNBOUNDED PRECEDING) AS bytes FROM (
+      SELECT ctid, id, octet_length(payload) AS size,
+             CASE WHEN group_name IS NOT NULL OR chain IS NOT NULL THEN 'tied'
+                  WHEN ended IS NOT NULL THEN 'unplanned' WHEN expires <= c.now THEN 'expired' END AS hitch
+      FROM tickwheel.messages
+      WHERE queue = c.queue AND lease_end IS NULL AND due <= c.now AND (due, id) >= (b.waiting[1], b.waiting[2])
+      ORDER BY due, id LIMIT most FOR UPDATE SKIP LOCKED) locked
+  ) sized WHERE bytes - size < c.max_bytes;
+  IF first.meets_ties IS NULL THEN
+    -- None has a hitch.
+    RETURN CASE WHEN first.ctids IS NULL OR private.lease(c, first.ctids)
+      THEN (coalesce(cardinality(first.ctids), 0), NULL, first.is_full, false, NULL, NULL)::private.haul
+      ELSE (0, NULL, false, true, NULL, NULL)::private.haul END;
+  ELSIF first.meets_ties THEN
+    RETURN NULL;
   END IF;
-  FOR m IN
-    SELECT ctid, id, octet_length(payload) AS size,
-           CASE WHEN group_name IS NOT NULL OR chain IS NOT NULL THEN 'tied'
-                WHEN ended IS NOT NULL THEN 'unplanned' WHEN expires <= c.now THEN 'expired' END AS hitch
-    FROM tickwheel.messages
-    WHERE queue = c.queue AND lease_end IS NULL AND due <= c.now AND (due, id) >= (b.waiting[1], b.waiting[2])
-    ORDER BY due, id LIMIT most FOR UPDATE SKIP LOCKED
-  LOOP
-    IF m.hitch IS NULL THEN
-      ids := ids || m.id;
-      ctids := ctids || m.ctid;
-    ELSIF m.hitch = 'tied' THEN
-      RETURN NULL;
-    ELSIF m.hitch = 'unplanned' THEN
-      haul.unplanned := haul.unplanned || m.id;
-    ELSE
-      expired := expired || m.id;
-      EXIT WHEN cardinality(expired) = c.slice;
-    END IF;
-    bytes := bytes + m.size;
-    EXIT WHEN bytes >= c.max_bytes;
-  END LOOP;
-  IF expired IS NOT NULL OR haul.unplanned IS NOT NULL THEN
-    PERFORM private.pass_over(c, expired, haul.unplanned);
-    haul.is_cut_short := true;
-  END IF;
-  IF ids = '{}' OR private.lease(c, ctids) THEN
-    haul.leased := ids;
-    haul.is_full := cardinality(ids) = most OR bytes >= c.max_bytes;
-  ELSE
-    haul.is_cut_short := true;
-  END IF;
-  RETURN haul;
+  PERFORM private.pass_over(c, first.expired, first.unplanned);
+  RETURN (CASE WHEN first.ctids IS NOT NULL AND private.lease(c, first.ctids) THEN cardinality(first.ctids) ELSE 0 END,
+          first.unplanned, first.is_full, true, NULL, NULL)::private.haul;
 END $$;
 
--- Answers with when to look again, the number of messages that it has leased, their ids, and those of
--- the unplanned occurrences that it has put off.
+-- Answers with when to look again, the number of messages that it has leased, and the unplanned occurrences
+-- that it has put off.
 CREATE FUNCTION private.claim(
   c private.client, INOUT b private.bookmark, most integer, OUT answer text[]
 ) LANGUAGE plpgsql AS $$
@@ -103,14 +86,16 @@ BEGIN
     answer := ARRAY[c.now + private.recheck(), 0];
     RETURN;
   ELSIF its.has_gates IS NOT TRUE THEN
-    haul := private.claim_in_order(c, b, most);
+    haul := CASE WHEN b.waiting[1] <= c.now THEN private.claim_in_order(c, b, most)
+                 ELSE (0, NULL, false, false, NULL, NULL)::private.haul END;
   END IF;
-  IF haul.leased IS NULL THEN
+  b.has_gates := haul.leased IS NULL;
+  IF b.has_gates THEN
     result := private.claim_through_gates(c, b, most);
     b := result.b;
     haul := result.haul;
   END IF;
-  IF haul.leased <> '{}' THEN
+  IF haul.leased > 0 THEN
     b.leased := least(b.leased, ARRAY[private.after(c.clock, c.lease), 0]);
   END IF;
 
@@ -132,7 +117,7 @@ BEGIN
       WHERE queue = c.queue AND lease_end IS NULL AND due > c.now AND due < next
       ORDER BY due LIMIT 1));
   END IF;
-  answer := ARRAY[next, cardinality(haul.leased)] || haul.leased || haul.unplanned;
+  answer := ARRAY[next, haul.leased] || haul.unplanned;
 END $$;
 
 -- Deals with the leases of runs whose answers the client has missed, which have this run's receipt. Keeps up

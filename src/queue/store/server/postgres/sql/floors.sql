@@ -18,9 +18,11 @@ BEGIN
   INTO seen FROM (
     SELECT m.* FROM (
       -- A transaction that is still open may have written any number of rows, and none can be seen yet.
-      SELECT xid, xid FROM unnest(array_remove(b.pending, own) || own) xid
+      SELECT xid, xid FROM unnest(array_remove(array_remove(b.pending, b.seen_xid), own) || own) xid
       WHERE xid = own OR pg_visible_in_snapshot(xid::text::xid8, pg_current_snapshot())
-      UNION ALL SELECT b.next_xid, pg_snapshot_xmax(pg_current_snapshot())::text::bigint - 1
+      UNION ALL SELECT b.next_xid, b.seen_xid - 1 WHERE b.seen_xid > b.next_xid
+      UNION ALL SELECT greatest(b.next_xid, b.seen_xid + 1), pg_snapshot_xmax(pg_current_snapshot())::text::bigint - 1
+      WHERE b.next_xid IS NOT NULL
     ) span(low, high), LATERAL (
       SELECT id, due, expires, lease_end FROM tickwheel.messages
       WHERE queue = c.queue AND written BETWEEN low AND high OFFSET 0
@@ -44,29 +46,31 @@ BEGIN
   b.lowered_at := c.now;
 END $$;
 
--- Raises each floor to the first live message, but looks no further ahead than anybody sleeps.
+-- Raises each floor to the first live message, but looks little further ahead than anybody sleeps. Most leases and
+-- expiries are beyond that, and then their floors need a look only now and then.
 CREATE FUNCTION private.raise_floors(c private.client, INOUT b private.bookmark)
 LANGUAGE plpgsql AS $$
 DECLARE
-  horizon bigint := c.now + private.recheck();
-  head record;
+  horizon bigint := c.now + 2 * private.recheck();
+  head bigint[];
 BEGIN
-  SELECT
-    (SELECT ARRAY[due, id] FROM tickwheel.messages
-     WHERE queue = c.queue AND lease_end IS NULL AND due < horizon
-       AND (due, id) >= (b.waiting[1], b.waiting[2])
-     ORDER BY due, id LIMIT 1) AS waiting,
-    (SELECT ARRAY[lease_end, id] FROM tickwheel.messages
-     WHERE queue = c.queue AND (lease_end, id) >= (b.leased[1], b.leased[2]) AND lease_end < horizon
-     ORDER BY lease_end, id LIMIT 1) AS leased,
-    (SELECT ARRAY[expires, id] FROM tickwheel.messages
-     WHERE queue = c.queue AND lease_end IS NULL AND expires < horizon
-       AND (expires, id) >= (b.expiring[1], b.expiring[2])
-     ORDER BY expires, id LIMIT 1) AS expiring
-  INTO head;
-  b.waiting := coalesce(head.waiting, greatest(b.waiting, ARRAY[horizon, 0]));
-  b.leased := coalesce(head.leased, greatest(b.leased, ARRAY[horizon, 0]));
-  b.expiring := coalesce(head.expiring, greatest(b.expiring, ARRAY[horizon, 0]));
+  SELECT ARRAY[due, id] INTO head FROM tickwheel.messages
+  WHERE queue = c.queue AND lease_end IS NULL AND due < horizon AND (due, id) >= (b.waiting[1], b.waiting[2])
+  ORDER BY due, id LIMIT 1;
+  b.waiting := coalesce(head, greatest(b.waiting, ARRAY[horizon, 0]));
+  IF b.leased[1] < c.now + private.recheck() THEN
+    SELECT ARRAY[lease_end, id] INTO head FROM tickwheel.messages
+    WHERE queue = c.queue AND (lease_end, id) >= (b.leased[1], b.leased[2]) AND lease_end < horizon
+    ORDER BY lease_end, id LIMIT 1;
+    b.leased := coalesce(head, ARRAY[horizon, 0]);
+  END IF;
+  IF b.expiring[1] < c.now + private.recheck() THEN
+    SELECT ARRAY[expires, id] INTO head FROM tickwheel.messages
+    WHERE queue = c.queue AND lease_end IS NULL AND expires < horizon
+      AND (expires, id) >= (b.expiring[1], b.expiring[2])
+    ORDER BY expires, id LIMIT 1;
+    b.expiring := coalesce(head, ARRAY[horizon, 0]);
+  END IF;
 END $$;
 
 -- Writes up to `slice` lapses and expiries, in order of time, and leaves the floors lowered.

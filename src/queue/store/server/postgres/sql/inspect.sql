@@ -1,14 +1,14 @@
 -- Reading, counting and purging. A STABLE function reads all from one snapshot.
 
--- Live messages, in no order. With a receipt, only those that are leased under it.
-CREATE FUNCTION private.read(ids bigint[], its_receipt bigint, now bigint, more boolean)
-RETURNS SETOF private.reply LANGUAGE sql STABLE AS $$
-  SELECT NULL::text[], NULL::text, id, tickwheel.true_due(due), attempts, lease_end, slot, remaining, ended, start,
-         time_to_live, NULL::bigint, NULL::bigint, NULL::text, key, schedule, headers, error, payload,
-         sent, first_due, resent_from, group_name, chain, private.flat(failures), more
-  FROM tickwheel.messages
-  WHERE id = ANY (ids) AND (its_receipt IS NULL OR private.is_held(receipt, lease_end, its_receipt, now))
+CREATE FUNCTION private.as_reply(m tickwheel.messages, more boolean) RETURNS SETOF private.reply LANGUAGE sql STABLE AS $$
+  SELECT NULL::text[], NULL::text, m.id, tickwheel.true_due(m.due), m.attempts, m.lease_end, m.slot, m.remaining,
+         m.ended, m.start, m.time_to_live, NULL::bigint, NULL::bigint, NULL::text, m.key, m.schedule, m.headers,
+         m.error, m.payload, m.sent, m.first_due, m.resent_from, m.group_name, m.chain, private.flat(m.failures), more
 $$;
+
+-- Live messages, in no order.
+CREATE FUNCTION private.read(ids bigint[], more boolean) RETURNS SETOF private.reply LANGUAGE sql STABLE
+AS 'SELECT r.* FROM tickwheel.messages m, private.as_reply(m, more) r WHERE m.id = ANY (ids)';
 
 -- The live messages among `ids`, or as many of the first as come to `bytes`. Each says whether that left
 -- out `more`.
@@ -21,7 +21,7 @@ BEGIN
   SELECT array_agg(id) FILTER (WHERE before < bytes), bool_or(before >= bytes) INTO fitting, more FROM (
     SELECT id, sum(octet_length(payload)) OVER (ORDER BY id) - octet_length(payload) AS before
     FROM tickwheel.messages WHERE id = ANY (ids) AND queue = c.queue) sizes;
-  RETURN QUERY SELECT * FROM private.read(fitting, NULL, NULL, more);
+  RETURN QUERY SELECT * FROM private.read(fitting, more);
 END $$;
 
 -- One page of a pile, in no order.
@@ -74,7 +74,7 @@ BEGIN
            sent, first_due, resent_from, group_name, chain, private.flat(failures), more
     FROM tickwheel.dead_letters WHERE id = ANY (ids);
   ELSE
-    RETURN QUERY SELECT * FROM private.read(ids, NULL, NULL, more);
+    RETURN QUERY SELECT * FROM private.read(ids, more);
   END IF;
 END $$;
 

@@ -67,8 +67,7 @@ BEGIN
     INSERT INTO tickwheel.lines SELECT * FROM private.lines_of(tied);
   END IF;
   IF c.by_caller THEN
-    -- This makes it notify at the commit.
-    UPDATE tickwheel.messages SET from_sql = true WHERE id = ANY (ids);
+    PERFORM private.announce_later(ids[1]);
   END IF;
 END $$;
 

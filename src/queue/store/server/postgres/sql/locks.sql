@@ -17,7 +17,7 @@ $$;
 CREATE FUNCTION private.wait_for_locks(millis bigint) RETURNS text LANGUAGE sql
 AS $$ SELECT set_config('lock_timeout', millis::text, true) $$;
 
-CREATE FUNCTION private.pass_door(c private.client) RETURNS void LANGUAGE plpgsql AS $$
+CREATE FUNCTION private.pass_door(c private.client, may_have_gates boolean) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
   -- An assignment is much quicker than PERFORM.
   done text := private.wait_for_locks(CASE WHEN c.shares THEN 25 ELSE c.patience END);
@@ -34,7 +34,7 @@ BEGIN
   IF c.bounded THEN
     done := pg_advisory_xact_lock(private.lock_key(c.queue, 'bounded'));
   END IF;
-  IF c.meets_gates THEN
+  IF c.meets_gates AND may_have_gates THEN
     SELECT pg_advisory_xact_lock(private.lock_key(c.queue, 'gates')) INTO done
     FROM tickwheel.queues WHERE queue = c.queue AND has_gates;
   END IF;

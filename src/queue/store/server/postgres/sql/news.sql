@@ -32,25 +32,39 @@ CREATE FUNCTION private.notice(id bigint, attempts bigint, what text) RETURNS te
   SELECT set_config('tickwheel.notices', concat_ws(' ', private.take('tickwheel.notices'), id, attempts, what), true)
 $$;
 
--- Returns the two times for all that this transaction has written, and notifies if one is soon.
-CREATE FUNCTION private.announce(c private.client) RETURNS bigint[] LANGUAGE plpgsql AS $$
+-- Has a caller's commit notify, if the message's times are soon by then.
+CREATE FUNCTION private.announce_later(message bigint) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+  place tid;
+BEGIN
+  INSERT INTO tickwheel.moves SELECT due, expires, queue FROM tickwheel.messages WHERE id = message
+  RETURNING ctid INTO place;
+  DELETE FROM tickwheel.moves WHERE ctid = place;
+END $$;
+
+-- Ends a run. Returns the two times for all that it has written, and notifies if one is soon. It lowers the floors
+-- to those writes too, which spares the next run from reading them again.
+CREATE FUNCTION private.announce(c private.client, INOUT b private.bookmark, OUT news bigint[]) LANGUAGE plpgsql AS $$
 DECLARE
   own bigint := pg_current_xact_id_if_assigned()::text;
   first_due bigint;
   first_death bigint;
+  done text;
 BEGIN
   IF own IS NOT NULL THEN
-    SELECT min(due) FILTER (WHERE lease_end IS NULL),
-           min(CASE WHEN lease_end IS NULL THEN expires WHEN lapse IS NULL THEN lease_end
-                    ELSE int8larger(expires, lease_end) END)
-    INTO first_due, first_death FROM tickwheel.messages WHERE queue = c.queue AND written = own;
+    -- Where nothing was written, an array holds a NULL. That sorts last, so the floor stays.
+    SELECT due, death, least(b.waiting, ARRAY[due, id]), least(b.leased, ARRAY[lease_end, id]),
+           least(b.expiring, ARRAY[expires, id]), least(b.oldest, id), own
+    INTO first_due, first_death, b.waiting, b.leased, b.expiring, b.oldest, b.seen_xid FROM (
+      SELECT min(id) AS id, min(due) FILTER (WHERE lease_end IS NULL) AS due, min(lease_end) AS lease_end,
+             min(expires) FILTER (WHERE lease_end IS NULL) AS expires, min(private.dies_at(m)) AS death
+      FROM tickwheel.messages m WHERE queue = c.queue AND written = own) own_writes;
   END IF;
-  first_due := least(first_due, private.take('tickwheel.wake')::bigint);
+  news := ARRAY[least(first_due, private.take('tickwheel.wake')::bigint), first_death];
   IF c.probe THEN
-    PERFORM pg_notify('tickwheel', '');
+    done := pg_notify('tickwheel', '');
   END IF;
-  IF private.is_soon(least(first_due, first_death), c.now) THEN
-    PERFORM private.notify(c.queue, first_due, first_death, c.id);
+  IF private.is_soon(least(news[1], first_death), c.now) THEN
+    done := private.notify(c.queue, news[1], first_death, c.id);
   END IF;
-  RETURN ARRAY[first_due, first_death];
 END $$;

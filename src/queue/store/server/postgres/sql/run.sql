@@ -45,7 +45,7 @@ BEGIN
     RAISE 'the schema has version %, and the client knows %', tickwheel.version(), c.version
     USING ERRCODE = 'TW001';
   END IF;
-  done := private.pass_door(c);
+  done := private.pass_door(c, b.has_gates IS NOT FALSE);
   IF private.is_new_era() THEN
     PERFORM private.begin_era();
   END IF;
@@ -90,7 +90,8 @@ BEGIN
     IF repeats AND changes THEN
       answer := memo.answers[n];
     ELSIF s.kind = 'claim' AND adopted <> '{}' THEN
-      answer := ARRAY[c.now, cardinality(adopted)] || adopted;
+      answer := ARRAY[c.now, 0];
+      RETURN QUERY SELECT * FROM private.read(adopted, false);
     ELSIF c.careful THEN
       result := private.take_step_carefully(c, b, s, drafts);
       b := result.b;
@@ -108,16 +109,15 @@ BEGIN
     ELSIF answer[1] = 'locked' THEN
       NULL;
     ELSIF s.kind = 'claim' AND answer[2] <> '0' THEN
-      RETURN QUERY
-      SELECT * FROM private.read(answer[3:2 + answer[2]::integer]::bigint[], c.receipt, c.now, false);
-      answer := answer[1:2] || answer[3 + answer[2]::integer:];
+      RETURN QUERY SELECT r.* FROM tickwheel.messages m, private.as_reply(m, false) r
+      WHERE m.queue = c.queue AND m.written = tickwheel.xid() AND m.receipt = c.receipt;
       writes := true;
     ELSIF s.kind IN ('get', 'get_all', 'list', 'history') AND bytes <= 0 THEN
       -- A read that does not fit this reply is asked again.
       answer := NULL;
     ELSIF s.kind IN ('get', 'get_all', 'list', 'history') AND answer IS NOT NULL THEN
       FOR reply IN
-        SELECT * FROM private.read(answer::bigint[], NULL, NULL, false) WHERE s.kind = 'get'
+        SELECT * FROM private.read(answer::bigint[], false) WHERE s.kind = 'get'
         UNION ALL SELECT * FROM private.get(c, s.ids, bytes) WHERE s.kind = 'get_all'
         UNION ALL SELECT * FROM private.list(c, b, s, bytes) WHERE s.kind = 'list'
         UNION ALL SELECT * FROM private.recall(c, s, bytes) WHERE s.kind = 'history'
@@ -134,8 +134,9 @@ BEGIN
   done := private.wait_for_locks(CASE WHEN c.shares THEN 25 ELSE c.patience END);
   -- The client may have given up on a slow run, whose bookmark must not be lost.
   writes := writes OR b.next_xid IS NOT NULL AND private.has_taken(c.patience / 2);
+  result := private.announce(c, b);
   reply := blank;
-  reply.bookmark := b;
+  reply.bookmark := result.b;
   answers[1] := reply.bookmark;
   IF repeats THEN
     UPDATE tickwheel.memos m SET answers = run.answers WHERE m.client = c.id AND m.serial = c.serial;
@@ -143,9 +144,8 @@ BEGIN
     WITH earlier AS (DELETE FROM tickwheel.memos m WHERE m.client = c.id AND m.serial >= c.last_memo)
     INSERT INTO tickwheel.memos VALUES (c.id, c.serial, c.now + c.memo_life, answers);
   END IF;
-  answer := private.announce(c);
   -- This run cannot tell what an unheard one wrote, so it has all who wait look again.
-  reply.answer := c.clock::text || CASE WHEN c.unheard THEN '{0,0}' ELSE answer END
+  reply.answer := c.clock::text || CASE WHEN c.unheard THEN '{0,0}' ELSE result.news::text[] END
                   || writes::integer::text || private.calm_since(b)::text || private.take('tickwheel.notices');
   RETURN NEXT reply;
 

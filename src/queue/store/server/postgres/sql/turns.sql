@@ -147,12 +147,12 @@ END $$;
 
 -- Leases the first of the chosen that come to `bytes`, and returns how many bytes are left.
 CREATE FUNCTION private.serve(
-  c private.client, INOUT book tickwheel.books, chosen private.candidate[], INOUT bytes bigint, OUT ids bigint[]
+  c private.client, INOUT book tickwheel.books, chosen private.candidate[], INOUT bytes bigint, OUT leased integer
 ) LANGUAGE plpgsql AS $$
 DECLARE
   taken record;
 BEGIN
-  SELECT array_agg(id) AS ids, array_agg(place) AS places, sum(size) AS size,
+  SELECT array_agg(place) AS places, sum(size) AS size,
          array_agg((0, 1, -num_nonnulls(parked), 0, group_name, NULL, NULL)::tickwheel.shift) AS shifts,
          bool_or(group_name IS NOT NULL) AS has_groups, max(ordinality) FILTER (WHERE group_name IS NULL) AS last_plain,
          array_agg((due, id, c.queue, 'group', group_name)::tickwheel.lines) FILTER (WHERE parked IS NOT NULL)
@@ -166,7 +166,7 @@ BEGIN
   IF NOT private.lease(c, taken.places) THEN
     RETURN;
   END IF;
-  ids := taken.ids;
+  leased := cardinality(taken.places);
   bytes := bytes - taken.size;
   IF taken.leaving IS NOT NULL THEN
     PERFORM tickwheel.unfile(taken.leaving);
@@ -178,10 +178,10 @@ BEGIN
   IF taken.has_groups THEN
     book := private.settle(c, book, taken.shifts, NULL);
   ELSE
-    book.last_number := book.last_number + cardinality(ids);
+    book.last_number := book.last_number + leased;
   END IF;
   book.pace_used := CASE WHEN (book.queue_limit).gap > 0
-    THEN private.used(book.queue_limit, book.pace_last, book.pace_used, c.now) + cardinality(ids) ELSE 1 END;
+    THEN private.used(book.queue_limit, book.pace_last, book.pace_used, c.now) + leased ELSE 1 END;
   book.pace_last := greatest(book.pace_last, (c.clock + 999) / 1000);
 END $$;
 
@@ -202,7 +202,7 @@ DECLARE
   others private.candidate[];
   done text;
 BEGIN
-  haul := ('{}', NULL, false, false, NULL, NULL)::private.haul;
+  haul := (0, NULL, false, false, NULL, NULL)::private.haul;
   IF book IS DISTINCT FROM opened AND opened.at_chains > 0 THEN
     b := private.lower_floors(c, b);
   END IF;
@@ -233,12 +233,12 @@ BEGIN
     END IF;
     IF chosen IS NOT NULL THEN
       result := private.serve(c, book, chosen, bytes);
-      haul.is_cut_short := haul.is_cut_short OR result.ids IS NULL;
-      EXIT WHEN result.ids IS NULL;
+      haul.is_cut_short := haul.is_cut_short OR result.leased IS NULL;
+      EXIT WHEN result.leased IS NULL;
       book := result.book;
       bytes := result.bytes;
-      haul.leased := haul.leased || result.ids;
-      room := room - cardinality(result.ids);
+      haul.leased := haul.leased + result.leased;
+      room := room - result.leased;
     END IF;
     EXIT WHEN others IS NULL;
     result := private.set_aside(c, book, others);
@@ -249,7 +249,7 @@ BEGIN
     CASE WHEN book.at_groups <> 0 THEN (SELECT ARRAY[turn_at, turn_number] FROM private.first_gate(book)) END,
     ARRAY[tickwheel.aside(), 0]);
   done := private.close_book(opened, book);
-  haul.opens_at := private.opens_at(book.queue_limit, leases + cardinality(haul.leased), book.pace_last, book.pace_used);
+  haul.opens_at := private.opens_at(book.queue_limit, leases + haul.leased, book.pace_last, book.pace_used);
   haul.first_turn := least(book.first_turn[1], again);
   haul.is_full := room <= 0 OR bytes <= 0;
   -- An expiry that it has written has left a shift.

@@ -88,6 +88,10 @@ CREATE TYPE private.bookmark AS (
   era bigint,
   waiting bigint[], leased bigint[], expiring bigint[],
   next_xid bigint, pending bigint[], lowered_at bigint,
+  -- The client's own last transaction, to whose writes they have been lowered as well.
+  seen_xid bigint,
+  -- What its last claim found in `queues`.
+  has_gates boolean,
   -- How many messages the last catching up found overdue.
   overdue integer,
   -- For `max_len`: the live messages when the last id was `counted_at`, a floor for the ids that could
@@ -132,6 +136,12 @@ AS 'SELECT width_bucket(id, ids)';
 
 CREATE FUNCTION private.has_successor(schedule bytea, remaining bigint) RETURNS boolean LANGUAGE sql IMMUTABLE
 AS 'SELECT schedule IS NOT NULL AND remaining IS DISTINCT FROM 0';
+
+-- When a message has died, or will if nobody acts on it first.
+CREATE FUNCTION private.dies_at(m tickwheel.messages) RETURNS bigint LANGUAGE sql IMMUTABLE AS $$
+  SELECT CASE WHEN m.lease_end IS NULL THEN m.expires WHEN m.lapse IS NULL THEN m.lease_end
+              ELSE int8larger(m.expires, m.lease_end) END
+$$;
 
 CREATE FUNCTION private.new_draft(
   due bigint, time_to_live bigint, key bytea, extras bytea, payload bytea, sent bigint, group_name bytea, chain bytea

@@ -18,12 +18,6 @@ BEGIN
   c.now := c.clock / 1000;
 END $$;
 
--- When a message has died, or will if nobody acts on it first.
-CREATE FUNCTION private.dies_at(m tickwheel.messages) RETURNS bigint LANGUAGE sql IMMUTABLE AS $$
-  SELECT CASE WHEN m.lease_end IS NULL THEN m.expires WHEN m.lapse IS NULL THEN m.lease_end
-              ELSE int8larger(m.expires, m.lease_end) END
-$$;
-
 -- Where a message stands with all that no client has written yet. It is 'over' if it has died, but 'unplanned' if
 -- its series then goes on.
 CREATE FUNCTION private.true_standing(m tickwheel.messages, given bigint, now bigint)
@@ -199,7 +193,8 @@ BEGIN
 
     IF private.try_to_enter(c, new_id, d) THEN
       IF victim IS NOT NULL THEN
-        UPDATE tickwheel.messages SET evicted = true, expires = c.now, written = DEFAULT, from_sql = true WHERE id = victim;
+        UPDATE tickwheel.messages SET evicted = true, expires = c.now, written = DEFAULT WHERE id = victim;
+        PERFORM private.announce_later(victim);
       END IF;
       EXIT;
     END IF;
