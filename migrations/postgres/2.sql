@@ -339,7 +339,9 @@ END $$;
 
 CREATE TRIGGER note_added AFTER INSERT ON tickwheel.messages REFERENCING NEW TABLE AS added
 EXECUTE FUNCTION tickwheel.note_added();
+-- A statement that removes only plain messages may count them itself, which is quicker.
 CREATE TRIGGER note_removed AFTER DELETE ON tickwheel.messages REFERENCING OLD TABLE AS removed
+WHEN (current_setting('tickwheel.counts_itself', true) IS DISTINCT FROM 'on')
 EXECUTE FUNCTION tickwheel.note_removed();
 CREATE TRIGGER note_truncated AFTER TRUNCATE ON tickwheel.messages
 EXECUTE FUNCTION tickwheel.note_truncated();

@@ -115,6 +115,17 @@ impl Reader {
         };
         let mut triples = words.chunks(3).chain(iter::repeat(&[][..]));
         match group {
+            Group::Inserts(steps) if words.len() == 1 => {
+                let mut ids = words[0].as_deref().unwrap_or("").trim_matches(['{', '}']).split(',');
+                let mut added = || {
+                    let id = ids.next().and_then(|id| id.parse().ok()).ok_or_else(unreadable)?;
+                    Ok(Replaced { id: MessageId::stored(id), previous: None })
+                };
+                let results = |step: &Step| {
+                    Ok(Answer::Inserted(step.drafts().iter().map(|_| added()).collect()))
+                };
+                steps.iter().map(results).collect()
+            }
             Group::Inserts(steps) => {
                 let results = |step: &Step| {
                     let own = triples.by_ref().take(step.drafts().len());

@@ -13,7 +13,7 @@ use crate::queue::rules::life::Effect;
 use crate::queue::store::server::rules::{self, FlatRule};
 use crate::queue::store::server::trips;
 use crate::queue::store::{Act, Pile, Scope, Step, Target};
-use crate::queue::types::{FailedAttempt, Limit, Record, Status};
+use crate::queue::types::{FailedAttempt, Limit, Notes, Record, Status};
 
 /// The most ready messages that one step counts.
 const COUNT_SLICE: usize = 100_000;
@@ -127,7 +127,11 @@ pub(super) fn step_of<'a>(
             let first = drafts.len() + 1;
             steps.iter().flat_map(Step::drafts).for_each(|draft| drafts.push(draft));
             let range = json!({ "kind": "insert", "first": first, "last": drafts.len() });
-            merged([range, intent(trips::intent(&steps[0]).unwrap_or(&Intent::Send))])
+            let any = |has: fn(&Notes) -> bool| {
+                steps.iter().flat_map(Step::drafts).any(|draft| has(Notes::or_none(&draft.notes)))
+            };
+            let kinds = json!({ "has_keys": any(|it| it.key.is_some()), "has_ties": any(|it| it.ties.is_some()) });
+            merged([range, kinds, intent(trips::intent(&steps[0]).unwrap_or(&Intent::Send))])
         }
         Group::Alike(ref steps) => alike(steps),
         Group::Open(creates) => json!({ "kind": "open", "creates": creates }),

@@ -43,9 +43,58 @@ BEGIN
   RETURN ids;
 END $$;
 
--- Whether a message that ends may let another through.
-CREATE FUNCTION private.frees_place(m tickwheel.messages, has_gates boolean) RETURNS boolean LANGUAGE sql IMMUTABLE
-AS 'SELECT m.chain IS NOT NULL OR m.lease_end IS NOT NULL AND (m.group_name IS NOT NULL OR has_gates IS TRUE)';
+-- The part of `leave` for the messages that may leave something behind, one by one.
+CREATE FUNCTION private.leave_slowly(
+  c private.client, ids bigint[], receipts bigint[], r private.rule, at bigint, has_gates boolean,
+  INOUT gone bigint[], OUT successors bigint[]
+) LANGUAGE plpgsql AS $$
+DECLARE
+  m tickwheel.messages;
+  count bigint := 0;
+  frees boolean := false;
+  new_ids bigint[];
+  drafts private.draft[];
+  bytes bigint := 0;
+  done text;
+BEGIN
+  FOR m IN
+    DELETE FROM tickwheel.messages
+    WHERE id = ANY (ids)
+      AND (receipts IS NULL OR private.is_held(receipt, lease_end, receipts[private.place(id, ids)], c.now))
+    RETURNING *
+  LOOP
+    gone := array_append(gone, m.id);
+    count := count + 1;
+    frees := frees OR m.chain IS NOT NULL OR m.lease_end IS NOT NULL AND (m.group_name IS NOT NULL OR has_gates);
+    IF r.reason IS NOT NULL THEN
+      m.error := coalesce(r.error, m.error);
+      IF r.fails THEN
+        m.failures := private.with_failure(m.failures, (m.attempts, at, m.leased_by, r.error), c.max_failures);
+      END IF;
+      PERFORM private.bury(c, m, at, r.reason), private.trim_dead(c);
+    END IF;
+    CONTINUE WHEN r.effect = 'remove' OR NOT private.has_successor(m.schedule, m.remaining);
+    successors[cardinality(gone)] := nextval('tickwheel.ids');
+    new_ids := array_append(new_ids, successors[cardinality(gone)]);
+    drafts := array_append(drafts, private.successor(m, at));
+    bytes := bytes + octet_length(m.payload);
+    IF bytes >= c.max_bytes THEN
+      PERFORM private.enter(c.queue, new_ids, drafts, false, c.by_caller IS TRUE);
+      SELECT NULL, NULL, 0 INTO new_ids, drafts, bytes;
+    END IF;
+  END LOOP;
+  IF new_ids IS NOT NULL THEN
+    PERFORM private.enter(c.queue, new_ids, drafts, false, c.by_caller IS TRUE);
+  END IF;
+  IF count > 0 AND (r.ending = 'acknowledged' OR r.reason IS NOT NULL) THEN
+    INSERT INTO tickwheel.changes (queue, acknowledged, failed, died)
+    VALUES (c.queue, CASE WHEN r.ending = 'acknowledged' THEN count END, CASE WHEN r.fails THEN count END,
+            CASE WHEN r.reason IS NOT NULL THEN count END);
+  END IF;
+  IF frees THEN
+    done := private.wake(c, 0);
+  END IF;
+END $$;
 
 -- Applies the effect 'remove' or 'end', which happens `at`. With `receipts` it applies only to the messages that
 -- are held under them, and then `ids` must rise. Returns those that are gone, and beside each the next
@@ -55,69 +104,32 @@ CREATE FUNCTION private.leave(
   OUT gone bigint[], OUT successors bigint[]
 ) LANGUAGE plpgsql AS $$
 DECLARE
-  its record;
-  m tickwheel.messages;
-  kept bigint;
-  frees boolean;
-  new_ids bigint[];
-  drafts private.draft[];
-  bytes bigint := 0;
+  has_history boolean;
+  is_gated boolean;
   done text;
 BEGIN
-  SELECT history, has_gates INTO its FROM tickwheel.queues WHERE queue = c.queue;
-  IF its.history > 0 AND r.ending IS NOT NULL THEN
-    kept := private.keep(c, ids, receipts, r.ending, at);
+  SELECT history > 0, has_gates INTO has_history, is_gated FROM tickwheel.queues WHERE queue = c.queue;
+  IF has_history AND r.ending IS NOT NULL THEN
+    done := private.keep(c, ids, receipts, r.ending, at);
   END IF;
-  IF r.reason IS NULL THEN
-    -- Most leave nothing behind.
+  IF r.reason IS NULL AND is_gated IS NOT TRUE THEN
+    done := set_config('tickwheel.counts_itself', 'on', true);
     WITH removed AS (
-      DELETE FROM tickwheel.messages it
-      WHERE id = ANY (ids) AND (r.effect = 'remove' OR NOT private.has_successor(schedule, remaining))
-        AND (receipts IS NULL OR private.is_held(receipt, lease_end, receipts[private.place(id, ids)], c.now))
-      RETURNING id, private.frees_place(it, its.has_gates)
-    )
-    SELECT array_agg(id), bool_or(freed) INTO gone, frees FROM removed one(id, freed);
-  END IF;
-  gone := coalesce(gone, '{}');
-  IF cardinality(gone) < cardinality(ids) THEN
-    FOR m IN
       DELETE FROM tickwheel.messages
-      WHERE id = ANY (ids)
+      WHERE id = ANY (ids) AND num_nonnulls(schedule, first_due, failures, group_name, chain) = 0
         AND (receipts IS NULL OR private.is_held(receipt, lease_end, receipts[private.place(id, ids)], c.now))
-      RETURNING *
-    LOOP
-      gone := array_append(gone, m.id);
-      frees := frees OR private.frees_place(m, its.has_gates);
-      IF r.reason IS NOT NULL THEN
-        m.error := coalesce(r.error, m.error);
-        IF r.fails THEN
-          m.failures := private.with_failure(m.failures, (m.attempts, at, m.leased_by, r.error), c.max_failures);
-        END IF;
-        PERFORM private.bury(c, m, at, r.reason), private.trim_dead(c);
-      END IF;
-      IF r.effect = 'end' AND private.has_successor(m.schedule, m.remaining) THEN
-        successors[cardinality(gone)] := nextval('tickwheel.ids');
-        new_ids := array_append(new_ids, successors[cardinality(gone)]);
-        drafts := array_append(drafts, private.successor(m, at));
-        bytes := bytes + octet_length(m.payload);
-        IF bytes >= c.max_bytes THEN
-          PERFORM private.enter(c.queue, new_ids, drafts, false, c.by_caller IS TRUE);
-          SELECT NULL, NULL, 0 INTO new_ids, drafts, bytes;
-        END IF;
-      END IF;
-    END LOOP;
-    IF new_ids IS NOT NULL THEN
-      PERFORM private.enter(c.queue, new_ids, drafts, false, c.by_caller IS TRUE);
+      RETURNING id
+    )
+    SELECT ARRAY(TABLE removed) INTO gone;
+    done := set_config('tickwheel.counts_itself', '', true);
+    IF gone <> '{}' THEN
+      INSERT INTO tickwheel.changes (queue, live, acknowledged)
+      VALUES (c.queue, -cardinality(gone), CASE WHEN r.ending = 'acknowledged' THEN cardinality(gone) END);
+    END IF;
+    IF cardinality(gone) = cardinality(ids) THEN
+      RETURN;
     END IF;
   END IF;
-
-  IF gone <> '{}' AND (r.ending = 'acknowledged' OR r.reason IS NOT NULL OR kept > 0) THEN
-    INSERT INTO tickwheel.changes (queue, acknowledged, failed, died, finished)
-    VALUES (c.queue, CASE WHEN r.ending = 'acknowledged' THEN cardinality(gone) END,
-            CASE WHEN r.fails THEN cardinality(gone) END,
-            CASE WHEN r.reason IS NOT NULL THEN cardinality(gone) END, kept);
-  END IF;
-  IF frees THEN
-    done := private.wake(c, 0);
-  END IF;
+  SELECT * INTO gone, successors
+  FROM private.leave_slowly(c, ids, receipts, r, at, is_gated IS TRUE, coalesce(gone, '{}'));
 END $$;

@@ -1,8 +1,8 @@
 -- The messages that have ended, and the consumers that are running.
 
--- Copies messages that are about to leave, which are named as for `leave`. Returns how many.
+-- Copies messages that are about to leave, which are named as for `leave`.
 CREATE FUNCTION private.keep(c private.client, ids bigint[], receipts bigint[], how text, at bigint)
-RETURNS bigint LANGUAGE plpgsql AS $$
+RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
   kept bigint;
 BEGIN
@@ -16,7 +16,7 @@ BEGIN
     AND (receipts IS NULL OR private.is_held(receipt, lease_end, receipts[private.place(id, ids)], c.now))
   ORDER BY id FOR UPDATE;
   GET DIAGNOSTICS kept = ROW_COUNT;
-  RETURN kept;
+  INSERT INTO tickwheel.changes (queue, finished) VALUES (c.queue, kept);
 END $$;
 
 -- The same for locked dead letters.

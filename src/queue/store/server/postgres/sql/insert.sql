@@ -95,6 +95,11 @@ BEGIN
   END LOOP;
 END $$;
 
+CREATE FUNCTION private.new_ids(count integer) RETURNS bigint[] LANGUAGE plpgsql AS $$
+BEGIN
+  RETURN ARRAY(SELECT nextval('tickwheel.ids') FROM generate_series(1, count));
+END $$;
+
 -- A sender looks for overdue messages once a second, and for as long as it finds any.
 CREATE FUNCTION private.calm_since(b private.bookmark) RETURNS bigint LANGUAGE sql IMMUTABLE
 AS 'SELECT CASE WHEN b.overdue = 0 THEN b.lowered_at END';
@@ -102,25 +107,18 @@ AS 'SELECT CASE WHEN b.overdue = 0 THEN b.lowered_at END';
 CREATE FUNCTION private.must_look(calm_since bigint, now bigint) RETURNS boolean LANGUAGE sql IMMUTABLE
 AS 'SELECT (now - calm_since BETWEEN 0 AND 999) IS NOT TRUE';
 
--- Answers with a verdict, the new id and the other message, for each draft.
+-- Answers with a verdict, the new id and the other message, for each draft. If it has simply added several, it
+-- answers with one word, which is the array of their ids.
 CREATE FUNCTION private.insert(
   c private.client, INOUT b private.bookmark, s private.step, drafts private.draft[],
   OUT answer text[]
 ) LANGUAGE plpgsql AS $$
 DECLARE
   count integer := cardinality(drafts);
-  ids bigint[];
-  has_keys boolean := false;
-  has_ties boolean := false;
-  d private.draft;
+  ids bigint[] := private.new_ids(count);
   added bigint[] := '{}';
   admission record;
 BEGIN
-  FOREACH d IN ARRAY drafts LOOP
-    ids := array_append(ids, nextval('tickwheel.ids'));
-    has_keys := has_keys OR d.key IS NOT NULL;
-    has_ties := has_ties OR d.group_name IS NOT NULL OR d.chain IS NOT NULL;
-  END LOOP;
   IF private.must_look(private.calm_since(b), c.now) THEN
     b := private.catch_up(c, b, c.slice_per_insert * count);
   END IF;
@@ -132,24 +130,28 @@ BEGIN
   -- One statement adds all plain sends that have nothing in their way. It would wait for a holder that is
   -- locked, where `admit` can refuse the newcomer at once.
   IF s.only_refuses AND NOT (c.careful AND count = 1) AND private.has_room(c, b, ids[count]) THEN
-    added := private.enter(c.queue, ids, drafts, has_keys);
+    added := private.enter(c.queue, ids, drafts, s.has_keys);
   END IF;
 
-  answer := array_fill(NULL::text, ARRAY[3 * count]);
-  FOR n IN 1..count LOOP
-    answer[3 * n - 1] := ids[n];
-    CONTINUE WHEN cardinality(added) = count OR ids[n] = ANY (added);
-    admission := private.admit(c, b, s, drafts[n], ids[n]);
-    b := admission.b;
-    IF admission.verdict = 'evict' THEN
-      PERFORM private.leave(c, ARRAY[admission.other], NULL, private.death('over length'), c.now);
-    ELSE
-      answer[3 * n - 2] := admission.verdict;
-      answer[3 * n] := admission.other;
-    END IF;
-  END LOOP;
+  IF cardinality(added) = count AND count > 1 AND NOT c.careful THEN
+    answer := ARRAY[ids::text];
+  ELSE
+    answer := array_fill(NULL::text, ARRAY[3 * count]);
+    FOR n IN 1..count LOOP
+      answer[3 * n - 1] := ids[n];
+      CONTINUE WHEN cardinality(added) = count OR ids[n] = ANY (added);
+      admission := private.admit(c, b, s, drafts[n], ids[n]);
+      b := admission.b;
+      IF admission.verdict = 'evict' THEN
+        PERFORM private.leave(c, ARRAY[admission.other], NULL, private.death('over length'), c.now);
+      ELSE
+        answer[3 * n - 2] := admission.verdict;
+        answer[3 * n] := admission.other;
+      END IF;
+    END LOOP;
+  END IF;
   -- About one message in 64 sees to the shifts, so that they do not pile up where nobody receives.
-  IF has_ties AND random() * 64 < count AND pg_try_advisory_xact_lock(private.lock_key(c.queue, 'gates')) THEN
+  IF s.has_ties AND random() * 64 < count AND pg_try_advisory_xact_lock(private.lock_key(c.queue, 'gates')) THEN
     PERFORM private.tidy_gates(c);
   END IF;
 END $$;

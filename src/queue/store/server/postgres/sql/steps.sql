@@ -27,6 +27,31 @@ CREATE FUNCTION private.take_step(
 ) LANGUAGE plpgsql AS $$
 DECLARE
   result record;
+BEGIN
+  CASE s.kind
+  WHEN 'act_on_all' THEN
+    answer := private.act_on_all(c, s);
+    RETURN;
+  WHEN 'claim' THEN
+    result := private.claim(c, b, s.most);
+  WHEN 'insert' THEN
+    result := private.insert(c, b, s, drafts[s.first:s.last]);
+  WHEN 'resend' THEN
+    result := private.resend(c, b, s);
+  WHEN 'resend_all' THEN
+    result := private.resend_all(c, b, s);
+  ELSE
+    result := private.take_other_step(c, b, s, drafts);
+  END CASE;
+  b := result.b;
+  answer := result.answer;
+END $$;
+
+CREATE FUNCTION private.take_other_step(
+  c private.client, INOUT b private.bookmark, s private.step, drafts private.draft[],
+  OUT answer text[]
+) LANGUAGE plpgsql AS $$
+DECLARE
   caught_up boolean := true;
 BEGIN
   IF s.kind IN ('list', 'count', 'groups') OR s.kind = 'purge' AND s.newest IS NULL THEN
@@ -36,29 +61,11 @@ BEGIN
       RETURN;
     END IF;
   END IF;
-
   IF s.kind IN ('count', 'groups') AND private.has_gates(c.queue) AND NOT private.tidy_gates(c) THEN
     RETURN;
   END IF;
 
-  IF s.kind IN ('insert', 'claim', 'resend', 'resend_all') THEN
-    IF s.kind = 'insert' THEN
-      result := private.insert(c, b, s, drafts[s.first:s.last]);
-    ELSIF s.kind = 'claim' THEN
-      result := private.claim(c, b, s.most);
-    ELSIF s.kind = 'resend' THEN
-      result := private.resend(c, b, s);
-    ELSE
-      result := private.resend_all(c, b, s);
-    END IF;
-    b := result.b;
-    answer := result.answer;
-    RETURN;
-  END IF;
-
   CASE s.kind
-  WHEN 'act_on_all' THEN
-    answer := private.act_on_all(c, s);
   WHEN 'act' THEN
     answer := private.act(c, s);
   WHEN 'get' THEN

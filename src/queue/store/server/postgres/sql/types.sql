@@ -47,6 +47,8 @@ CREATE TYPE private.step AS (
   -- What a taken key does, by the kind of its holder, and whether that is always to refuse the newcomer.
   -- Then the series that a draft starts.
   clashes jsonb, only_refuses boolean, schedule bytea, times bigint,
+  -- Whether any of an insert's drafts has a key, and any a group or a chain.
+  has_keys boolean, has_ties boolean,
   -- A listing, a purge or a count goes on after `place`, which is a rank and an id.
   pile text, most integer, place bigint[], newest bigint,
   paused boolean, creates boolean, span bigint, leases boolean,
