@@ -67,8 +67,9 @@ impl<T> DelayQueue<T> {
         DeadWatch { hub: self.hub().clone(), after: None, unread: VecDeque::new() }
     }
 
-    /// Turns a dead letter into a new message that is due now, with the same payload, key, headers and
-    /// time to live, and no attempt used. Returns the new id, or `None` if there is no such
+    /// Turns a dead letter into a new message that is due now, with the same payload, key, headers, group,
+    /// chain and time to live, and no attempt used.
+    /// Returns the new id, or `None` if there is no such
     /// letter. If it was an occurrence of a series, the series keeps the key and the message has none.
     ///
     /// # Errors

@@ -13,7 +13,8 @@ use crate::Wheel;
 /// A queue of messages that are delivered after a delay, at least once.
 ///
 /// Clones share one queue, for any number of producers and consumers. Messages come out by due time,
-/// then in the order of sending, and never early. The queue is the same whether it lives in memory or
+/// then in the order of sending, as far as their chains and limits allow, and never early.
+/// The queue is the same whether it lives in memory or
 /// in a store; see the [module](super) for an example.
 ///
 /// # Blocking and async

@@ -80,7 +80,7 @@ pub use self::store::server::postgres::POSTGRES_SCHEMA;
 #[cfg(feature = "sqlite")]
 pub use self::store::sqlite::SqliteSync;
 pub use self::supervision::Interruption;
-pub use self::transfer::Transfer;
+pub use self::transfer::MoveReport;
 #[cfg(feature = "serde")]
 pub use self::types::Json;
 pub use self::types::{

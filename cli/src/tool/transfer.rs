@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use serde_json::json;
-use tickwheel::queue::{QueueError, StoreErrorKind, Transfer};
+use tickwheel::queue::{MoveReport, QueueError, StoreErrorKind};
 use tickwheel::{Backoff, Wheel};
 
 use crate::args::{Move, StoreOptions};
@@ -67,8 +67,8 @@ fn explain(error: QueueError) -> Error {
     }
 }
 
-fn report(source: &Queue, target: &Queue, transfer: &Transfer, out: &Output) -> Result<()> {
-    let &Transfer { messages, dead_letters, left, leased, ref taken_keys, .. } = transfer;
+fn report(source: &Queue, target: &Queue, transfer: &MoveReport, out: &Output) -> Result<()> {
+    let &MoveReport { messages, dead_letters, left, leased, ref taken_keys, .. } = transfer;
     let (paused, consumers) = (target.stats()?.paused, source.consumers()?);
     out.done(
         format!(

@@ -42,7 +42,7 @@ const GLANCE: Duration = Duration::from_millis(100);
 /// How far a call of [`move_to`](DelayQueue::move_to) has come.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
-pub struct Transfer {
+pub struct MoveReport {
     /// The waiting messages that this call has moved.
     pub messages: u64,
     /// The dead letters that it has moved.
@@ -95,8 +95,8 @@ impl DelayQueue<Vec<u8>> {
         &self,
         target: &Self,
         patience: Duration,
-        mut progress: impl FnMut(&Transfer),
-    ) -> Result<Transfer, QueueError> {
+        mut progress: impl FnMut(&MoveReport),
+    ) -> Result<MoveReport, QueueError> {
         let mut run = Run::begin(self, target)?;
         run.finish_last_task()?;
         run.wait_for_leases(patience, &mut progress)?;
@@ -137,7 +137,7 @@ impl DelayQueue<Vec<u8>> {
 struct Run<'a> {
     source: End<'a>,
     target: End<'a>,
-    transfer: Transfer,
+    transfer: MoveReport,
 }
 
 const TAKEN_OVER: &str = "another process has taken this move over";
@@ -178,7 +178,7 @@ impl<'a> Run<'a> {
         target.queue.pause()?;
         source.queue.pause()?;
 
-        let mut run = Self { source, target, transfer: Transfer::default() };
+        let mut run = Self { source, target, transfer: MoveReport::default() };
         // Another run may have finished meanwhile, and then nobody else would end these pauses.
         if End::read(run.source.queue)?.memento.is_none()
             || End::read(run.target.queue)?.memento.is_none()
@@ -198,7 +198,7 @@ impl<'a> Run<'a> {
     fn wait_for_leases(
         &mut self,
         patience: Duration,
-        progress: &mut impl FnMut(&Transfer),
+        progress: &mut impl FnMut(&MoveReport),
     ) -> Result<(), QueueError> {
         let start = Instant::now();
         while start.elapsed() < patience
@@ -212,7 +212,7 @@ impl<'a> Run<'a> {
     }
 
     /// The dead letters come last, for a waiting message may become one.
-    fn pass(&mut self, progress: &mut impl FnMut(&Transfer)) -> Result<(), QueueError> {
+    fn pass(&mut self, progress: &mut impl FnMut(&MoveReport)) -> Result<(), QueueError> {
         self.count()?;
         self.transfer.taken_keys.clear();
         for pile in [Pile::Waiting, Pile::Dead] {

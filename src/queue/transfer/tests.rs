@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
-use super::{Answered, Queue, Transfer};
+use super::{Answered, MoveReport, Queue};
 use crate::queue::rules::admit::Terms;
 use crate::queue::runs::Runs;
 use crate::queue::store::{Act, Acted, Checked, Lobbies, Reply, Sent, Step, Storage};
@@ -73,12 +73,12 @@ impl Pair {
         Self { clock, wheel, source, target }
     }
 
-    fn run(&self) -> Result<Transfer, QueueError> {
+    fn run(&self) -> Result<MoveReport, QueueError> {
         self.source.move_to(&self.target, Duration::ZERO, |_| {})
     }
 
     /// `None` if the move was over before step `at`.
-    fn run_with(&self, at: usize, hook: Hook) -> Option<Result<Transfer, QueueError>> {
+    fn run_with(&self, at: usize, hook: Hook) -> Option<Result<MoveReport, QueueError>> {
         let steps = Arc::new(AtomicUsize::new(0));
         let [source, target] = [&self.source, &self.target].map(|queue| {
             let (wheel, store) = (&self.wheel, Watched(queue.clone(), steps.clone(), hook.clone()));
@@ -307,7 +307,7 @@ fn a_taken_key_stays_but_for_a_series_that_the_target_has_started() {
         pair.source.recur(key, key.into(), ours).unwrap();
         pair.target.recur(key, key.to_uppercase().into(), theirs).unwrap();
     }
-    let Transfer { messages, left, taken_keys, .. } = pair.run().unwrap();
+    let MoveReport { messages, left, taken_keys, .. } = pair.run().unwrap();
     assert_eq!((messages, left, taken_keys.concat()), (3, 3, "ubt".into()));
     assert_eq!([holds(&pair.source), holds(&pair.target)], ["btu|", "BSTUac|x"]);
     assert_eq!(pair.pauses(), [false; 2]);

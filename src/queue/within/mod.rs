@@ -42,8 +42,8 @@ impl<T: Payload> DelayQueue<T> {
     /// # use std::time::Duration;
     /// # use tickwheel::{Wheel, queue::{DelayQueue, Message, Store}};
     /// # let folder = tempfile::tempdir()?;
-    /// # let path = folder.path().join("shop.db");
-    /// let store = Store::builder().sqlite_in_app_file().open_sqlite(&path)?;
+    /// # let path = folder.path().join("shop.db").display().to_string();
+    /// let store = Store::builder().sqlite_in_app_file().open(&path)?;
     /// let timeouts = DelayQueue::<String>::builder(&Wheel::new()).open(&store, "timeouts")?;
     /// let mut shop = rusqlite::Connection::open(&path)?;
     /// # shop.execute("CREATE TABLE orders (id)", [])?;
