@@ -12,6 +12,7 @@ mod listening;
 mod many_queues;
 mod outages;
 mod refusals;
+mod series;
 mod setup;
 mod sharing;
 mod slow;

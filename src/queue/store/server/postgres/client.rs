@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use tokio_postgres::Row;
 
 use super::answer::{self, PartialCount, Reader, TripReply};
+use super::foresight::Foresight;
 use super::group::Group;
 use super::listener::{Hearing, Subscription};
 use super::lodger::Lodger;
@@ -33,6 +34,7 @@ pub(crate) struct Client {
     serial: u64,
     last_memo: u64,
     bookmark: Bookmark,
+    foresight: Foresight,
     counted: Option<(PartialCount, Instant)>,
     pub(super) channel: String,
     vigil: Arc<Vigil>,
@@ -75,6 +77,7 @@ impl Client {
             serial: 1,
             last_memo: 0,
             bookmark: Bookmark { text: None, began: Instant::now(), breaks: 0 },
+            foresight: Foresight::default(),
             counted: None,
             channel: String::new(),
             vigil,
@@ -93,7 +96,8 @@ impl Client {
     }
 
     /// Until [`Self::read`] or [`Self::move_on`], the server takes each outing for a repeat of the first.
-    pub(super) fn prepare<'a>(&mut self, groups: Vec<Group<'a>>, breaks: u64) -> Outing<'a> {
+    pub(super) fn prepare<'a>(&mut self, mut groups: Vec<Group<'a>>, breaks: u64) -> Outing<'a> {
+        self.foresight.fill_in(&mut groups);
         if self.bookmark.breaks != breaks || self.bookmark.began.elapsed() > BOOKMARK_LIFE {
             self.bookmark = Bookmark { text: None, began: Instant::now(), breaks };
         }
@@ -175,7 +179,8 @@ impl Client {
             unfinished: None,
         };
         let replies = outing.groups.iter().zip(reply.groups);
-        let answers = replies.flat_map(|(group, reply)| reader.read(group, reply)).collect();
+        let answers = Vec::from_iter(replies.flat_map(|(group, reply)| reader.read(group, reply)));
+        self.foresight.note(&answers);
         self.counted = reader.unfinished.map(|counted| (counted, Instant::now())).or(self.counted);
         Ok(answers)
     }

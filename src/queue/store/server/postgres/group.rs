@@ -7,6 +7,7 @@ use std::mem::discriminant;
 use crate::queue::rules::life::{Effect, Event};
 use crate::queue::store::server::trips::Bundle;
 use crate::queue::store::{Act, Step, Target};
+use crate::queue::types::time::Millis;
 
 pub(super) enum Group<'a> {
     Inserts(&'a [Step]),
@@ -22,6 +23,8 @@ pub(super) struct Member<'a> {
     pub(super) step: &'a Step,
     /// Its place among the group's steps as they came.
     pub(super) turn: usize,
+    /// What `Foresight` knows of its next slot.
+    pub(super) gap: Option<Millis>,
 }
 
 pub(super) fn groups<'a>(bundles: &[Bundle<'a>]) -> Vec<Group<'a>> {
@@ -30,12 +33,12 @@ pub(super) fn groups<'a>(bundles: &[Bundle<'a>]) -> Vec<Group<'a>> {
         let Some(id) = named_id(step) else { return groups.push(Group::Step(step)) };
         match groups.last_mut() {
             Some(Group::Alike(steps)) if are_alike(steps[0].step, step) && ids.insert(id) => {
-                steps.push(Member { id, step, turn: steps.len() });
+                steps.push(Member { id, step, turn: steps.len(), gap: None });
             }
             _ => {
                 ids.clear();
                 ids.insert(id);
-                groups.push(Group::Alike(vec![Member { id, step, turn: 0 }]));
+                groups.push(Group::Alike(vec![Member { id, step, turn: 0, gap: None }]));
             }
         }
     };

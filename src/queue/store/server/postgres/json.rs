@@ -98,8 +98,11 @@ fn alike(steps: &[Member<'_>]) -> Value {
     });
     match steps[0].step {
         Step::Act(first) => {
-            let receipts = json!({ "receipts": array(acts.clone().map(|act| act.receipt)) });
-            merged([range("act_on_all"), ids, receipts, event(first), times(first, acts)])
+            let gaps = steps.iter().map(|member| member.gap);
+            let gaps = gaps.clone().any(|gap| gap.is_some()).then(|| array(gaps));
+            let own =
+                json!({ "receipts": array(acts.clone().map(|act| act.receipt)), "gaps": gaps });
+            merged([range("act_on_all"), ids, own, event(first), times(first, acts)])
         }
         Step::Resend(_) => merged([range("resend_all"), ids, intent(&Intent::Send)]),
         _ => merged([json!({ "kind": "get_all" }), ids]),

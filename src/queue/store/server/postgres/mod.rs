@@ -8,6 +8,7 @@ mod certificate;
 mod client;
 mod fault;
 mod figures;
+mod foresight;
 mod group;
 mod json;
 mod link;

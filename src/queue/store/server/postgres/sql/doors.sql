@@ -12,8 +12,7 @@ CREATE FUNCTION private.numbered(drafts private.draft[], ids bigint[]) RETURNS T
   SELECT ids[d.ordinality], d.due, coalesce(d.attempts, 0), d.time_to_live,
          CASE WHEN d.ended IS NULL THEN private.expiry(coalesce(d.first_due, d.due), d.time_to_live) END,
          d.slot, d.remaining, d.ended, d.start, d.is_heir IS NOT TRUE, d.key, d.schedule, d.extras, d.error, d.payload,
-         d.sent, d.first_due, d.resent_from, CASE WHEN d.first_due IS NOT NULL AND d.chain IS NOT NULL THEN true END,
-         d.group_name, d.chain, d.failures
+         d.sent, d.first_due, d.resent_from, d.has_turn, d.group_name, d.chain, d.failures
   FROM unnest(drafts) WITH ORDINALITY d
 $$;
 
@@ -45,13 +44,15 @@ END $$;
 
 -- The part of `leave` for the messages that may leave something behind, one by one.
 CREATE FUNCTION private.leave_slowly(
-  c private.client, ids bigint[], receipts bigint[], r private.rule, at bigint, has_gates boolean,
+  c private.client, ids bigint[], receipts bigint[], r private.rule, at bigint, gaps bigint[], has_gates boolean,
   INOUT gone bigint[], OUT successors bigint[]
 ) LANGUAGE plpgsql AS $$
 DECLARE
   m tickwheel.messages;
   count bigint := 0;
   frees boolean := false;
+  next private.draft;
+  next_slot bigint;
   new_ids bigint[];
   drafts private.draft[];
   bytes bigint := 0;
@@ -74,9 +75,17 @@ BEGIN
       PERFORM private.bury(c, m, at, r.reason), private.trim_dead(c);
     END IF;
     CONTINUE WHEN r.effect = 'remove' OR NOT private.has_successor(m.schedule, m.remaining);
-    successors[cardinality(gone)] := nextval('tickwheel.ids');
-    new_ids := array_append(new_ids, successors[cardinality(gone)]);
-    drafts := array_append(drafts, private.successor(m, at));
+    next := private.successor(m, at);
+    new_ids := array_append(new_ids, nextval('tickwheel.ids'));
+    next_slot := m.slot + gaps[private.place(m.id, ids)];
+    IF next_slot > at AND m.start IS NULL THEN
+      next.due := next_slot;
+      next.slot := next_slot;
+      next.ended := NULL;
+    ELSE
+      successors[cardinality(gone)] := new_ids[cardinality(new_ids)];
+    END IF;
+    drafts := array_append(drafts, next);
     bytes := bytes + octet_length(m.payload);
     IF bytes >= c.max_bytes THEN
       PERFORM private.enter(c.queue, new_ids, drafts, false, c.by_caller IS TRUE);
@@ -98,9 +107,9 @@ END $$;
 
 -- Applies the effect 'remove' or 'end', which happens `at`. With `receipts` it applies only to the messages that
 -- are held under them, and then `ids` must rise. Returns those that are gone, and beside each the next
--- occurrence if it has added one.
+-- occurrence if it has added one that is still to be planned.
 CREATE FUNCTION private.leave(
-  c private.client, ids bigint[], receipts bigint[], r private.rule, at bigint,
+  c private.client, ids bigint[], receipts bigint[], r private.rule, at bigint, gaps bigint[] DEFAULT NULL,
   OUT gone bigint[], OUT successors bigint[]
 ) LANGUAGE plpgsql AS $$
 DECLARE
@@ -131,5 +140,5 @@ BEGIN
     END IF;
   END IF;
   SELECT * INTO gone, successors
-  FROM private.leave_slowly(c, ids, receipts, r, at, is_gated IS TRUE, coalesce(gone, '{}'));
+  FROM private.leave_slowly(c, ids, receipts, r, at, gaps, is_gated IS TRUE, coalesce(gone, '{}'));
 END $$;

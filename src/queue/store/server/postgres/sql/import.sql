@@ -11,6 +11,7 @@ DECLARE
   letter tickwheel.messages;
   holder bigint;
   has_ties boolean := false;
+  in_turn bytea[] := '{}';
   ids bigint[] := '{}';
   live private.draft[] := '{}';
 BEGIN
@@ -29,6 +30,12 @@ BEGIN
     d := jsonb_populate_record(drafts[(past ->> 'draft')::integer], past);
     has_ties := has_ties OR d.group_name IS NOT NULL OR d.chain IS NOT NULL;
     IF past ->> 'reason' IS NULL THEN
+      -- One that has been delivered keeps its turn, unless another of its chain has it here.
+      IF d.first_due IS NOT NULL AND d.chain <> ALL (in_turn) AND d.chain IS NOT NULL
+         AND (SELECT place FROM private.first_in(c.queue, 'chain', d.chain, '{0,0}')) IS DISTINCT FROM 0 THEN
+        d.has_turn := true;
+        in_turn := in_turn || d.chain;
+      END IF;
       ids := ids || nextval('tickwheel.ids');
       live := live || d;
     ELSE

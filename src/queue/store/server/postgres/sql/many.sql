@@ -26,7 +26,7 @@ DECLARE
 BEGIN
   IF (s.rule).effect = 'end' THEN
     -- These are acknowledgements.
-    result := private.leave(c, ids, receipts, s.rule, c.now);
+    result := private.leave(c, ids, receipts, s.rule, c.now, s.gaps[s.first:s.last]);
     IF cardinality(result.gone) = cardinality(ids) AND result.successors IS NULL AND NOT c.careful THEN
       RETURN '{}';
     END IF;

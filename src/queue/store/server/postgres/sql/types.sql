@@ -44,6 +44,8 @@ CREATE TYPE private.step AS (
   receipt bigint, applies_to text[], rule private.rule, at bigint, delay bigint,
   -- The same for each of `ids`.
   receipts bigint[], ats bigint[], delays bigint[],
+  -- For the acknowledgement of an occurrence: how long after its slot the next one is. See `foresight.rs`.
+  gaps bigint[],
   -- What a taken key does, by the kind of its holder, and whether that is always to refuse the newcomer.
   -- Then the series that a draft starts.
   clashes jsonb, only_refuses boolean, schedule bytea, times bigint,
@@ -64,7 +66,8 @@ CREATE TYPE private.draft AS (
   due bigint, time_to_live bigint, slot bigint, remaining bigint, ended bigint, start bigint,
   key bytea, schedule bytea, extras bytea, payload bytea, sent bigint, group_name bytea, chain bytea,
   -- Only one that is resent or imported has a past. An heir takes its key when its caller commits.
-  resent_from bigint, first_due bigint, attempts bigint, error bytea, failures tickwheel.failure[], is_heir boolean
+  resent_from bigint, first_due bigint, attempts bigint, error bytea, failures tickwheel.failure[],
+  has_turn boolean, is_heir boolean
 );
 
 -- A row that `private.run` returns. With an id it is a message. Without one it ends a step, and holds
@@ -149,13 +152,13 @@ CREATE FUNCTION private.new_draft(
   due bigint, time_to_live bigint, key bytea, extras bytea, payload bytea, sent bigint, group_name bytea, chain bytea
 ) RETURNS private.draft LANGUAGE sql IMMUTABLE AS $$
   SELECT (due, time_to_live, NULL, NULL, NULL, NULL, key, NULL, extras, payload, sent, group_name, chain,
-          NULL, NULL, NULL, NULL, NULL, NULL)::private.draft
+          NULL, NULL, NULL, NULL, NULL, NULL, NULL)::private.draft
 $$;
 
 -- The unplanned occurrence that follows one which has ended `at`.
 CREATE FUNCTION private.successor(m tickwheel.messages, at bigint) RETURNS private.draft LANGUAGE sql IMMUTABLE AS $$
   SELECT (at, m.time_to_live, m.slot, m.remaining - 1, at, m.start, m.key, m.schedule, m.headers, m.payload,
-          at, m.group_name, m.chain, NULL, NULL, NULL, NULL, NULL, NULL)::private.draft
+          at, m.group_name, m.chain, NULL, NULL, NULL, NULL, NULL, NULL, NULL)::private.draft
 $$;
 
 -- The rules of the events that the server itself brings about.
