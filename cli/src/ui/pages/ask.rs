@@ -66,7 +66,9 @@ fn live(queue: &Queue, id: MessageId) -> Result<Live> {
 fn describe(message: &Live) -> Markup {
     html! {
         p {
-            @if let Some(key) = message.key() { "It has the key " strong { (escape::text(key)) } ", and is due " }
+            @if let Some(key) = message.key() {
+                "It has the key " strong { (escape::text(key)) } ", and is due "
+            }
             @else { "It is due " }
             (moment(message.due())) "."
         }
@@ -90,7 +92,8 @@ fn question(
                 (describe(&live(queue, id)?))
                 label {
                     "New due time"
-                    input name="when" value=[form.and_then(|form| form.get("when"))] placeholder="1h30m" required autofocus
+                    input name="when" value=[form.and_then(|form| form.get("when"))]
+                        placeholder="1h30m" required autofocus
                         autocomplete="off" autocapitalize="none";
                     small { "A delay from now, such as 90s or 1h30m, or a time, such as 2030-01-31T09:00:00Z." }
                 }
@@ -104,7 +107,9 @@ fn question(
                 true,
                 html! {
                     (describe(&message))
-                    @if series::key(&message).is_some() { p { strong { "This ends its series." } " To drop one occurrence, skip it." } }
+                    @if series::key(&message).is_some() {
+                        p { strong { "This ends its series." } " To drop one occurrence, skip it." }
+                    }
                     (for_good)
                 },
             )
@@ -126,8 +131,12 @@ fn question(
                 "Purge the queue",
                 true,
                 html! {
-                    p { "This removes all that waits in " strong { (escape::text(&watched.name)) } ". Leased messages and dead letters stay." }
-                    @if !queue.list_series(None, 1)?.items.is_empty() { p { strong { "It also ends the queue's series." } } }
+                    p {
+                        "This removes all that waits in " strong { (escape::text(&watched.name)) } ". Leased messages and dead letters stay."
+                    }
+                    @if !queue.list_series(None, 1)?.items.is_empty() {
+                        p { strong { "It also ends the queue's series." } }
+                    }
                     (for_good)
                 },
             )
@@ -184,7 +193,10 @@ fn letters(watched: &Watched, queue: &Queue, cause: Option<&str>) -> Result<(Str
     );
     Ok((
         count,
-        html! { p { "That is all in " strong { (name) } " with this error:" } pre.error { code { (escape::text(cause)) } } },
+        html! {
+            p { "That is all in " strong { (name) } " with this error:" }
+            pre.error { code { (escape::text(cause)) } }
+        },
     ))
 }
 
@@ -199,12 +211,14 @@ fn limit_fields(limit: Limit, is_for_one: bool, form: Option<&Link>) -> Markup {
         }
         label {
             "Leased at once"
-            input name="at_once" inputmode="numeric" autofocus value=[value("at_once", limit.max_at_once().map(|it| it.to_string()))];
+            input name="at_once" inputmode="numeric" autofocus
+                value=[value("at_once", limit.max_at_once().map(|it| it.to_string()))];
             small { "With 0, none is handed out." }
         }
         label {
             "Rate"
-            input name="rate" autocapitalize="none" value=[value("rate", limits::rate(limit).map(|it| it.to_string()))];
+            input name="rate" autocapitalize="none"
+                value=[value("rate", limits::rate(limit).map(|it| it.to_string()))];
             small { "The most deliveries in a span of time, such as 5/s or 100 per minute." }
         }
     }

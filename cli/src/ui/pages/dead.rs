@@ -74,7 +74,9 @@ fn summary(it: &Listing<'_>, census: &Census, chosen: Option<&str>) -> Markup {
                     strong { "By error" }
                     @if chosen.is_some() { " · " a href=(all.at("list")) { "Show all" } }
                     @if !census.is_whole() {
-                        " · Of the oldest " (number(census.len() as u64)) @if !census.is_full() { " so far. Reading on…" }
+                        " · Of the oldest " (number(census.len() as u64)) @if !census.is_full() {
+                            " so far. Reading on…"
+                        }
                     }
                 }
                 @if it.site.allows_changes {
@@ -96,7 +98,9 @@ fn summary(it: &Listing<'_>, census: &Census, chosen: Option<&str>) -> Markup {
                     }
                 }
                 @if others > 0 {
-                    li.faint { (number(others)) " more, with " (counted((causes.len() - MAX_CAUSES) as u64, "other error")) }
+                    li.faint {
+                        (number(others)) " more, with " (counted((causes.len() - MAX_CAUSES) as u64, "other error"))
+                    }
                 }
             }
         }

@@ -63,7 +63,9 @@ pub fn section(site: &Site, watched: &Watched, link: &Link) -> Result<Markup> {
         section #list .card aria-label="Lists" {
             nav.tabs aria-label="Lists" { @for (index, (name, title, _)) in LISTS.iter().enumerate() {
                 a href=(start.with("list", name).at("list")) aria-current=[(*name == list).then_some("page")] {
-                    (title) @if let Some(&count) = counts.get(index).filter(|&&it| it > 0) { span { (number(count)) } }
+                    (title) @if let Some(&count) = counts.get(index).filter(|&&it| it > 0) {
+                        span { (number(count)) }
+                    }
                 }
             } }
             (content)
@@ -107,7 +109,9 @@ impl Listing<'_> {
             @if !is_first || next.is_some() {
                 nav #pager .pager aria-label="Pages" {
                     @if !is_first { a.button href=(first.at("list")) { "First page" } }
-                    @if let Some(next) = next { a.button rel="next" href=(first.with("after", next).at("list")) { "Next page" } }
+                    @if let Some(next) = next {
+                        a.button rel="next" href=(first.with("after", next).at("list")) { "Next page" }
+                    }
                 }
             }
         }
@@ -170,7 +174,9 @@ fn waiting(it: &Listing<'_>) -> Result<Markup> {
             }
         }
     };
-    let advice = html! { "To send a message by hand, run " code { "tickwheel send QUEUE hello --after 5m" } "." };
+    let advice = html! {
+        "To send a message by hand, run " code { "tickwheel send QUEUE hello --after 5m" } "."
+    };
     Ok(html! {
         @if let Some(time) = from { p.toolbar { span { "From the messages due " (exact_moment(time)) } } }
         (it.page(&["Message", "State", "Due", "#Attempts", GIST, ""], rows, page.next, empty("Nothing waits", advice)))

@@ -13,7 +13,7 @@ use crate::escape;
 use crate::ui::find::{self, Found, of_any};
 use crate::ui::link::Link;
 use crate::ui::server::Site;
-use crate::ui::words::counted;
+use crate::ui::words::{self, counted};
 
 pub fn page(site: &Site, link: &Link) -> Result<Page> {
     let (watched, id) = (site.monitor.queue(&link.need::<String>("queue")?)?, link.need("id")?);
@@ -35,7 +35,10 @@ pub fn page(site: &Site, link: &Link) -> Result<Page> {
     let body = html! {
         (crumbs(Some(queue)))
         div.heading {
-            h1 { @if let Some(key) = key { (escape::text(key)) " " span.faint { "#" (id.to_string()) } } @else { (title) } }
+            h1 { @match key {
+                Some(key) => { (words::start(key, 100)) " " span.faint { "#" (id.to_string()) } }
+                None => (title),
+            } }
             (badge(&found.state()))
             @if site.allows_changes { div #actions .actions { (actions(&found, queue, id)) } }
         }
@@ -93,17 +96,18 @@ fn timeline(found: &Found, queue: &str) -> Markup {
         it.resent_from(),
         it.last_error()
     ));
-    let error = |text: Option<&str>| html! { @if let Some(text) = text { pre.error { code { (payload::lines(text)) } } } };
+    let error = |text: Option<&str>| {
+        html! {
+            @if let Some(text) = text { pre.error { code { (payload::lines(text)) } } }
+        }
+    };
     // An earlier release kept only the last error, and a postponement may leave one.
     let loose_error =
         error(last_error.filter(|_| failures.last().and_then(|it| it.error()) != last_error));
-    let is_first_time = matches!(found, Found::Live(it) if Some(it.due()) == first_due && it.leased_until().is_none());
-    let end = match found {
-        Found::Finished(message) => Some(message.ended_at()),
-        Found::Dead(letter) => Some(letter.died_at()),
-        Found::Live(_) => None,
-    };
-    let first_due = first_due.filter(|&due| !is_first_time && end.is_none_or(|end| due <= end));
+    let (tone, title, time) = last_event(found);
+    // For a message that waits for its first attempt, the last event says it.
+    let is_waiting = matches!(found, Found::Live(it) if it.leased_until().is_none());
+    let first_due = first_due.filter(|&due| due < time || due == time && !is_waiting);
     let unkept = failures.first().map_or(0, |first| first.attempt().saturating_sub(1));
     html! {
         ol.timeline {
@@ -113,26 +117,44 @@ fn timeline(found: &Found, queue: &str) -> Markup {
                 } }))
             }
             @if let Some(due) = first_due { (event("", "First fell due", due, html! {})) }
-            @if unkept > 0 { li { span.dot {} span.faint { (counted(unkept.into(), "earlier attempt")) ", not kept" } } }
+            @if unkept > 0 {
+                li { span.dot {} span.faint { (counted(unkept.into(), "earlier attempt")) ", not kept" } }
+            }
             @for failure in failures {
                 (event("warn", html! {
                     "Attempt " (failure.attempt()) " failed"
-                    @if !failure.process().is_empty() { span.faint { " on " (escape::text(failure.process())) } }
+                    @if !failure.process().is_empty() {
+                        span.faint { " on " (escape::text(failure.process())) }
+                    }
                 }, failure.time(), error(failure.error())))
             }
-            @match found {
-                Found::Live(message) => @match message.leased_until() {
-                    Some(end) => (event("info", format!("Attempt {} is under way, and its lease ends", message.attempts()), end, loose_error)),
-                    None if find::state(message) == "ready" => (event("info", "Due, and waits for a consumer, its chain or a limit", message.due(), loose_error)),
-                    None => (event("ahead", format!("Attempt {} falls due", message.attempts().saturating_add(1)), message.due(), loose_error)),
-                },
-                Found::Dead(letter) => (event("bad", format!("Died: {}", letter.reason()), letter.died_at(), loose_error)),
-                Found::Finished(message) => @match message.ending() {
-                    Ending::Acknowledged => (event("good", format!("Attempt {} was acknowledged", message.attempts()), message.ended_at(), loose_error)),
-                    ending => (event("", format!("Was {ending}"), message.ended_at(), loose_error)),
-                },
-            }
+            (event(tone, title, time, loose_error))
         }
+    }
+}
+
+/// Where the message stands: a tone, the words, and their time.
+fn last_event(found: &Found) -> (&'static str, String, SystemTime) {
+    let attempt = of_any!(found, |it| u64::from(it.attempts()));
+    match found {
+        Found::Live(message) => match message.leased_until() {
+            Some(end) => {
+                ("info", format!("Attempt {attempt} is under way, and its lease ends"), end)
+            }
+            None if find::state(message) == "ready" => (
+                "info",
+                "Due, and waits for a consumer, its chain or a limit".into(),
+                message.due(),
+            ),
+            None => ("ahead", format!("Attempt {} falls due", attempt + 1), message.due()),
+        },
+        Found::Dead(letter) => ("bad", format!("Died: {}", letter.reason()), letter.died_at()),
+        Found::Finished(message) => match message.ending() {
+            Ending::Acknowledged => {
+                ("good", format!("Attempt {attempt} was acknowledged"), message.ended_at())
+            }
+            ending => ("", format!("Was {ending}"), message.ended_at()),
+        },
     }
 }
 
@@ -144,12 +166,18 @@ fn details(found: &Found) -> Markup {
         dl.facts {
             dt { "Id" } dd { (id.to_string()) }
             @if let Some(key) = key {
-                dt { "Key" } dd { a href=(Link::to("/search").with("q", key)) title="Find all with this key" { (escape::text(key)) } }
+                dt { "Key" } dd {
+                    a href=(Link::to("/search").with("q", key)) title="Find all with this key" {
+                        (escape::text(key))
+                    }
+                }
             }
             dt { "Attempts" } dd { (attempts) }
             @if let Some(group) = group { dt { "Group" } dd { (escape::text(group)) } }
             @if let Some(chain) = chain { dt { "Chain" } dd { (escape::text(chain)) } }
-            @if let Some(recurrence) = recurrence { dt { "Recurrence" } dd { (escape::text(recurrence.to_string())) } }
+            @if let Some(recurrence) = recurrence {
+                dt { "Recurrence" } dd { (escape::text(recurrence.to_string())) }
+            }
             @if let Some(slot) = slot { dt { "Slot" } dd { (exact_moment(slot)) } }
         }
     }
@@ -161,7 +189,11 @@ fn headers(found: &Found) -> Markup {
         section.card {
             header { h2 { "Headers" } @if headers.is_empty() { span.faint { "None" } } }
             @if !headers.is_empty() {
-                dl.facts { @for (name, value) in headers { dt { (escape::text(name)) } dd.mono { (escape::text(value)) } } }
+                dl.facts {
+                    @for (name, value) in headers {
+                        dt { (escape::text(name)) } dd.mono { (escape::text(value)) }
+                    }
+                }
             }
         }
     }

@@ -99,7 +99,10 @@ fn totals(rows: &[Row]) -> Markup {
                 .sum(),
         )
     };
-    let held = sum(|it| it.held);
+    let held = match &*sum(|it| it.held) {
+        "0" => "due, and not yet taken".to_owned(),
+        held => format!("{held} more held by a limit or chain"),
+    };
     let rates = Vec::from_iter(rows.iter().filter_map(|row| row.known.trend.rates()));
     let rate = |which: usize| match rates.is_empty() {
         true => "–".to_owned(),
@@ -107,7 +110,7 @@ fn totals(rows: &[Row]) -> Markup {
     };
     html! {
         dl.tiles {
-            (tile("Ready", sum(|it| it.ready), if held == "0" { "due, and not yet taken".to_owned() } else { held + " more held by a limit or chain" }))
+            (tile("Ready", sum(|it| it.ready), held))
             (tile("Delayed", sum(|it| it.delayed), "not yet due"))
             (tile("Leased", sum(|it| it.leased), "with a consumer"))
             (tile("Dead", sum(|it| it.dead), "given up on"))
@@ -129,9 +132,13 @@ fn line(Row { queue, known, problems }: &Row, has_spark: bool) -> Markup {
     html! {
         tr id=(row_id(&queue.name)) {
             th scope="row" {
-                a.name href=(Link::queue(&queue.name)) { span class={ "dot " (tone) } {} (escape::text(&queue.name)) }
+                a.name href=(Link::queue(&queue.name)) {
+                    span class={ "dot " (tone) } {} (escape::text(&queue.name))
+                }
                 @if let Some(cause) = &known.failure { p.reason { (badge("unreadable")) " " (cause) } }
-                @for problem in problems { p.reason { (badge(&problem.kind.to_string())) " " (problem.reason) } }
+                @for problem in problems {
+                    p.reason { (badge(&problem.kind.to_string())) " " (problem.reason) }
+                }
             }
             @if let Some(reading) = &known.reading {
                 @let (sent, acked, late) = (rate(0), rate(1), lateness(reading.lateness()));
@@ -140,7 +147,9 @@ fn line(Row { queue, known, problems }: &Row, has_spark: bool) -> Markup {
                 (count_cell("Leased", reading.stats.leased))
                 (count_cell("Dead", reading.stats.dead))
                 (cell("Sent/s", class(&sent), &sent))
-                (cell("Acked/s", class(&acked), html! { @if has_spark { (charts::spark(&known.trend)) } span.rate { (acked) } }))
+                (cell("Acked/s", class(&acked), html! {
+                    @if has_spark { (charts::spark(&known.trend)) } span.rate { (acked) }
+                }))
                 (cell("Lateness", class(&late), &late))
                 (count_cell("Consumers", reading.consumers.len() as u64))
             } @else {

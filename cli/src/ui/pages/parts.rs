@@ -24,7 +24,9 @@ pub fn moment(at: SystemTime) -> Markup {
 }
 
 pub fn exact_moment(at: SystemTime) -> Markup {
-    html! { (moment(at)) " " span.faint.whole { (time::to_the_second(at).replace('T', " ").replace('Z', " UTC")) } }
+    html! {
+        (moment(at)) " " span.faint.whole { (time::to_the_second(at).replace('T', " ").replace('Z', " UTC")) }
+    }
 }
 
 pub fn lateness(late: Duration) -> String {

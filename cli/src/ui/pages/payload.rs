@@ -69,7 +69,11 @@ fn json(mut rest: &str) -> Markup {
             _ => (Some("literal"), token.to_owned()),
         });
     }
-    html! { @for (class, text) in parts { @if let Some(class) = class { span class=(class) { (text) } } @else { (text) } } }
+    html! {
+        @for (class, text) in parts {
+            @if let Some(class) = class { span class=(class) { (text) } } @else { (text) }
+        }
+    }
 }
 
 fn token_len(json: &str) -> usize {

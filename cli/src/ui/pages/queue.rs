@@ -37,7 +37,9 @@ pub fn page(site: &Site, link: &Link) -> Result<Page> {
                 @if words::ago(*time) > 5 * PERIOD { span.faint { "Counted " (moment(*time)) } }
                 @if site.allows_changes {
                     div #actions .actions {
-                        @if stats.paused { (button("Resume", &act("resume"))) } @else { (button("Pause", &act("pause"))) }
+                        @if stats.paused { (button("Resume", &act("resume"))) } @else {
+                            (button("Pause", &act("pause")))
+                        }
                         (asking("Purge", &act("purge")))
                     }
                 }
@@ -50,7 +52,9 @@ pub fn page(site: &Site, link: &Link) -> Result<Page> {
             @for problem in &problems {
                 li {
                     (badge(&problem.kind.to_string()))
-                    span { (sentence(&problem.reason)) " " span.faint { (advice(problem.kind, &watched.name)) } }
+                    span {
+                        (sentence(&problem.reason)) " " span.faint { (advice(problem.kind, &watched.name)) }
+                    }
                 }
             }
         }
@@ -144,14 +148,16 @@ fn due(forecast: Option<Outlook>, link: &Link) -> Markup {
                 h2 { "Falls due" }
                 nav.choices aria-label="How far ahead" { @for horizon in Horizon::ALL {
                     @let name = time::rough(horizon.span());
-                    a href=(link.with("ahead", &name)) aria-current=[(Some(horizon) == shown).then_some("true")] { (name) }
+                    a href=(link.with("ahead", &name)) aria-current=[(Some(horizon) == shown).then_some("true")] {
+                        (name)
+                    }
                 } }
             }
             @match &forecast {
                 None => (empty("Reading", "The chart will show in a moment.")),
                 Some(Err(cause)) => (empty("No chart", sentence(cause))),
                 Some(Ok(it)) if it.later == 0 && it.unread.is_none() && it.bars.iter().all(|bar| bar.count == 0) => {
-                    (empty("Nothing is delayed", "Messages that are sent with a delay, or wait for a retry, will show here."))
+                    (empty("Nothing is delayed", "What waits for its delay or a retry will show here."))
                 }
                 Some(Ok(it)) => { (charts::due(it, &link.without(&["list", "after", "cause"]))) (caption(it)) }
             }
@@ -174,8 +180,12 @@ fn caption(forecast: &Forecast) -> Markup {
                 @if *later > 0 { "Later: " strong { (amount(*later)) } ". " }
             }
             "A bar is " (time::rough(horizon.bar())) ", and leads to its messages. "
-            @if bars.iter().any(|bar| bar.is_estimate) { "Pale bars are estimates, from their first messages. " }
-            @if *unplaced > 0 { "Another " (brief(*unplaced as f64)) " are in bursts that those samples missed." }
+            @if bars.iter().any(|bar| bar.is_estimate) {
+                "Pale bars are estimates, from their first messages. "
+            }
+            @if *unplaced > 0 {
+                "Another " (brief(*unplaced as f64)) " are in bursts that those samples missed."
+            }
         }
     }
 }
@@ -188,7 +198,11 @@ fn trends(trend: &Trend) -> Markup {
                 header {
                     h2 { "Messages per second" }
                     ul.legend { @for (which, (name, class)) in charts::RATES.into_iter().enumerate() {
-                        li { span class={ "dot " (class) } {} (name) @if let Some(rates) = rates { strong { (brief(rates[which])) } } }
+                        li {
+                            span class={ "dot " (class) } {} (name) @if let Some(rates) = rates {
+                                strong { (brief(rates[which])) }
+                            }
+                        }
                     } }
                 }
                 (charts::rates(trend))
@@ -211,7 +225,10 @@ fn consumers(reading: &Reading) -> Markup {
             }
         }
     };
-    let advice = html! { "Start a service that runs a " code { "Consumer" } " on this queue. One that calls " code { "recv" } " itself is not listed." };
+    let advice = html! {
+        "Start a service that runs a " code { "Consumer" } " on this queue. "
+        "One that calls " code { "recv" } " itself is not listed."
+    };
     html! {
         section #consumers .card {
             header { h2 { "Consumers" } }

@@ -75,12 +75,16 @@ fn results(monitor: &Monitor, text: &str) -> Page {
                     (counted(failures.len() as u64, "queue")) " could not be searched. " (escape::text(queue)) ": " (cause)
                 } }
             }
-            @if !is_whole { li { (badge("partial")) span { "A queue has too many dead letters to search them all." } } }
+            @if !is_whole {
+                li { (badge("partial")) span { "A queue has too many dead letters to search them all." } }
+            }
         }
         @if !names.is_empty() {
             section.card { div.toolbar {
                 strong { "Queues of this name" }
-                div.actions { @for name in &names { a.button href=(Link::queue(name)) { (words::start(name, 40)) } } }
+                div.actions {
+                    @for name in &names { a.button href=(Link::queue(name)) { (words::start(name, 40)) } }
+                }
             } }
         }
         section #hits .card {
