@@ -116,11 +116,8 @@ impl Reader {
         let mut triples = words.chunks(3).chain(iter::repeat(&[][..]));
         match group {
             Group::Inserts(steps) if words.len() == 1 => {
-                let mut ids = words[0].as_deref().unwrap_or("").trim_matches(['{', '}']).split(',');
-                let mut added = || {
-                    let id = ids.next().and_then(|id| id.parse().ok()).ok_or_else(unreadable)?;
-                    Ok(Replaced { id: MessageId::stored(id), previous: None })
-                };
+                let mut ids = new_ids(&words[0]);
+                let mut added = || Ok(Replaced { id: ids()?, previous: None });
                 let results = |step: &Step| {
                     Ok(Answer::Inserted(step.drafts().iter().map(|_| added()).collect()))
                 };
@@ -142,6 +139,10 @@ impl Reader {
                     let mut in_turn = Vec::from_iter(steps.iter().zip(triples));
                     in_turn.sort_unstable_by_key(|(member, _)| member.turn);
                     in_turn.into_iter().map(|(_, words)| acted(words)).collect()
+                }
+                Step::Resend(_) if words.len() == 1 => {
+                    let mut ids = new_ids(&words[0]);
+                    steps.iter().map(|_| Ok(Answer::Resent(Some(ids()?)))).collect()
                 }
                 Step::Resend(_) => triples.take(steps.len()).map(resent).collect(),
                 _ => unless_locked(&words)
@@ -244,6 +245,12 @@ impl Reader {
 
 fn each<T>(words: &[Word], read: fn(&Figures) -> T) -> Read<Vec<T>> {
     words.iter().map(|word| Ok(read(&Figures::read(word)?))).collect()
+}
+
+/// Gives one after another from an array of them.
+fn new_ids(word: &Word) -> impl FnMut() -> Read<MessageId> {
+    let mut ids = word.as_deref().unwrap_or("").trim_matches(['{', '}']).split(',');
+    move || ids.next().and_then(|id| id.parse().ok()).map(MessageId::stored).ok_or_else(unreadable)
 }
 
 fn number_in(word: &Word) -> Number {

@@ -97,20 +97,37 @@ pub(super) fn finished(row: &Row) -> Read<Record<Vec<u8>>> {
 }
 
 fn story(row: &Row) -> Read<Story> {
-    let integer = |field: Option<&[u8]>| Some(u64::from_be_bytes(field?.try_into().ok()?));
-    // See `private.flat`.
-    let failure = |fields: &[Option<&[u8]>]| FailedAttempt {
-        attempt: integer(fields[0]).unwrap_or(0).try_into().unwrap_or(u32::MAX),
-        time: integer(fields[1]).unwrap_or(0),
-        process: lossy(fields[2].unwrap_or_default()),
-        error: fields[3].map(lossy),
-    };
-    let fields = column::<Option<Vec<_>>>(row, Column::Failures)?.unwrap_or_default();
+    let stored = column::<Option<&[u8]>>(row, Column::Failures)?;
     Ok(Story {
         first_due: number(row, Column::FirstDue)?,
-        failures: fields.chunks_exact(4).map(failure).collect(),
+        failures: stored.and_then(failures).unwrap_or_default(),
         resent_from: number(row, Column::ResentFrom)?.map(MessageId::stored),
     })
+}
+
+/// Reads the binary form of an array of `tickwheel.failure`, up to the first damage.
+fn failures(array: &[u8]) -> Option<Vec<FailedAttempt>> {
+    /// Skips `words` of four bytes, and takes a length and its bytes. A length of -1 is NULL.
+    fn take<'a>(rest: &mut &'a [u8], words: usize) -> Option<Option<&'a [u8]>> {
+        let (len, after) = rest.get(4 * words..)?.split_first_chunk()?;
+        let len = usize::try_from(i32::from_be_bytes(*len)).ok();
+        let (value, after) = after.split_at_checked(len.unwrap_or(0))?;
+        *rest = after;
+        Some(len.map(|_| value))
+    }
+    let integer = |field: &[u8]| field.try_into().map_or(0, u64::from_be_bytes);
+    // An array starts with five words, a record with its number of fields, and a field with its type.
+    let mut records = array.get(20..)?;
+    let failure = || {
+        let mut fields = take(&mut records, 0)??.get(4..)?;
+        Some(FailedAttempt {
+            attempt: integer(take(&mut fields, 1)??).try_into().unwrap_or(u32::MAX),
+            time: integer(take(&mut fields, 1)??),
+            process: lossy(take(&mut fields, 1)?.unwrap_or_default()),
+            error: take(&mut fields, 1)?.map(lossy),
+        })
+    };
+    Some(std::iter::from_fn(failure).collect())
 }
 
 fn lossy(bytes: &[u8]) -> Arc<str> {

@@ -56,43 +56,43 @@ BEGIN
   RETURN answer;
 END $$;
 
--- Answers as `resend` does, for each.
+-- Answers as `resend` does, for each, or with one word as `insert` does.
 CREATE FUNCTION private.resend_all(
   c private.client, INOUT b private.bookmark, s private.step, OUT answer text[]
 ) LANGUAGE plpgsql AS $$
 DECLARE
   ids bigint[] := s.ids[s.first:s.last];
-  d private.draft;
-  bytes bigint := 0;
   letters bigint[];
   new_ids bigint[];
   drafts private.draft[];
+  has_keys boolean;
   added bigint[];
   place integer := 1;
   result record;
 BEGIN
-  PERFORM private.bring_all_up_to_date(c, ids);
   IF c.max_len IS NOT NULL THEN
     b := private.recount(c, b, nextval('tickwheel.ids') + 1);
   END IF;
   IF c.max_len IS NULL OR b.live + cardinality(ids) <= c.max_len THEN
-    FOR result IN
-      SELECT dead FROM unnest(ids) wanted, LATERAL (
-        SELECT dead FROM tickwheel.dead_letters dead WHERE id = wanted AND queue = c.queue OFFSET 0 FOR UPDATE) one
-    LOOP
-      d := private.revived(result.dead, c.now);
-      letters := array_append(letters, (result.dead).id);
-      new_ids := array_append(new_ids, nextval('tickwheel.ids'));
-      drafts := array_append(drafts, d);
-      bytes := bytes + octet_length(d.payload);
-      EXIT WHEN bytes >= c.max_bytes;
-    END LOOP;
-    added := private.enter(c.queue, new_ids, drafts, true);
+    letters := ARRAY(
+      SELECT id FROM (
+        SELECT id, sum(size) OVER (ROWS UNBOUNDED PRECEDING) - size AS before FROM unnest(ids) wanted, LATERAL (
+          SELECT id, octet_length(payload) AS size FROM tickwheel.dead_letters
+          WHERE id = wanted AND queue = c.queue OFFSET 0 FOR UPDATE) one
+      ) sized WHERE before < c.max_bytes);
+    new_ids := private.new_ids(cardinality(letters));
+    SELECT array_agg(draft), bool_or((draft).key IS NOT NULL) INTO drafts, has_keys FROM unnest(letters) letter, LATERAL (
+      SELECT private.revived(dead, c.now) AS draft FROM tickwheel.dead_letters dead WHERE id = letter OFFSET 0) one;
+    added := private.enter(c.queue, new_ids, drafts, has_keys);
     IF cardinality(added) < cardinality(letters) THEN
       SELECT array_agg(letter), array_agg(id) INTO letters, new_ids
       FROM unnest(letters, new_ids) pair(letter, id) WHERE id = ANY (added);
     END IF;
     PERFORM private.remove_dead(c, letters, 'resent');
+  END IF;
+  IF letters = ids AND NOT c.careful THEN
+    answer := ARRAY[new_ids::text];
+    RETURN;
   END IF;
   FOR n IN 1..cardinality(ids) LOOP
     IF letters[place] = ids[n] THEN

@@ -78,7 +78,9 @@ CREATE TYPE private.reply AS (
   slot bigint, remaining bigint, ended bigint, start bigint, time_to_live bigint,
   rank bigint, died bigint, reason text,
   key bytea, schedule bytea, extras bytea, error bytea, payload bytea,
-  sent bigint, first_due bigint, resent_from bigint, group_name bytea, chain bytea, failures bytea[],
+  sent bigint, first_due bigint, resent_from bigint, group_name bytea, chain bytea,
+  -- In the array's binary form, because a client that knows only the built-in types needs no look-up.
+  failures bytea,
   more boolean
 );
 
@@ -175,9 +177,3 @@ AS $$ SELECT ('end', reason, NULL, NULL, false, false)::private.rule $$;
 CREATE FUNCTION private.with_failure(failures tickwheel.failure[], failure tickwheel.failure, most integer)
 RETURNS tickwheel.failure[] LANGUAGE sql IMMUTABLE
 AS 'SELECT array_append(failures[cardinality(failures) + 2 - most:], failure)';
-
--- The fields of each failure in turn, for a client that knows only the built-in types.
-CREATE FUNCTION private.flat(failures tickwheel.failure[]) RETURNS bytea[] LANGUAGE plpgsql IMMUTABLE STRICT AS $$
-BEGIN
-  RETURN ARRAY(SELECT unnest(ARRAY[int8send(attempt), int8send(at), process, error]) FROM unnest(failures));
-END $$;

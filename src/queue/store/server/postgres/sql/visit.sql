@@ -12,6 +12,7 @@ BEGIN
   END IF;
   c.queue := its_queue;
   c.by_caller := true;
+  -- `LEASE_LAPSED` and `MAX_FAILURES`, for the callers that have no library.
   c.lease_lapsed := 'the lease lapsed';
   c.max_failures := 10;
   c.clock := tickwheel.clock();
