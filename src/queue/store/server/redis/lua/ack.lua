@@ -18,9 +18,9 @@ if asked.ack then
         local id = ARGV[at + n - 1]
         -- Messages of one claim mostly have the same details and lease.
         if stored[n] ~= stored[n - 1] then
-          -- Checking each field costs as much as unpacking, and most messages need only their names.
+          -- Checking each field costs as much as unpacking, and of most messages only the names are used.
           details = unpack_table(stored[n])
-          if details.schedule or (details.place or 0) ~= 0 or not has_sound_names(details) then
+          if details.left or details.schedule and details.ttl or (details.place or 0) ~= 0 or not has_sound_names(details) then
             without_damage(details)
           end
         end

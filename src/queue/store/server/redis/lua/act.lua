@@ -20,7 +20,10 @@ if asked.act or asked.plan or asked.remove_dead then
       local stored = call('HMGET', DETAILS, unpack(ARGV, at, last))
       local dues, packed, is_taken, others, first_due = {}, {}, {}, {}, NEVER
       for n = 1, count do
-        local id, slot, details = ARGV[at + n - 1], ARGV[last + n], unpack_details(stored[n])
+        local id, slot, details = ARGV[at + n - 1], ARGV[last + n], unpack_table(stored[n])
+        if details.ttl or details.chain then
+          without_damage(details)
+        end
         -- An unplanned occurrence is always in WAITING, unless it has finished.
         if details.ended and not details.ending and not details.chain and not is_taken[id] then
           local due = tonumber(slot)

@@ -74,11 +74,15 @@ if asked.claim then
         break
       end
       local is_alike = last_result and all_packed[i] == last_packed and ready[2 * i] == last_due
-      local details = not is_alike and unpack_details(all_packed[i])
+      local details = not is_alike and unpack_table(all_packed[i])
+      -- Checking each field costs as much as unpacking, and a lease goes by only these.
+      if details and (details.attempts or details.expires or details.ended) then
+        without_damage(details)
+      end
       local payload = (is_alike or may_be_leased(details)) and call('HGET', PAYLOADS, id)
       if not payload then
         passed_over = passed_over + 1
-        pass_over(WAITING, id, details or unpack_details(all_packed[i]), tonumber(ready[2 * i]))
+        pass_over(WAITING, id, unpack_details(all_packed[i]), tonumber(ready[2 * i]))
       elseif is_alike then
         hand_out(WAITING, id, payload, last_result)
       else
