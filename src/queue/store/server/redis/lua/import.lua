@@ -1,6 +1,12 @@
 -- Arguments: the memento that is expected; 1 to replace it, and with what; then the details and the payload
 -- of each message. Returns the memento, and the holder of a key that is taken.
 if asked.import then
+  local function is_turn_free(chain)
+    local lines = gates().lines
+    local _, place = lines.first(lines.of_chain(chain))
+    return tonumber(place) ~= 0
+  end
+
   steps.import = {
     change = function(at, count)
       local memento = call('HGET', META, 'memento') or ''
@@ -30,7 +36,7 @@ if asked.import then
         else
           if details.first_due then
             call('ZADD', details.failed and RETRIED or POSTPONED, digits(details.first_due), id)
-            details.place = details.chain and 0
+            details.place = details.chain and is_turn_free(details.chain) and 0 or nil
           end
           enter(before + n, payload, details, details.due, details.sent)
         end
