@@ -172,8 +172,9 @@ fn what_a_process_of_0_2_ends_leaves_no_trace_in_the_counts() {
     old.retry().unwrap();
     assert_eq!(queue.stats().unwrap().retrying, 1);
     session.run("SELECT tickwheel.finish(NULL, id, 0, NULL, NULL) FROM tickwheel.messages");
+    queue.send(message("new").after(HOUR)).unwrap();
     let stats = queue.stats().unwrap();
-    assert_eq!((stats.retrying, stats.oldest_unfinished, stats.delayed), (0, None, 0));
+    assert_eq!((stats.retrying, stats.oldest_unfinished, stats.delayed), (0, None, 1));
 }
 
 #[test]
