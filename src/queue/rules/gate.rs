@@ -6,8 +6,8 @@
 use crate::queue::types::Limit;
 use crate::queue::types::time::{self, Millis, NEVER};
 
-/// With shorter gaps, the time that it takes to wake a receiver would lower the rate by much.
-const SHORTEST_GAP: Millis = 50;
+/// With much shorter gaps, the time that it takes to wake a receiver would lower the rate by much.
+const USUAL_GAP: Millis = 50;
 
 /// A limit, in the form that is applied.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -33,13 +33,13 @@ impl From<Limit> for Allowance {
         let Some(count) = Some(u64::from(count)).filter(|&count| count > 0) else {
             return Self { at_once: 0, burst: u32::MAX, gap: 0 };
         };
-        let burst = count.div_ceil((span / SHORTEST_GAP).max(1));
-        // Of the sizes that keep the gaps long, the one that wastes least of the count.
-        let burst = (burst..=count.min(2 * burst))
-            .take(64)
-            .min_by_key(|size| count % size)
-            .unwrap_or(burst);
-        Self { at_once, burst: burst as u32, gap: span.div_ceil(count / burst) }
+        let usual = (span / USUAL_GAP).clamp(1, count);
+        // Of the numbers of bursts near that, the one that wastes least of the count.
+        let near =
+            usual.div_ceil(2).max(usual.saturating_sub(32))..=count.min(2 * usual).min(usual + 32);
+        let bursts =
+            near.min_by_key(|&bursts| (count % bursts, bursts.abs_diff(usual))).unwrap_or(usual);
+        Self { at_once, burst: (count / bursts) as u32, gap: span.div_ceil(bursts) }
     }
 }
 
