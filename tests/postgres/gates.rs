@@ -141,7 +141,7 @@ fn racing_processes_keep_to_limits_and_order_and_leave_nothing() {
         while handled.load(SeqCst) < COUNT && start.elapsed() < LIMIT {
             thread::sleep(10 * MILLI);
         }
-        consumers.iter().for_each(|consumer| _ = consumer.stop(LIMIT));
+        consumers.iter().for_each(|consumer| consumer.stop(LIMIT));
     });
     assert_eq!((handled.into_inner(), faults.into_inner().unwrap()), (COUNT, vec![]));
     let stats = queue.stats().unwrap();

@@ -135,7 +135,8 @@ fn a_process_of_0_2_is_refused_once_its_queue_uses_what_it_would_not_honour() {
         drop(session.run(&format!("SELECT tickwheel.send('{tie}', 'x', '1h', {tie} => 't')")))
     };
     let one = Limit::new().at_once(1);
-    let uses: [(&str, &dyn Fn(&Queue)); 7] = [
+    type Use<'a> = &'a dyn Fn(&Queue);
+    let uses: [(&str, Use<'_>); 7] = [
         ("group", &|queue| _ = queue.send(message("x").group("g").after(HOUR)).unwrap()),
         ("group_name", &|_| in_sql("group_name")),
         ("chain", &|_| in_sql("chain")),

@@ -62,6 +62,7 @@ impl Transcript {
     }
 
     /// A reading, as of a clock, that must be the same in each run.
+    #[cfg_attr(not(feature = "sqlite"), allow(dead_code, reason = "a server reads its own clock"))]
     pub(crate) fn once(&self, read: impl FnOnce() -> u128) -> u128 {
         let known = self.replay().and_then(|rows| rows.ok()?.first()?.parse().ok());
         known.unwrap_or_else(|| {

@@ -1,4 +1,4 @@
-//! Turning steps into a call of `run`. The names of the fields are those of `types.sql`.
+//! Turning a client and its steps into a call of `run`. The names of the fields are those of `types.sql`.
 
 use std::fmt::Write;
 use std::time::Duration;

@@ -25,7 +25,8 @@ BEGIN
   ELSIF delay <> '0' THEN
     RAISE 'give a delay or a due time, not both' USING ERRCODE = 'invalid_parameter_value';
   END IF;
-  RETURN private.after(0, private.micros(least(greatest(due, to_timestamp(0)), to_timestamp(253402300800)) - to_timestamp(0)));
+  due := least(greatest(due, to_timestamp(0)), to_timestamp(253402300800));
+  RETURN private.after(0, private.micros(due - to_timestamp(0)));
 END $$;
 
 -- A JSON object in the stored form of `types/extras.rs`.

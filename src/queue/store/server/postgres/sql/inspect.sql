@@ -79,7 +79,7 @@ BEGIN
 END $$;
 
 -- Counts up to `s.most` messages of the due order after `s.place`, and adds all else that `stats` needs.
--- `stats.rs` reads it.
+-- `figures.rs` reads it.
 CREATE FUNCTION private.count(c private.client, b private.bookmark, s private.step)
 RETURNS json LANGUAGE plpgsql STABLE AS $$
 DECLARE

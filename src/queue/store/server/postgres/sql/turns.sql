@@ -40,7 +40,8 @@ BEGIN
           FROM tickwheel.gates g WHERE g.queue = c.queue AND g.name = m.group_name
         ) IS NOT TRUE AND (book.group_limit).places IS DISTINCT FROM 0) AS is_free
         FROM (
-          SELECT one.*, row_number() OVER (PARTITION BY one.group_name, one.verdict = 'lease' ORDER BY one.due, one.id) AS nth
+          SELECT one.*,
+                 row_number() OVER (PARTITION BY one.group_name, one.verdict = 'lease' ORDER BY one.due, one.id) AS nth
           FROM (
             SELECT ctid, it FROM tickwheel.messages it
             WHERE queue = c.queue AND lease_end IS NULL AND due <= c.now AND (due, id) >= (b.waiting[1], b.waiting[2])
@@ -156,7 +157,8 @@ BEGIN
          array_agg((0, 1, -num_nonnulls(parked), 0, group_name, NULL, NULL)::tickwheel.shift) AS shifts,
          bool_or(group_name IS NOT NULL) AS has_groups, max(ordinality) FILTER (WHERE group_name IS NULL) AS last_plain,
          array_agg((due, id, c.queue, 'group', group_name)::tickwheel.lines) FILTER (WHERE parked IS NOT NULL)
-           || array_agg((greatest(due, 1), id, c.queue, 'chain', chain)::tickwheel.lines) FILTER (WHERE gains_turn) AS leaving,
+           || array_agg((greatest(due, 1), id, c.queue, 'chain', chain)::tickwheel.lines)
+                FILTER (WHERE gains_turn) AS leaving,
          array_agg((0, id, c.queue, 'chain', chain)::tickwheel.lines) FILTER (WHERE gains_turn) AS joining
   INTO taken FROM (
     SELECT *, chain IS NOT NULL AND has_turn IS NULL AS gains_turn,
@@ -252,7 +254,7 @@ BEGIN
   haul.opens_at := private.opens_at(book.queue_limit, leases + haul.leased, book.pace_last, book.pace_used);
   haul.first_turn := least(book.first_turn[1], again);
   haul.is_full := room <= 0 OR bytes <= 0;
-  -- An expiry that it has written has left a shift.
+  -- A wake means that it has written an expiry, whose shift is still to be taken.
   haul.is_cut_short := haul.is_cut_short OR haul.unplanned IS NOT NULL
     OR haul.opens_at <= c.now AND (haul.first_turn <= c.now OR current_setting('tickwheel.wake', true) = '0');
   IF has_freed THEN

@@ -2,7 +2,7 @@
 -- release's own. Of the migrations they use the tables, all of version 2, and `clock`, `never`,
 -- `channel` and `queue_names`. Times are milliseconds since the Unix epoch, on the server's clock.
 --
--- First what they pass to each other. `request.rs` writes a client and its steps as JSON.
+-- First what they pass to each other. `request.rs` writes a client as JSON, and `json.rs` its steps.
 
 -- A process's settings, and one run of its steps.
 CREATE TYPE private.client AS (
