@@ -167,3 +167,18 @@ fn a_commit_is_soon_noticed_where_no_notification_comes() {
     site.clock.advance(100 * testkit::MILLI);
     assert_eq!(receiver.finish().unwrap().payload(), "x");
 }
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_renewal_that_adds_no_time_does_not_fail_an_ack_with_an_earlier_snapshot() {
+    let app = postgres();
+    let queue = app.queue_with(|it| it);
+    let delivery = queue.send(message("")).map(|_| take(&queue)).unwrap();
+    delivery.extend(100 * HOUR).unwrap();
+    app.sql.run("BEGIN ISOLATION LEVEL REPEATABLE READ");
+    app.sql.run("SELECT '' AS answer");
+    delivery.extend(HOUR).unwrap();
+    delivery.within(&app.sql).ack().unwrap();
+    app.sql.run("COMMIT");
+    assert_eq!(counts(&queue), [0; 4]);
+}

@@ -116,6 +116,10 @@ impl<R: Records> Engine<'_, R> {
         self.news.may_die_at(life.alarm());
         if life.lease.is_none() {
             self.news.due_at(life.due);
+            // Its expiry would pass its chain's turn on.
+            if life.marks.has(Marks::HAS_TURN) {
+                self.news.due_at(life.expires);
+            }
         }
     }
 }

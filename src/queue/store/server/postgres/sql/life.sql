@@ -89,7 +89,8 @@ BEGIN
     UPDATE tickwheel.messages
     SET lease_end = greatest(lease_end, times[private.place(id, ids)]),
         error = coalesce(r.error, error), written = DEFAULT
-    WHERE id = ANY (ids);
+    -- A write would fail the acknowledgement in a handler's transaction that has an earlier snapshot.
+    WHERE id = ANY (ids) AND (lease_end < times[private.place(id, ids)] OR r.error IS NOT NULL);
   END CASE;
   RETURN NULL;
 END $$;

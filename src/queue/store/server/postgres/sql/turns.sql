@@ -164,6 +164,9 @@ BEGIN
     SELECT *, chain IS NOT NULL AND has_turn IS NULL AS gains_turn,
            sum(size) OVER (ROWS UNBOUNDED PRECEDING) - size AS before
     FROM unnest(chosen) WITH ORDINALITY
+    -- Two of a chain can each have seemed its first, if one was rescheduled while they were chosen.
+    WHERE chain IS NULL OR ordinality IN (
+      SELECT min(it.ordinality) FROM unnest(chosen) WITH ORDINALITY it WHERE it.chain IS NOT NULL GROUP BY it.chain)
   ) sized WHERE before < bytes;
   IF NOT private.lease(c, taken.places) THEN
     RETURN;
