@@ -48,6 +48,9 @@ BEGIN
     INSERT INTO tickwheel.queues (queue, has_gates, has_outgrown_1) VALUES (c.queue, true, true)
     ON CONFLICT (queue) DO UPDATE SET has_gates = true, has_outgrown_1 = true;
     INSERT INTO tickwheel.books (queue) VALUES (c.queue) RETURNING * INTO book;
+    -- The first count is best had while it is quick, since `stats` would make it under this lock.
+    PERFORM private.tidy_tally(c)
+    WHERE NOT EXISTS (SELECT FROM tickwheel.messages WHERE queue = c.queue AND written > 0 OFFSET 10000);
   END IF;
 END $$;
 

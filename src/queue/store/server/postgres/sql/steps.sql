@@ -14,10 +14,8 @@ BEGIN
     WHERE ctid = ANY (ARRAY(
       SELECT ctid FROM tickwheel.memos WHERE keep_until < c.now FOR UPDATE SKIP LOCKED));
   END IF;
-  -- A send in a caller's transaction needs the length, and may not keep a tally. An empty queue is counted
-  -- now, so that its first `stats` need not pass over a backlog.
-  PERFORM private.tidy_tally(c)
-  WHERE c.max_len IS NOT NULL OR creates AND NOT EXISTS (SELECT FROM tickwheel.messages WHERE queue = c.queue AND written > 0);
+  -- A send in a caller's transaction needs the length, and may not keep a tally.
+  PERFORM private.tidy_tally(c) WHERE c.max_len IS NOT NULL;
   RETURN true;
 END $$;
 
