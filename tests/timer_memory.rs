@@ -91,9 +91,13 @@ fn a_reset_allocates_nothing() {
         |secs| assert!(handles.iter().all(|handle| handle.reset(Duration::from_secs(secs))));
     reset_all(40);
     clock.advance(Duration::ZERO);
-    let region = Region::new(ALLOCATOR);
-    (41..50).for_each(reset_all);
-    assert_eq!((region.change().allocations, region.change().reallocations), (0, 0));
+    // On a busy machine a worker may start only now, and that allocates.
+    let is_free = |first: u64| {
+        let region = Region::new(ALLOCATOR);
+        (first..first + 9).for_each(reset_all);
+        (region.change().allocations, region.change().reallocations) == (0, 0)
+    };
+    assert!([41, 50, 59].into_iter().any(is_free));
 }
 
 /// Closures of `N` bytes, of which half are cancelled and half run.

@@ -379,11 +379,12 @@ fn shut_against_a_caller_of_another_queue() {
         let table = Table::with(0);
         let [first, second] = table.desks(wheel);
         let _ticket = Ticket::new(&first, Step::Pause(true));
-        let caller = thread::spawn(move || (awaiting(&second, Step::Pause(false)), second));
+        // The store may start a thread for each lane, which leaves loom none for a caller.
+        let other = Ticket::new(&second, Step::Pause(false));
+        second.run_elsewhere(None);
         first.shut();
         assert!(table.pauses().contains(&true));
-        let (answer, second) = caller.join().unwrap();
-        answer.unwrap();
+        block_on(poll_fn(|cx| other.poll(cx))).unwrap();
         unexplored(|| second.shut());
     });
 }

@@ -20,6 +20,7 @@ mod sync;
 mod tables;
 mod tally;
 mod text;
+mod values;
 
 use std::collections::HashMap;
 use std::fs;

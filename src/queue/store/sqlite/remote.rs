@@ -2,14 +2,14 @@
 
 use std::fmt::Write;
 
-use rusqlite::types::{ToSqlOutput, Value, ValueRef};
-use rusqlite::{Error, Result, ToSql};
+use rusqlite::types::{Value, ValueRef};
+use rusqlite::{Error, Result};
 
 use super::row::Cells;
 use crate::queue::QueueError;
 use crate::queue::store::lodging::{Statement, Transcript};
 
-pub(super) fn execute(transcript: &Transcript, sql: &str, values: &[&dyn ToSql]) -> Result<u64> {
+pub(super) fn execute(transcript: &Transcript, sql: &str, values: &[ValueRef<'_>]) -> Result<u64> {
     let rows = transcript.ask(|| bind(&format!("{sql} RETURNING '' AS answer"), values));
     Ok(rows.map_err(wrap)?.len() as u64)
 }
@@ -18,7 +18,7 @@ pub(super) fn execute(transcript: &Transcript, sql: &str, values: &[&dyn ToSql])
 pub(super) fn select(
     transcript: &Transcript,
     sql: &str,
-    values: &[&dyn ToSql],
+    values: &[ValueRef<'_>],
     limit: usize,
 ) -> Result<Vec<Vec<Value>>> {
     let statement = || {
@@ -59,7 +59,7 @@ fn cell(text: &str) -> Option<Value> {
 }
 
 /// Replaces each `?` or `?N` by a cast of the bytes that are bound in its place.
-fn bind(sql: &str, values: &[&dyn ToSql]) -> Statement {
+fn bind(sql: &str, values: &[ValueRef<'_>]) -> Statement {
     let mut parts = sql.split('?');
     let mut bound =
         Statement { sql: parts.next().unwrap_or_default().to_owned(), values: Vec::new() };
@@ -67,13 +67,7 @@ fn bind(sql: &str, values: &[&dyn ToSql]) -> Statement {
         let rest = part.trim_start_matches(|c: char| c.is_ascii_digit());
         let index =
             part[..part.len() - rest.len()].parse().map_or(place, |number: usize| number - 1);
-        let output = values[index].to_sql();
-        let value = match &output {
-            Ok(ToSqlOutput::Borrowed(value)) => *value,
-            Ok(ToSqlOutput::Owned(value)) => value.into(),
-            _ => ValueRef::Null,
-        };
-        let (cast, bytes) = match value {
+        let (cast, bytes) = match values[index] {
             ValueRef::Integer(number) => {
                 ("CAST(? AS INTEGER)", Some(number.to_string().into_bytes()))
             }

@@ -2,12 +2,13 @@
 
 use std::ptr;
 
-use rusqlite::{CachedStatement, Connection, Result, ToSql};
+use rusqlite::{CachedStatement, Connection, Result};
 
 use super::format::{self, Format};
 use super::home::Home;
 use super::remote;
 use super::row::{Cells, Columns, Query, int};
+use super::values::Values;
 use crate::queue::store::lodging::Transcript;
 
 #[derive(Clone, Copy)]
@@ -27,32 +28,6 @@ pub(super) struct Session<'a> {
 }
 
 pub(super) type Reader<R> = fn(&dyn Cells) -> Result<R>;
-
-/// A statement's parameters. rusqlite's own trait for them cannot be read.
-pub(super) trait Values {
-    fn list(&self) -> impl AsRef<[&dyn ToSql]>;
-}
-
-impl<V: ToSql, const N: usize> Values for [V; N] {
-    fn list(&self) -> impl AsRef<[&dyn ToSql]> {
-        self.each_ref().map(|value| value as &dyn ToSql)
-    }
-}
-
-macro_rules! tuples {
-    ($last:ident) => {};
-    ($first:ident $($rest:ident)+) => {
-        impl<$first: ToSql, $($rest: ToSql),+> Values for ($first, $($rest),+) {
-            #[allow(non_snake_case)]
-            fn list(&self) -> impl AsRef<[&dyn ToSql]> {
-                let ($first, $($rest),+) = self;
-                [$first as &dyn ToSql, $($rest),+]
-            }
-        }
-        tuples!($($rest)+);
-    };
-}
-tuples!(A B C D E F G H I J K L M N O P);
 
 impl<'a> Session<'a> {
     pub(super) fn new(wire: Wire<'a>, home: Home, format: &'static Format) -> Self {
@@ -109,13 +84,12 @@ impl<'a> Session<'a> {
 
     /// Changes rows, and returns how many.
     pub(super) fn execute(&mut self, sql: &'static str, values: impl Values) -> Result<u64> {
-        let values = values.list();
         match self.wire {
             Wire::Own(connection) => Ok(self
                 .statement(connection, Query(Columns::None, sql))?
-                .execute(values.as_ref())? as u64),
+                .execute(values.list().as_ref())? as u64),
             Wire::Callers(transcript) => {
-                remote::execute(transcript, &self.home.sql(sql), values.as_ref())
+                remote::execute(transcript, &self.home.sql(sql), &values.plain())
             }
         }
     }
@@ -129,10 +103,9 @@ impl<'a> Session<'a> {
         limit: usize,
         mut take: impl FnMut(&dyn Cells) -> Result<bool>,
     ) -> Result<()> {
-        let values = values.list();
         match self.wire {
             Wire::Own(connection) => {
-                let mut rows = self.statement(connection, query)?.query(values.as_ref())?;
+                let mut rows = self.statement(connection, query)?.query(values.list().as_ref())?;
                 for _ in 0..limit {
                     if rows.next()?.map(|row| take(row)).transpose()? != Some(true) {
                         break;
@@ -141,7 +114,7 @@ impl<'a> Session<'a> {
             }
             Wire::Callers(transcript) => {
                 let sql = self.home.sql(query.sql(self.format));
-                for row in remote::select(transcript, &sql, values.as_ref(), limit)? {
+                for row in remote::select(transcript, &sql, &values.plain(), limit)? {
                     if !take(&row)? {
                         break;
                     }

@@ -3,8 +3,9 @@
 use rusqlite::Result;
 
 use super::row::{self, Columns, Query, Stored, int};
-use super::session::{Reader, Session, Values};
+use super::session::{Reader, Session};
 use super::tally::Tally;
+use super::values::Values;
 use crate::queue::rules::life::{Kind, Life, Marks};
 use crate::queue::store::Notice;
 use crate::queue::store::engine::{DueCount, Gate, Head};
