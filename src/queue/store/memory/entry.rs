@@ -18,7 +18,7 @@ pub(super) struct Entry<T> {
     /// Never, if that is not known.
     pub(super) sent: Time,
     pub(super) expires: Time,
-    /// Its timer among the expiries, or among the leases if it is leased. The newest lease has none.
+    /// Its timer among the expiries, or among the leases if it is leased. A young lease has none.
     pub(super) alarm: Alarm,
 }
 
@@ -41,7 +41,7 @@ impl Time {
 
 const _: () = assert!(NEVER < 1 << 48);
 
-/// An `Option<Key>` without its padding.
+/// An `Option<Key>` without its padding. In place of a key it may hold a young lease's position.
 #[derive(Clone, Copy)]
 #[repr(Rust, packed)]
 pub(super) struct Alarm(u32, u64);
@@ -51,6 +51,16 @@ impl Alarm {
     pub(super) fn new(key: Option<Key>) -> Self {
         let (index, stamp) = key.map_or((0, 0), Key::to_parts);
         Self(index, stamp)
+    }
+
+    #[inline(always)]
+    pub(super) fn young(position: u32) -> Self {
+        Self(position, 0)
+    }
+
+    #[inline(always)]
+    pub(super) fn position(self) -> u32 {
+        self.0
     }
 
     #[inline(always)]

@@ -12,6 +12,7 @@ use std::sync::Arc;
 use super::by_name::ByName;
 use super::entry::{Alarm, Berth, Body, Entry, Time};
 use super::listing::Listing;
+use super::young::Young;
 use crate::queue::rules::Settings;
 use crate::queue::rules::life::{Kind, Lease, Life, Marks};
 use crate::queue::store::engine::{DueCount, Head};
@@ -31,9 +32,8 @@ pub(super) struct Messages<T> {
     parked: BTreeSet<(Millis, u64)>,
     expiries: RawWheel<Key>,
     leases: RawWheel<(Key, Lease)>,
-    /// The latest lease, kept out of `leases` until another is taken or the alarms are checked. A lone
-    /// consumer settles it first, and so never touches that wheel.
-    newest_lease: Option<(Key, Lease)>,
+    /// They join `leases` when there are many, or when the alarms are checked.
+    young: Young,
     keys: ByName<Key>,
     /// The messages that can be evicted, if the queue does that.
     by_age: Option<BTreeSet<MessageId>>,
@@ -68,7 +68,7 @@ impl<T> Messages<T> {
             parked: BTreeSet::new(),
             expiries: RawWheel::new(),
             leases: RawWheel::new(),
-            newest_lease: None,
+            young: Young::NONE,
             keys: ByName::default(),
             by_age: settings.evicts().then(BTreeSet::new),
             listings: Vec::new(),
@@ -82,7 +82,7 @@ impl<T> Messages<T> {
     /// How many wait, and how many are leased.
     #[inline]
     pub(super) fn counts(&self) -> (u64, u64) {
-        let leased = self.leases.len() + usize::from(self.newest_lease.is_some());
+        let leased = self.leases.len() + self.young.len;
         ((self.wheel.len() - leased) as u64, leased as u64)
     }
 
@@ -104,7 +104,7 @@ impl<T> Messages<T> {
         let (entry, due) = (self.wheel.get(key)?, self.wheel.deadline(key)?);
         let lease = match (entry.berth, entry.alarm.get()) {
             (Berth::Leased, Some(alarm)) => self.leases.get(alarm).map(|&(_, lease)| lease),
-            (Berth::Leased, None) => self.newest_lease.map(|(_, lease)| lease),
+            (Berth::Leased, None) => self.young.get(entry.alarm.position()),
             _ => None,
         };
         let time_to_live = entry.notes().time_to_live.or(self.time_to_live);
@@ -150,11 +150,7 @@ impl<T> Messages<T> {
     }
 
     pub(super) fn first_due_aside(&self) -> Millis {
-        let leased = self
-            .leases
-            .iter()
-            .map(|(_, _, &(key, _))| key)
-            .chain(self.newest_lease.map(|(key, _)| key));
+        let leased = self.leases.iter().map(|(_, _, &(key, _))| key).chain(self.young.keys());
         let dues = leased.filter_map(|key| self.wheel.deadline(key));
         dues.chain(self.parked.first().map(|&(due, _)| due)).min().unwrap_or(NEVER)
     }
@@ -169,7 +165,7 @@ impl<T> Messages<T> {
     }
 
     pub(super) fn first_alarm(&mut self, now: Millis) -> Option<Head> {
-        self.file_newest_lease();
+        self.file_young_leases();
         self.expiries.advance_slice(now);
         self.leases.advance_slice(now);
         let expiry = self.expiries.first_due().map(|(_, time, &mut key)| (time, id_of(key)));
@@ -179,8 +175,7 @@ impl<T> Messages<T> {
 
     #[inline(always)]
     pub(super) fn alarm_floor(&mut self) -> Millis {
-        let newest = self.newest_lease.map_or(NEVER, |(_, lease)| lease.until);
-        floor(&mut self.expiries).min(floor(&mut self.leases)).min(newest)
+        floor(&mut self.expiries).min(floor(&mut self.leases)).min(self.young.floor)
     }
 
     pub(super) fn oldest(&self) -> Option<Head> {
@@ -275,12 +270,13 @@ impl<T> Messages<T> {
             self.wheel.reset(key, life.due);
         }
         let entry = self.wheel.park(key).expect(LIVE);
-        let (berth, alarm) = (entry.berth, entry.alarm.get());
+        let (berth, alarm) = (entry.berth, entry.alarm);
         self.vacate(head, berth, alarm);
         let (berth, alarm) = if let Some(lease) = life.lease {
-            self.file_newest_lease();
-            self.newest_lease = Some((key, lease));
-            (Berth::Leased, None)
+            if self.young.is_full() {
+                self.file_young_leases();
+            }
+            (Berth::Leased, Alarm::young(self.young.add(key, lease)))
         } else {
             let berth = if life.marks.has(Marks::PARKED) {
                 self.parked.insert((life.due, head.id.serial));
@@ -290,20 +286,22 @@ impl<T> Messages<T> {
                 self.moved_due.note((life.due, head.id.serial), 1);
                 Berth::Moved
             };
-            (berth, (life.expires < NEVER).then(|| self.expiries.insert(life.expires, key)))
+            (
+                berth,
+                Alarm::new((life.expires < NEVER).then(|| self.expiries.insert(life.expires, key))),
+            )
         };
         let entry = self.entry(head.id);
-        (entry.berth, entry.alarm, entry.kind) = (berth, Alarm::new(alarm), life.kind);
+        (entry.berth, entry.alarm, entry.kind) = (berth, alarm, life.kind);
         (entry.attempts, entry.expires, entry.marks) =
             (life.attempts, Time::new(life.expires), life.marks);
         self.note(head.id, Some(&head.life), Some(life));
     }
 
-    #[inline(always)]
-    fn file_newest_lease(&mut self) {
-        if let Some((key, lease)) = self.newest_lease.take() {
-            self.entry(id_of(key)).alarm =
-                Alarm::new(Some(self.leases.insert(lease.until, (key, lease))));
+    fn file_young_leases(&mut self) {
+        for (key, lease) in self.young.drain() {
+            let alarm = self.leases.insert(lease.until, (key, lease));
+            self.wheel.get_mut(key).expect(LIVE).alarm = Alarm::new(Some(alarm));
         }
     }
 
@@ -317,7 +315,7 @@ impl<T> Messages<T> {
     #[inline(always)]
     pub(super) fn remove(&mut self, head: &Head) -> Entry<T> {
         let entry = self.wheel.remove(key_of(head.id)).expect(LIVE);
-        self.vacate(head, entry.berth, entry.alarm.get());
+        self.vacate(head, entry.berth, entry.alarm);
         if let Some(name) = &entry.notes().key {
             self.keys.remove(name);
         }
@@ -328,18 +326,18 @@ impl<T> Messages<T> {
 
     /// Takes a message out of the moved ones and the alarms.
     #[inline(always)]
-    fn vacate(&mut self, head: &Head, berth: Berth, alarm: Option<Key>) {
+    fn vacate(&mut self, head: &Head, berth: Berth, alarm: Alarm) {
         if berth == Berth::Moved {
             self.moved.remove(&(head.life.due, head.id.serial, head.id.index));
             self.moved_due.note((head.life.due, head.id.serial), -1);
         } else if berth == Berth::Parked {
             self.parked.remove(&(head.life.due, head.id.serial));
         }
-        self.may_have_spare |= alarm.is_some();
-        match (alarm, berth) {
+        self.may_have_spare |= alarm.get().is_some();
+        match (alarm.get(), berth) {
             (Some(alarm), Berth::Leased) => _ = self.leases.remove(alarm),
             (Some(alarm), _) => _ = self.expiries.remove(alarm),
-            (None, Berth::Leased) => self.newest_lease = None,
+            (None, Berth::Leased) => self.young.remove(alarm.position()),
             (None, _) => {}
         }
     }

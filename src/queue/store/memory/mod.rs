@@ -11,6 +11,7 @@ mod listing;
 mod messages;
 mod records;
 mod shared;
+mod young;
 
 use std::mem;
 use std::sync::Arc;
