@@ -56,7 +56,7 @@ pub(crate) struct Opening<'a> {
     pub(crate) settings: &'a Settings,
     pub(crate) wheel: &'a Wheel,
     /// For a backend that hears of changes which others make.
-    #[cfg_attr(not(feature = "_stored"), expect(dead_code, reason = "memory has no others"))]
+    #[cfg_attr(not(feature = "_stored"), allow(dead_code, reason = "memory has no others"))]
     pub(crate) audience: &'a Audience,
 }
 

@@ -25,7 +25,8 @@ macro_rules! value {
         }
     )+};
 }
-value!(bool, u8, u32, i32, i64 => |number| ValueRef::Integer(From::from(*number)));
+value!(bool, u8, u32, i32 => |number| ValueRef::Integer((*number).into()));
+value!(i64 => |number| ValueRef::Integer(*number));
 value!(&str, String => |text| ValueRef::Text(text.as_bytes()));
 value!(&[u8] => |bytes| ValueRef::Blob(bytes));
 
