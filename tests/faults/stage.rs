@@ -21,6 +21,9 @@ use crate::proxy::Proxy;
 /// One for each way to receive.
 pub const CLIENTS: usize = 3;
 
+/// A client's number, and a line of its output.
+type Line = (u32, String);
+
 pub struct Stage<D: Deployment> {
     /// By slot. They end before the deployment does.
     processes: Vec<Process>,
@@ -32,7 +35,7 @@ pub struct Stage<D: Deployment> {
     seed: u64,
     story: Vec<(Time, String)>,
     started: u32,
-    reports: (Sender<(u32, String)>, Receiver<(u32, String)>),
+    reports: (Sender<Line>, Receiver<Line>),
 }
 
 struct Process {
