@@ -109,12 +109,17 @@ fn updates_keep_the_reader_s_place_an_action_asks_and_text_stays_text() {
         "window.chosen = document.querySelector('#m{} a.danger'); chosen.focus()",
         ids[15]
     ));
-    let place = "return [document.activeElement === chosen, chosen.getBoundingClientRect().top, scrollY, search.value]";
-    let before = browser.run(place);
-    assert!(before[0] == true && before[2].as_f64() > Some(0.0) && before[3] == "half", "{before}");
+    let place = || {
+        let facts = "return [document.activeElement === chosen, scrollY > 0, search.value]";
+        assert_eq!(browser.run(facts), json!([true, true, "half"]));
+        browser.run("return chosen.getBoundingClientRect().top").as_f64().unwrap()
+    };
+    let before = place();
     site.send(message(HOSTILE).after(HOUR));
     browser.wait_for(".tabs", "21");
-    assert_eq!(browser.run(place), before);
+    // The browser makes up for a change above the list by scrolling, in whole pixels.
+    assert!((place() - before).abs() < 2.0, "{before} became {}", place());
+    assert_eq!(browser.run("return document.querySelectorAll('#list tbody tr').length"), 20);
     browser.run("chosen.blur()");
     browser.wait_for("#list tbody tr", HOSTILE);
 
