@@ -58,7 +58,7 @@ impl<Tag: Copy + 'static> MixedWheel<Tag> {
         Self { layout, racks, next_stamp: NonZeroU64::MIN, len: 0, parked: 0, peak: 0 }
     }
 
-    /// The wheel [is not full](Self::is_full).
+    /// The wheel must not be [full](Self::is_full).
     #[inline(always)]
     pub(crate) fn insert<T: Tagged<Tag>>(&mut self, deadline: u64, value: T) -> Key {
         self.layout.make_room(deadline, &mut self.racks);
@@ -73,7 +73,7 @@ impl<Tag: Copy + 'static> MixedWheel<Tag> {
         Key { index, stamp }
     }
 
-    /// The tag of the type that the key's timer has, if it is still there.
+    /// The tag of the type of the key's timer. A stale key may give any tag, or none.
     #[inline]
     pub(crate) fn tag(&self, key: Key) -> Option<Tag> {
         self.racks.tag(key.index)
@@ -144,7 +144,7 @@ impl<Tag: Copy + 'static> MixedWheel<Tag> {
         Some((Popped(index), self.racks.tag(index)?))
     }
 
-    /// The deadline and value of a timer of this type.
+    /// Removes a timer of this type, and returns its deadline and value.
     #[inline(always)]
     pub(crate) fn take<T: Tagged<Tag>>(&mut self, Popped(index): Popped) -> (u64, T) {
         let timer = self.racks.remove_if(index, |_| true).expect("a tag tells the type");

@@ -5,7 +5,8 @@ use std::hint::black_box;
 
 use crate::raw::{Header, Page, Timer};
 
-/// It is no trait object of its own, because that would take two calls to find its type, not one.
+/// `dyn Any` beside a table of functions. With a trait of its own, a downcast would take two indirect
+/// calls, not one.
 pub(super) struct AnyPage {
     page: Box<dyn Any + Send>,
     functions: &'static Functions,

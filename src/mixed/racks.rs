@@ -18,7 +18,7 @@ pub(super) struct Racks<Tag> {
     by_type: HashMap<TypeId, u32, BuildHasherDefault<Unhashed>>,
     /// The filling page of the last type to have this hash. It spares a look at `by_type`.
     hints: [u32; HINTS],
-    /// The racks that have memory to spare.
+    /// The racks that may have memory to spare.
     untidy: Vec<u32>,
 }
 
@@ -34,7 +34,7 @@ fn split(index: u32) -> (usize, usize) {
     (index as usize / LONGEST_PAGE, index as usize % LONGEST_PAGE)
 }
 
-/// Where the type is known, the compiler works it out.
+/// A type's place in the hints. Where the type is known, the compiler works it out.
 #[inline(always)]
 fn hint(id: TypeId) -> usize {
     BuildHasherDefault::<Unhashed>::default().hash_one(id) as usize % HINTS

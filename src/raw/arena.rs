@@ -134,7 +134,7 @@ impl<T> Arena<T> {
         self.stock = Self::take_stock(&self.pages);
     }
 
-    /// The indices that it has used.
+    /// How many indices its pages cover.
     #[inline]
     pub(super) fn span(&self) -> usize {
         self.pages.len() * Self::PAGE

@@ -1,5 +1,5 @@
-//! What the layers above need in order to run a wheel under a lock: every call here does bounded
-//! work, and frees no large block of memory.
+//! What the layers above need in order to run a wheel under a lock. Every call here does bounded
+//! work, and hands large blocks of memory to its caller to free.
 
 use std::mem;
 
@@ -72,7 +72,7 @@ impl Layout {
         self.chunks.take_spare()
     }
 
-    /// What can stand in for this layout, once it has no timers, and holds no memory.
+    /// A layout that holds no memory, to replace this one once it has no timers.
     pub(crate) fn afresh(&self) -> Self {
         Self { arrivals: self.arrivals, ..Self::new(self.now, Chunks::with_capacity(0)) }
     }

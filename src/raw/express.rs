@@ -1,8 +1,8 @@
 //! A layout with three short cuts for a busy wheel: the [intake](super::intake) for far timers, a
 //! [run](super::run) for those with one deadline, and the [front](super::front) for a burst.
 //!
-//! Each puts work off until the wheel is turned or searched, which must therefore go through here.
-//! A `RawWheel` can be searched through `&self`, so it takes none of them.
+//! Each puts work off, so every turn and search must go through here, to finish that work first.
+//! A `RawWheel` can be searched through `&self`, so it takes no short cut.
 
 use std::ops::Deref;
 
@@ -50,11 +50,12 @@ impl Express {
         place
     }
 
-    /// It is the sign of a busy wheel. A quiet one is spared the ticker's visit to sort an intake.
+    /// Only a busy wheel fills a chunk, so the short cuts start here. A quiet one is spared the ticker's
+    /// visit to sort an intake.
     #[inline(never)]
     fn note_full_chunk(&mut self, bucket_id: BucketId, deadline: u64) {
         if self.layout.open_intake(deadline) {
-            // Or a timer could join it later, ahead of those that the intake has sorted behind it.
+            // Otherwise a later timer could join the run, and overtake those that went through the intake.
             self.run.end(&mut self.layout);
         } else {
             self.run.offer(&mut self.layout, bucket_id, deadline);

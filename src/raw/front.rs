@@ -30,7 +30,7 @@ impl FrontChunk {
         self.timers.get(self.live.trailing_zeros() as usize).copied()
     }
 
-    /// It is not empty.
+    /// The front must not be empty.
     #[inline(always)]
     pub(super) fn remove_first(&mut self) {
         self.live &= self.live - 1;

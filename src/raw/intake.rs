@@ -23,8 +23,8 @@ pub(super) struct Intake {
     gate: u64,
     /// When the next slice is sorted.
     pub(super) sort_at: u64,
-    /// While the wheel has this many chunks, each newcomer sorts one. So the intake empties, however
-    /// fast they come.
+    /// While the wheel has at least this many chunks, each newcomer sorts a chunk of the intake. So it
+    /// empties, however fast they come.
     help_from: usize,
 }
 
@@ -73,7 +73,7 @@ impl Layout {
         now.min(self.intake.gate)
     }
 
-    /// Links at least `count` timers from the head of the intake, or else all, and then closes it.
+    /// Sorts the first `count` timers, and the rest of their last chunk. Closes the intake if that empties it.
     #[cold]
     pub(super) fn sort_intake(&mut self, count: usize, timers: &mut impl TimerHeaders) {
         self.intake.help_from = 0;

@@ -37,7 +37,7 @@ pub(crate) struct Layout {
     /// The timers per tick that the early cascade must move to finish in time.
     pub(super) backlog: usize,
     pub(super) due_len: usize,
-    /// How many timers have fallen due since this was last cleared.
+    /// How many timers have fallen due since [`advance_slice`](Self::advance_slice) last told of them.
     pub(super) arrivals: usize,
     pub(super) chunks: Chunks,
     pub(super) levels: Levels,

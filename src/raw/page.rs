@@ -123,7 +123,7 @@ impl<T> Page<T> {
         self.vacant as usize
     }
 
-    /// The page is spread, and not full.
+    /// The page must be spread, and not full.
     #[inline(always)]
     pub(crate) fn insert(&mut self, value: T) {
         self.len += 1;
@@ -151,7 +151,7 @@ impl<T> Page<T> {
         Some(value)
     }
 
-    /// Moves the values to memory of their own size, and returns the old, which is then empty.
+    /// Moves the values to memory of their own size. Returns the old memory, only to be dropped.
     pub(crate) fn pack(&mut self) -> Self {
         let mut old = mem::replace(self, Self::with_capacity(0));
         if old.len > 0 {

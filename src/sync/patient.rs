@@ -86,7 +86,7 @@ impl<T> PatientMutex<T> {
     }
 }
 
-/// By the clock, because the length of one spin differs widely between processors.
+/// Spins by the clock, because the length of one spin differs widely between processors.
 fn spin_for<T>(limit: Duration, attempt: impl Fn() -> Option<T>) -> Option<T> {
     let mut start = None;
     loop {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use crate::sync::Mutex;
 
-/// The bytes of empty boxes that are kept for one type, or else one box.
+/// About how many bytes of empty boxes are kept for each type.
 const KEPT: usize = 1 << 20;
 
 #[derive(Default)]

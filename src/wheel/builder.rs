@@ -131,7 +131,7 @@ impl WheelBuilder {
         self.check()?;
         let cores = thread::available_parallelism().map_or(1, NonZeroUsize::get);
         let runner = self.runner.unwrap_or(Runner::Workers(cores.clamp(2, 16)));
-        // An unused shard costs a kilobyte, so there are enough for threads seldom to share one.
+        // An unused shard costs only a few kilobytes, so there are enough for threads seldom to share one.
         let shards =
             if cfg!(tickwheel_loom) { 2 } else { (2 * cores).next_power_of_two().clamp(16, 256) };
         let common = Common {

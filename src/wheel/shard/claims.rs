@@ -29,7 +29,8 @@ impl<'a> Claim<'a> {
         (self.exits.run)(self, pace)
     }
 
-    /// It goes on for as long as the tasks are of this type, which spares each an indirect call.
+    /// [`run`](Self::run), compiled for one type. A worker stays here for as long as its tasks are of
+    /// that type, which spares each an indirect call.
     pub(super) fn run_as<T: Task>(
         mut claim: Claim<'a>,
         mut pace: Option<&mut Pace<'_>>,
@@ -139,7 +140,7 @@ impl Shard {
         self.unlock_and_tidy(state);
     }
 
-    /// The times that a task has fallen due, and has then been claimed, cancelled or moved.
+    /// How many tasks have ever fallen due, and have then been claimed, cancelled or moved.
     pub(in crate::wheel) fn tasks_no_longer_due(&self) -> u64 {
         let state = self.lock();
         let layout = state.tasks.layout();

@@ -48,7 +48,7 @@ use crate::sync::{AtomicU64, PatientGuard, PatientMutex};
 
 /// The wakers that one visit takes out.
 const WAKERS_PER_VISIT: usize = 256;
-/// The pages that one removal frees. It is more than it can cause, and less than a burst leaves.
+/// The most spare pages that one removal frees. A removal leaves fewer, so they never pile up.
 const SPARES_PER_CALL: usize = 4;
 
 /// Aligned so that neither its lock nor its reference count shares a cache line with another's.
@@ -120,8 +120,8 @@ impl Shard {
         }
     }
 
-    /// Does a slice of the work that is due by `tick`. Sleeps that ended go into `wakers`. Tasks go no
-    /// further than `limit`. Returns `None` if the lock's holder seems to have been preempted.
+    /// Does a slice of the work that is due by `tick`. Sleeps that ended go into `wakers`. Tasks due
+    /// after `limit` wait. Returns `None` if the lock's holder seems to have been preempted.
     pub(super) fn visit(&self, tick: u64, limit: u64, wakers: &mut Vec<Waker>) -> Option<Visit> {
         // The ticker may be straight back, and must not starve a thread that is waiting.
         let mut state = self.state.try_lock_in_turn()?;
