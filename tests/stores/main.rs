@@ -21,6 +21,7 @@ mod load;
 mod memory;
 mod messages;
 mod model;
+mod moving;
 mod parsers;
 #[cfg(all(feature = "postgres", unix))]
 mod postgres;

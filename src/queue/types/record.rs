@@ -16,6 +16,8 @@ pub(crate) struct Record<P> {
     pub(crate) rank: u64,
     pub(crate) status: Status,
     pub(crate) due: Millis,
+    /// When it expires if it waits until then, or `NEVER`. It means nothing once the message has ended.
+    pub(crate) expires: Millis,
     /// Unless an earlier release stored it.
     pub(crate) sent: Option<Millis>,
     /// Deliveries so far, one that is under way included.
@@ -121,8 +123,8 @@ impl<P> Record<P> {
 
     #[inline]
     pub(crate) fn map<Q>(self, convert: impl FnOnce(P) -> Q) -> Record<Q> {
-        let Self { id, rank, status, due, sent, attempts, notes, payload } = self;
-        Record { id, rank, status, due, sent, attempts, notes, payload: convert(payload) }
+        let Self { id, rank, status, due, expires, sent, attempts, notes, payload } = self;
+        Record { id, rank, status, due, expires, sent, attempts, notes, payload: convert(payload) }
     }
 }
 

@@ -172,6 +172,7 @@ impl Rows {
                 rank: 0,
                 status,
                 due: 0,
+                expires: NEVER,
                 sent: None,
                 attempts: 1,
                 notes: None,

@@ -301,6 +301,9 @@ impl<R: Records> Engine<'_, R> {
     #[inline]
     fn show(&self, mut record: Record<R::Payload>) -> Record<R::Payload> {
         record.due = self.now.to_wall(record.due);
+        if record.expires < NEVER {
+            record.expires = self.now.to_wall(record.expires);
+        }
         record.sent = record.sent.map(|sent| self.now.to_wall(sent));
         if let Status::Leased { until: time, .. }
         | Status::Dead { died: time, .. }

@@ -135,13 +135,11 @@ impl<R: Records> Engine<'_, R> {
                 Some(_) => Kind::Unplanned,
                 None => Kind::Occurrence,
             });
-            let first = Life::new(
-                self.now.to_own(story.first_due.unwrap_or(record.due)),
-                notes.time_to_live,
-                kind,
-            );
-            let mut life =
-                Life { due: self.now.to_own(record.due), attempts: record.attempts, ..first };
+            let mut life = Life::new(self.now.to_own(record.due), notes.time_to_live, kind);
+            life.attempts = record.attempts;
+            if record.expires < NEVER {
+                life.expires = self.now.to_own(record.expires);
+            }
             let sent = record.sent.map(|sent| self.now.to_own(sent));
             if let Status::Dead { reason, died } = record.status {
                 // Its key may be a live message's.

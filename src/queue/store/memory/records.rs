@@ -79,14 +79,24 @@ impl<T> Shelves<T> {
 
     #[inline(always)]
     fn record(&mut self, head: &Head) -> Record<Arc<T>> {
-        let Life { due, attempts, lease, .. } = head.life;
+        let Life { due, expires, attempts, lease, .. } = head.life;
         let status = lease.map_or(Status::Waiting, |lease| Status::Leased {
             until: lease.until,
             receipt: lease.receipt,
         });
         let entry = self.live.entry(head.id);
         let (notes, payload) = (entry.notes.clone(), entry.body.share());
-        Record { id: head.id, rank: due, status, due, sent: entry.sent(), attempts, notes, payload }
+        Record {
+            id: head.id,
+            rank: due,
+            status,
+            due,
+            expires,
+            sent: entry.sent(),
+            attempts,
+            notes,
+            payload,
+        }
     }
 
     fn list_live(
@@ -241,6 +251,7 @@ impl<T> Records for Shelves<T> {
             rank: 0,
             status,
             due,
+            expires: NEVER,
             sent: entry.sent(),
             attempts,
             notes,

@@ -97,7 +97,7 @@ pub(super) fn head(row: &dyn Cells) -> Result<Head> {
 
 /// The record lacks its series, which is in another table.
 pub(super) fn message(row: &dyn Cells) -> Result<(Head, Stored)> {
-    let head @ Head { id, life: Life { due, attempts, lease, .. }, .. } = head(row)?;
+    let head @ Head { id, life: Life { due, expires, attempts, lease, .. }, .. } = head(row)?;
     let notes = Notes {
         key: text(row, 11)?,
         last_error: text(row, 12)?,
@@ -113,7 +113,17 @@ pub(super) fn message(row: &dyn Cells) -> Result<(Head, Stored)> {
     let (notes, payload) = (notes.unless_empty(), bytes(row, 13)?.unwrap_or_default().to_vec());
     Ok((
         head,
-        Record { id, rank: due, status, due, sent: time(row, 16)?, attempts, notes, payload },
+        Record {
+            id,
+            rank: due,
+            status,
+            due,
+            expires,
+            sent: time(row, 16)?,
+            attempts,
+            notes,
+            payload,
+        },
     ))
 }
 

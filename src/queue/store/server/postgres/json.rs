@@ -13,6 +13,7 @@ use crate::queue::rules::life::Effect;
 use crate::queue::store::server::rules::{self, FlatRule};
 use crate::queue::store::server::trips;
 use crate::queue::store::{Act, Pile, Scope, Step, Target};
+use crate::queue::types::time::NEVER;
 use crate::queue::types::{FailedAttempt, Limit, Notes, Record, Status};
 
 /// The most ready messages that one step counts.
@@ -218,6 +219,7 @@ fn past<'a>(record: &'a Record<Vec<u8>>, drafts: &mut Drafts<'a>) -> Value {
     };
     json!({
         "draft": drafts.len(),
+        "expires": (record.expires < NEVER).then_some(record.expires),
         "sent": record.sent,
         "attempts": record.attempts,
         "error": notes.last_error.as_deref().map(bytea),

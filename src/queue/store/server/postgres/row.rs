@@ -6,6 +6,7 @@ use tokio_postgres::Row;
 use tokio_postgres::types::FromSql;
 
 use crate::queue::store::Pile;
+use crate::queue::types::time::NEVER;
 use crate::queue::types::{
     DeadReason, Ending, Extras, FailedAttempt, MessageId, Notes, QueueError, Receipt, Record,
     Series, Status, StoreErrorKind, Story, Ties,
@@ -42,6 +43,7 @@ pub(super) enum Column {
     Group,
     Chain,
     Failures,
+    Expires,
     More,
 }
 
@@ -82,6 +84,7 @@ pub(super) fn record(row: &Row, pile: Pile, receipt: Receipt) -> Read<Record<Vec
         rank: if pile == Pile::Series { 0 } else { rank },
         status,
         due,
+        expires: number(row, Column::Expires)?.unwrap_or(NEVER),
         sent: number(row, Column::Sent)?,
         attempts: count(Column::Attempts)?.try_into().unwrap_or(u32::MAX),
         notes: notes.unless_empty(),

@@ -205,8 +205,18 @@ impl Reader {
         payload: Value,
     ) -> Record<Vec<u8>> {
         let sent = details.sent(id, self.dated_after);
-        let Details { due, attempts, notes, .. } = details;
-        Record { id, rank: due, status, due, sent, attempts, notes, payload: bytes(payload) }
+        let Details { due, expires, attempts, notes, .. } = details;
+        Record {
+            id,
+            rank: due,
+            status,
+            due,
+            expires,
+            sent,
+            attempts,
+            notes,
+            payload: bytes(payload),
+        }
     }
 }
 

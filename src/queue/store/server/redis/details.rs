@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use rmpv::ValueRef;
 
-use crate::queue::types::time::Millis;
+use crate::queue::types::time::{Millis, NEVER};
 use crate::queue::types::{
     DeadReason, Ending, Extras, FailedAttempt, MessageId, Notes, Record, Series, Status, Story,
     Ties,
@@ -71,9 +71,12 @@ pub(super) fn pack<P>(record: &Record<P>) -> Vec<u8> {
     }
     if let Status::Dead { reason, died } = record.status {
         fields.add("reason", Some(reason.name())).add("died", Some(died));
-    } else if let Some(Series { schedule, left, ended, start }) = &notes.series {
-        fields.add("schedule", Some(&**schedule)).add("left", *left);
-        fields.add("ended", *ended).add("start", *start);
+    } else {
+        fields.add("expires", Some(record.expires).filter(|&time| time < NEVER));
+        if let Some(Series { schedule, left, ended, start }) = &notes.series {
+            fields.add("schedule", Some(&**schedule)).add("left", *left);
+            fields.add("ended", *ended).add("start", *start);
+        }
     }
     let mut packed = Vec::new();
     fields.pack(&mut packed);
@@ -83,6 +86,7 @@ pub(super) fn pack<P>(record: &Record<P>) -> Vec<u8> {
 #[derive(Clone)]
 pub(super) struct Details {
     pub(super) due: Millis,
+    pub(super) expires: Millis,
     pub(super) attempts: u32,
     pub(super) notes: Option<Arc<Notes>>,
     /// Its status if it is a dead letter, and if it has finished.
@@ -103,11 +107,12 @@ impl Details {
         let [mut due, mut attempts, mut died, mut finished, mut left, mut ended, mut start] =
             [None; 7];
         let (mut schedule, mut reason, mut ending, mut sent) = (None, None, None, None);
-        let mut failures = Vec::new();
+        let (mut expires, mut failures) = (None, Vec::new());
         for (name, value) in &fields {
             let (number, text) = (value.as_u64(), || bytes(value).map(lossy));
             match bytes(name).unwrap_or_default() {
                 b"due" => due = number,
+                b"expires" => expires = number,
                 b"attempts" => attempts = number,
                 b"sent" => sent = Some(number),
                 b"key" => notes.key = text(),
@@ -138,6 +143,7 @@ impl Details {
         let ending = Ending::from_name(ending.as_deref().unwrap_or_default());
         Self {
             due: due.unwrap_or(0),
+            expires: expires.unwrap_or(NEVER),
             attempts: attempts.unwrap_or(0).try_into().unwrap_or(u32::MAX),
             notes: notes.unless_empty(),
             as_dead: Status::Dead { reason, died: died.unwrap_or(0) },

@@ -10,7 +10,7 @@ CREATE FUNCTION private.numbered(drafts private.draft[], ids bigint[]) RETURNS T
   group_name bytea, chain bytea, failures tickwheel.failure[]
 ) LANGUAGE sql IMMUTABLE AS $$
   SELECT ids[d.ordinality], d.due, coalesce(d.attempts, 0), d.time_to_live,
-         CASE WHEN d.ended IS NULL THEN private.expiry(coalesce(d.first_due, d.due), d.time_to_live) END,
+         CASE WHEN d.ended IS NULL THEN coalesce(d.expires, private.expiry(d.due, d.time_to_live)) END,
          d.slot, d.remaining, d.ended, d.start, d.is_heir IS NOT TRUE, d.key, d.schedule, d.extras, d.error, d.payload,
          d.sent, d.first_due, d.resent_from, d.has_turn, d.group_name, d.chain, d.failures
   FROM unnest(drafts) WITH ORDINALITY d

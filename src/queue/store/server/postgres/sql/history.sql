@@ -126,7 +126,7 @@ BEGIN
   RETURN QUERY
   SELECT NULL::text[], NULL::text, id, due, attempts, NULL::bigint, slot, NULL::bigint, NULL::bigint, NULL::bigint,
          NULL::bigint, rank, ended, ending, key, NULL::bytea, headers, error, payload,
-         sent, first_due, resent_from, group_name, chain, array_send(failures), more
+         sent, first_due, resent_from, group_name, chain, array_send(failures), NULL::bigint, more
   FROM tickwheel.history WHERE id = ANY (ids);
 END $$;
 

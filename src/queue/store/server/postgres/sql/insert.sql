@@ -161,7 +161,7 @@ CREATE FUNCTION private.revived(dead tickwheel.dead_letters, now bigint)
 RETURNS private.draft LANGUAGE sql IMMUTABLE AS $$
   SELECT (now, dead.time_to_live, dead.slot, NULL, NULL, NULL, CASE WHEN dead.slot IS NULL THEN dead.key END,
           NULL, dead.headers, dead.payload, now, dead.group_name, dead.chain,
-          dead.id, NULL, NULL, NULL, NULL, NULL, NULL)::private.draft
+          dead.id, NULL, NULL, NULL, NULL, NULL, NULL, NULL)::private.draft
 $$;
 
 -- Answers as `insert` does, but with no id if there is no such letter.

@@ -3,7 +3,8 @@
 CREATE FUNCTION private.as_reply(m tickwheel.messages, more boolean) RETURNS SETOF private.reply LANGUAGE sql STABLE AS $$
   SELECT NULL::text[], NULL::text, m.id, tickwheel.true_due(m.due), m.attempts, m.lease_end, m.slot, m.remaining,
          m.ended, m.start, m.time_to_live, NULL::bigint, NULL::bigint, NULL::text, m.key, m.schedule, m.headers,
-         m.error, m.payload, m.sent, m.first_due, m.resent_from, m.group_name, m.chain, array_send(m.failures), more
+         m.error, m.payload, m.sent, m.first_due, m.resent_from, m.group_name, m.chain, array_send(m.failures),
+         m.expires, more
 $$;
 
 -- Live messages, in no order.
@@ -71,7 +72,7 @@ BEGIN
     SELECT NULL::text[], NULL::text, id, due, attempts, NULL::bigint,
            slot, NULL::bigint, NULL::bigint, NULL::bigint, time_to_live, rank, died, reason,
            key, NULL::bytea, headers, error, payload,
-           sent, first_due, resent_from, group_name, chain, array_send(failures), more
+           sent, first_due, resent_from, group_name, chain, array_send(failures), NULL::bigint, more
     FROM tickwheel.dead_letters WHERE id = ANY (ids);
   ELSE
     RETURN QUERY SELECT * FROM private.read(ids, more);

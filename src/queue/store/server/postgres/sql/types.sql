@@ -67,7 +67,7 @@ CREATE TYPE private.draft AS (
   key bytea, schedule bytea, extras bytea, payload bytea, sent bigint, group_name bytea, chain bytea,
   -- Only one that is resent or imported has a past. An heir takes its key when its caller commits.
   resent_from bigint, first_due bigint, attempts bigint, error bytea, failures tickwheel.failure[],
-  has_turn boolean, is_heir boolean
+  has_turn boolean, is_heir boolean, expires bigint
 );
 
 -- A row that `private.run` returns. With an id it is a message. Without one it ends a step, and holds
@@ -81,7 +81,7 @@ CREATE TYPE private.reply AS (
   sent bigint, first_due bigint, resent_from bigint, group_name bytea, chain bytea,
   -- In the array's binary form, because a client that knows only the built-in types needs no look-up.
   failures bytea,
-  more boolean
+  expires bigint, more boolean
 );
 
 -- What a client has learnt of its queue, and hands back unread with its next run.
@@ -154,13 +154,13 @@ CREATE FUNCTION private.new_draft(
   due bigint, time_to_live bigint, key bytea, extras bytea, payload bytea, sent bigint, group_name bytea, chain bytea
 ) RETURNS private.draft LANGUAGE sql IMMUTABLE AS $$
   SELECT (due, time_to_live, NULL, NULL, NULL, NULL, key, NULL, extras, payload, sent, group_name, chain,
-          NULL, NULL, NULL, NULL, NULL, NULL, NULL)::private.draft
+          NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL)::private.draft
 $$;
 
 -- The unplanned occurrence that follows one which has ended `at`.
 CREATE FUNCTION private.successor(m tickwheel.messages, at bigint) RETURNS private.draft LANGUAGE sql IMMUTABLE AS $$
   SELECT (at, m.time_to_live, m.slot, m.remaining - 1, at, m.start, m.key, m.schedule, m.headers, m.payload,
-          at, m.group_name, m.chain, NULL, NULL, NULL, NULL, NULL, NULL, NULL)::private.draft
+          at, m.group_name, m.chain, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL)::private.draft
 $$;
 
 -- The rules of the events that the server itself brings about.

@@ -52,8 +52,8 @@ local function flush()
 end
 
 -- Adds a message, which is all there after the next `flush`. A copy of a damaged one has no payload.
--- Returns its id.
-local function enter(number, payload, details, due, sent)
+-- Only one from another store says when it `expires`. Returns its id.
+local function enter(number, payload, details, due, sent, expires)
   local id, all = format('%d', number), entering
   if not all then
     all = { dues = {}, payloads = {}, first_due = NEVER, ages = keeps_ages and {}, due = false, score = false }
@@ -83,7 +83,7 @@ local function enter(number, payload, details, due, sent)
     all.details, all.keys, all.has_key, all.series, all.expiries, all.first_expiry = {}, {}, {}, {}, {}, NEVER
   end
   -- An occurrence does not expire until it is planned.
-  local expires = details.ttl and not details.ended and expiry(details.first_due or due, details.ttl)
+  expires = details.ttl and not details.ended and (expires or expiry(due, details.ttl))
   if expires then
     details.expires, all.first_expiry = expires, min(all.first_expiry, expires)
     add_pair(all.expiries, digits(expires), id)

@@ -38,7 +38,7 @@ if asked.import then
             call('ZADD', details.failed and RETRIED or POSTPONED, digits(details.first_due), id)
             details.place = details.chain and is_turn_free(details.chain) and 0 or nil
           end
-          enter(before + n, payload, details, details.due, details.sent)
+          enter(before + n, payload, details, details.due, details.sent, details.expires)
         end
       end
       flush()
