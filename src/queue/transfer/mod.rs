@@ -273,7 +273,7 @@ impl End<'_> {
         block_on(self.queue.hub().ask(step, Caller::Thread))
     }
 
-    /// The steps share a commit or a round trip.
+    /// The steps share a commit or a round trip. One that the store puts off comes after the others.
     fn ask_all(&self, steps: impl IntoIterator<Item = Step>) -> Result<Vec<Answered>, QueueError> {
         let store = &self.queue.hub().store;
         let asked =

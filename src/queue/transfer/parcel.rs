@@ -147,11 +147,14 @@ impl Run<'_> {
         for ((at, &(_, due)), (last_seen, departure)) in task.messages.iter().enumerate().zip(pairs)
         {
             let is_live = matches!(departure, Answer::Acted(acted) if acted.standing.is_some());
+            let has_left = has_removed(&departure);
             match look(last_seen)?.found.pop().filter(|_| is_live) {
-                Some(record) => changes.note(record, due, has_removed(&departure)),
+                Some(record) => changes.note(record, due, has_left),
+                // A read can come after the departure: when it is put off, or when a trip is repeated.
+                None if has_left => {}
                 None => absent.push(at),
             }
-            self.note_moved(Pile::Waiting, has_removed(&departure).into());
+            self.note_moved(Pile::Waiting, has_left.into());
         }
         Ok(absent)
     }

@@ -7,25 +7,21 @@ use std::time::Duration;
 use super::{Answered, MoveReport, Queue};
 use crate::queue::rules::admit::Terms;
 use crate::queue::runs::Runs;
-use crate::queue::store::{Act, Acted, Checked, Lobbies, Reply, Sent, Step, Storage};
+use crate::queue::store::{Act, Acted, Answer, Checked, Lobbies, Reply, Sent, Step, Storage};
 use crate::queue::{DelayQueue, Limit, Message, Outcome, QueueError, Recurrence, Store};
 use crate::{ManualClock, Wheel};
 
 const HOUR: Duration = Duration::from_secs(3600);
 
-/// Runs before each step, with that step's number, and says whether the step is taken.
-type Hook = Arc<dyn Fn(usize) -> bool + Send + Sync>;
+/// Runs before each step, with that step's number. If it gives an answer, the step is not taken.
+type Hook = Arc<dyn Fn(usize) -> Option<Result<Answered, QueueError>> + Send + Sync>;
 
 struct Watched(Queue, Arc<AtomicUsize>, Hook);
 
 impl Storage<Vec<u8>> for Watched {
     fn submit(&self, step: Step) -> Reply<Result<Answered, QueueError>> {
-        let is_taken = self.2(self.1.fetch_add(1, SeqCst));
-        Reply::Ready(if is_taken {
-            self.0.hub().store.submit(step).wait()
-        } else {
-            Err(QueueError::Closed)
-        })
+        let answer = self.2(self.1.fetch_add(1, SeqCst));
+        Reply::Ready(answer.unwrap_or_else(|| self.0.hub().store.submit(step).wait()))
     }
 
     fn insert(&self, _: Message<Vec<u8>>, _: Terms) -> Reply<Sent<Vec<u8>>> {
@@ -90,13 +86,14 @@ impl Pair {
     }
 
     fn kill_at(&self, at: usize) -> bool {
-        self.run_with(at, Arc::new(move |step| step < at)).is_some()
+        self.run_with(at, Arc::new(move |step| (step >= at).then_some(Err(QueueError::Closed))))
+            .is_some()
     }
 
     /// Does the `deed` before step `at`, and gives what that returns.
     fn disturb_at<R: Send + 'static>(&self, at: usize, deed: fn(&Self) -> R) -> Option<R> {
         let (pair, (sender, done)) = (self.clone(), std::sync::mpsc::channel());
-        let hook = move |step| step != at || sender.send(deed(&pair)).is_ok();
+        let hook = move |step| (step == at).then(|| sender.send(deed(&pair))).and(None);
         self.run_with(at, Arc::new(hook))?.unwrap();
         done.recv().ok()
     }
@@ -149,6 +146,18 @@ fn two_kills_at_any_steps_lose_and_double_nothing_and_keep_each_pause() {
                 break;
             }
         }
+        Some(())
+    });
+}
+
+#[test]
+fn a_step_that_the_store_puts_off_loses_nothing() {
+    at_each_step(|at| {
+        let pair = Pair::new(Duration::ZERO);
+        let hook = move |step| (step == at).then_some(Ok(Answer::Behind));
+        let report = pair.run_with(at, Arc::new(hook))?.unwrap();
+        pair.assert_moved("abc|x", at);
+        assert_eq!((report.messages, report.dead_letters), (3, 1), "at step {at}");
         Some(())
     });
 }
@@ -248,7 +257,9 @@ fn a_run_that_goes_on_after_another_has_taken_over_harms_nothing() {
         for others_steps in 0.. {
             let pair = Pair::new(Duration::ZERO);
             let (other, (sender, was_killed)) = (pair.clone(), std::sync::mpsc::channel());
-            let hook = move |step| step != at || sender.send(other.kill_at(others_steps)).is_ok();
+            let hook = move |step| {
+                (step == at).then(|| sender.send(other.kill_at(others_steps))).and(None)
+            };
             _ = pair.run_with(at, Arc::new(hook))?;
             pair.run().unwrap();
             pair.assert_moved("abc|x", at);
