@@ -27,6 +27,16 @@ fn a_newer_format_is_refused() {
 }
 
 #[test]
+fn an_upgrade_by_a_later_release_stops_a_queue_that_is_open() {
+    let site = Site::new();
+    let queue = site.open();
+    queue.send(message("before")).unwrap();
+    site.sql().pragma_update(None, "user_version", 99).unwrap();
+    assert_fails(queue.send(message("after")), NewerFormat, "format 99");
+    assert_fails(queue.try_recv(), NewerFormat, "format 99");
+}
+
+#[test]
 fn another_kind_of_file_is_refused() {
     for contents in ["\n", "id,name\n", &"long text ".repeat(1000)] {
         let site = Site::new();

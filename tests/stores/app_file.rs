@@ -59,10 +59,12 @@ fn the_applications_tables_and_version_are_left_alone() {
     // A tool needs no setting.
     let store = Store::builder().open_sqlite(&app.path).unwrap();
     assert_eq!(store.queues().unwrap(), ["q"]);
-    assert_eq!(drain(&app.site.builder().guest().open(&store, "q").unwrap()), ["ours"]);
+    let guest = app.site.builder().guest().open(&store, "q").unwrap();
+    assert_eq!(drain(&guest), ["ours"]);
 
     app.sql().execute("UPDATE tickwheel_format SET version = 99", []).unwrap();
     assert_eq!(kind(Store::builder().open_sqlite(&app.path)), StoreErrorKind::NewerFormat);
+    assert_eq!(kind(guest.send(message("too late"))), StoreErrorKind::NewerFormat);
 }
 
 #[test]

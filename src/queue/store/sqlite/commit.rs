@@ -8,7 +8,7 @@ use rusqlite::ErrorCode;
 
 use super::disk::Space;
 use super::file::File;
-use super::format::{Format, Occupant};
+use super::format::{self, Format, Occupant};
 use super::lockout::Lockout;
 use super::lookout::GLANCE;
 use super::row::int;
@@ -137,8 +137,8 @@ impl Database {
                 file::begin_telling(connection, || self.lockouts.meet(since, clock()))
             }
         }?;
-        if !self.format.is_latest() {
-            // Whoever has another queue of the file open may have upgraded it.
+        if !self.format.is_latest() || format::is_newer(&transaction, *home)? {
+            // Whoever else has the file open may have upgraded it.
             let found = Occupant::of(&transaction)?.check(path, *home).map_err(Undone::Format)?;
             self.format = found.map_or(Format::OLDEST, |(_, format)| format);
         }

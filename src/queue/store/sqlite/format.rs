@@ -111,6 +111,16 @@ impl Format {
     }
 }
 
+/// Whether a later release has upgraded the file. It is cheap enough for each transaction.
+pub(super) fn is_newer(connection: &Connection, home: Home) -> Result<bool> {
+    let sql = match home {
+        Home::Own => "PRAGMA user_version",
+        Home::App => "SELECT version FROM tickwheel_format",
+    };
+    let number: i32 = connection.prepare_cached(sql)?.query_row([], |row| row.get(0))?;
+    Ok(number > Format::LATEST.number)
+}
+
 pub(super) fn has_annex(connection: &Connection, home: Home) -> Result<bool> {
     has_table(connection, &home.sql("gates"))
 }
