@@ -68,6 +68,16 @@ fn the_applications_tables_and_version_are_left_alone() {
 }
 
 #[test]
+fn a_file_in_utf_16_is_refused() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("app.db");
+    let sql = "PRAGMA encoding = 'UTF-16'; CREATE TABLE orders (id)";
+    Connection::open(&path).unwrap().execute_batch(sql).unwrap();
+    let refusal = Store::builder().sqlite_in_app_file().open_sqlite(&path).unwrap_err();
+    assert!(refusal.to_string().contains("UTF-16"), "{refusal}");
+}
+
+#[test]
 fn the_applications_last_row_id_stays() {
     let app = App::new();
     let (queue, mut sql) = (app.queue(), app.sql());

@@ -149,7 +149,16 @@ fn connect(
         return Err(failure::read_only(path));
     }
     let found = Occupant::of(&connection).map_err(explain)?.check(path, wish)?;
+    // `within` reads text as its bytes, and would write back what it had misread.
+    if found.is_none() && !is_utf8(&connection).map_err(explain)? {
+        let problem = "its text is in UTF-16, and queues need a database in UTF-8";
+        return Err(failure::error(path, StoreErrorKind::NotAQueue, problem));
+    }
     Ok((connection, found.map(|(home, _)| home)))
+}
+
+fn is_utf8(connection: &Connection) -> rusqlite::Result<bool> {
+    connection.query_row("PRAGMA encoding", [], |row| Ok(row.get::<_, String>(0)? == "UTF-8"))
 }
 
 /// Opens a file that exists. One with no queues gives no connection.
