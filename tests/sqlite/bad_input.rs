@@ -221,6 +221,16 @@ fn a_damaged_record_is_set_aside_and_the_rest_flow_on() {
 }
 
 #[test]
+fn the_log_stays_short_while_large_messages_go_into_the_history() {
+    let site = Site::new();
+    let queue = site.builder().history(HOUR).open_sqlite(&site.path, "q").unwrap();
+    let ids = [(); 16].map(|()| queue.send(message("x".repeat(1 << 20))).unwrap());
+    assert!(ids.into_iter().all(|id| queue.cancel(id).is_ok()));
+    let log = fs::metadata(site.folder.path().join("queues.db-wal")).unwrap().len();
+    assert!(log < 10 << 20, "{log} bytes");
+}
+
+#[test]
 fn a_batch_of_large_messages_is_cut_short() {
     let site = Site::new();
     let queue = site.open();

@@ -265,6 +265,10 @@ impl<'s> Records for Tables<'s, '_> {
             self.execute("DELETE FROM series WHERE queue = ? AND id = ?", [self.queue, id])?;
         }
         self.count(head.id, &head.life, -1);
+        if self.tally.book.history > 0 {
+            // For the copy that `keep` has made.
+            self.logged += head.size;
+        }
         Ok(())
     }
 
