@@ -17,8 +17,8 @@ pub(crate) enum Step {
     /// to less than `MAX_STEP_BYTES`. Gives [`Answer::Inserted`]. Memory takes messages as they are instead.
     Insert(Vec<Draft>),
     /// Leases up to `max` due messages, by due time and then id, as far as their chains, the limits and the
-    /// groups' turns allow, unless the queue is paused. `max` is
-    /// 1 to `MAX_BATCH`. Gives [`Answer::Found`]; if that is dropped unread, they are released.
+    /// groups' turns allow, unless the queue is paused. `max` is 1 to `MAX_BATCH`. Gives [`Answer::Found`];
+    /// if that is dropped unread, they are released.
     Claim { max: usize },
     /// Gives [`Answer::Acted`].
     Act(Act),
@@ -27,8 +27,8 @@ pub(crate) enum Step {
     /// Reads the first `limit` of a pile after a cursor, by rank and then id. Gives [`Answer::Found`].
     List { pile: Pile, after: Option<Cursor>, limit: usize },
     /// Removes a dead letter and inserts it, due now, with a new id, no attempts and no last error.
-    /// It keeps its group and chain, and names the letter. An occurrence leaves its key to its series. If it is not admitted, nothing changes. Gives
-    /// [`Answer::Resent`].
+    /// It keeps its group and chain, and names the letter. An occurrence leaves its key to its series. If it
+    /// is not admitted, nothing changes. Gives [`Answer::Resent`].
     Resend(MessageId),
     /// Gives [`Answer::Removed`].
     RemoveDead(MessageId),

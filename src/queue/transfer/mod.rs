@@ -1,4 +1,4 @@
-//! Taking a queue to another store.
+//! Moving a queue to another store.
 //!
 //! Both queues are paused. Then each *parcel*, a page of messages or of dead letters, is copied to the target
 //! and removed from the source. No change spans two stores, so each queue has a [`Memento`] of the move:
@@ -80,8 +80,8 @@ impl DelayQueue<Vec<u8>> {
     /// let (source, target) = (builder.clone().open(&old, "orders")?, builder.open(&new, "orders")?);
     /// source.send(Message::new("close it".into()).key("order-42"))?;
     ///
-    /// let transfer = source.move_to(&target, Duration::from_secs(30), |_| {})?;
-    /// assert_eq!((transfer.messages, transfer.left, transfer.leased), (1, 0, 0));
+    /// let report = source.move_to(&target, Duration::from_secs(30), |_| {})?;
+    /// assert_eq!((report.messages, report.left, report.leased), (1, 0, 0));
     /// assert!(target.get_key("order-42")?.is_some());
     /// # Ok::<(), QueueError>(())
     /// ```
@@ -101,20 +101,20 @@ impl DelayQueue<Vec<u8>> {
         run.finish_last_task()?;
         run.wait_for_leases(patience, &mut progress)?;
         for _ in 0..MAX_PASSES {
-            let before = run.transfer.messages + run.transfer.dead_letters;
+            let before = run.report.messages + run.report.dead_letters;
             run.pass(&mut progress)?;
-            if run.transfer.messages + run.transfer.dead_letters == before {
+            if run.report.messages + run.report.dead_letters == before {
                 break;
             }
         }
         // A lease that has ended since the last pass began may have left its message behind.
-        let leased = run.transfer.leased;
+        let leased = run.report.leased;
         run.count()?;
-        run.transfer.leased = run.transfer.leased.max(leased);
-        if run.transfer.leased == 0 {
+        run.report.leased = run.report.leased.max(leased);
+        if run.report.leased == 0 {
             run.finish()?;
         }
-        Ok(run.transfer)
+        Ok(run.report)
     }
 
     /// Gives up an unfinished [move](Self::move_to) from or to this queue, and ends the pause that it set.
@@ -137,7 +137,7 @@ impl DelayQueue<Vec<u8>> {
 struct Run<'a> {
     source: End<'a>,
     target: End<'a>,
-    transfer: MoveReport,
+    report: MoveReport,
 }
 
 const TAKEN_OVER: &str = "another process has taken this move over";
@@ -178,7 +178,7 @@ impl<'a> Run<'a> {
         target.queue.pause()?;
         source.queue.pause()?;
 
-        let mut run = Self { source, target, transfer: MoveReport::default() };
+        let mut run = Self { source, target, report: MoveReport::default() };
         // Another run may have finished meanwhile, and then nobody else would end these pauses.
         if End::read(run.source.queue)?.memento.is_none()
             || End::read(run.target.queue)?.memento.is_none()
@@ -190,7 +190,7 @@ impl<'a> Run<'a> {
 
     fn count(&mut self) -> Result<(), QueueError> {
         let QueueStats { ready, delayed, held, leased, dead, .. } = self.source.queue.stats()?;
-        (self.transfer.left, self.transfer.leased) = (ready + delayed + held + dead, leased);
+        (self.report.left, self.report.leased) = (ready + delayed + held + dead, leased);
         Ok(())
     }
 
@@ -205,7 +205,7 @@ impl<'a> Run<'a> {
             && !self.source.queue.list_leased(None, 1)?.items.is_empty()
         {
             self.count()?;
-            progress(&self.transfer);
+            progress(&self.report);
             thread::sleep(GLANCE);
         }
         Ok(())
@@ -214,12 +214,12 @@ impl<'a> Run<'a> {
     /// The dead letters come last, for a waiting message may become one.
     fn pass(&mut self, progress: &mut impl FnMut(&MoveReport)) -> Result<(), QueueError> {
         self.count()?;
-        self.transfer.taken_keys.clear();
+        self.report.taken_keys.clear();
         for pile in [Pile::Waiting, Pile::Dead] {
             let mut after = None;
             loop {
                 after = self.carry(pile, after)?;
-                progress(&self.transfer);
+                progress(&self.report);
                 if after.is_none() {
                     break;
                 }

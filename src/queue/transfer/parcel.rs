@@ -99,8 +99,8 @@ impl Run<'_> {
             let owes_no_run = is_unplanned(&record) || record.due > now && record.attempts == 0;
             if owes_no_run && both.is_some_and(|(a, b)| a.schedule == b.schedule) {
                 needless.push(act(record.id, Event::Depart));
-            } else if self.transfer.taken_keys.len() < MAX_TAKEN_KEYS {
-                self.transfer.taken_keys.extend(key.as_deref().map(String::from));
+            } else if self.report.taken_keys.len() < MAX_TAKEN_KEYS {
+                self.report.taken_keys.extend(key.as_deref().map(String::from));
             }
         }
         let departed = self.source.ask_all(needless)?.iter().filter(|it| has_removed(it)).count();
@@ -211,11 +211,11 @@ impl Run<'_> {
     }
 
     fn note_moved(&mut self, pile: Pile, count: usize) {
-        let transfer = &mut self.transfer;
+        let report = &mut self.report;
         let moved =
-            if pile == Pile::Dead { &mut transfer.dead_letters } else { &mut transfer.messages };
+            if pile == Pile::Dead { &mut report.dead_letters } else { &mut report.messages };
         *moved += count as u64;
-        transfer.left = transfer.left.saturating_sub(count as u64);
+        report.left = report.left.saturating_sub(count as u64);
     }
 }
 

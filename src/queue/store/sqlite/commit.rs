@@ -41,7 +41,7 @@ impl From<rusqlite::Error> for Undone {
 
 /// What the parts of a transaction hand on to each other.
 struct Progress {
-    room: Space,
+    space: Space,
     /// The greatest id that any queue in the file has given.
     last_id: u64,
     /// About how many bytes have gone into the log.
@@ -74,8 +74,7 @@ impl Database {
                 part.answers = Some(part.steps.iter().map(alone).collect());
             }
             // One queue may be to blame, so each comes again alone. A locked file is no queue's fault.
-            ([_, _, ..], Some(code)) if code != ErrorCode::DatabaseBusy => {}
-            ([_, _, ..], None) => {}
+            ([_, _, ..], _) if code != Some(ErrorCode::DatabaseBusy) => {}
             (parts, _) => {
                 // An application may keep its file locked for as long as it likes, and its receivers wait on.
                 let waits_on = code == Some(ErrorCode::DatabaseBusy) && self.file.home == Home::App;
@@ -145,8 +144,8 @@ impl Database {
         let mut session = self.session();
         let lockout = self.lockouts.present(clock());
         lockout.map_or(Ok(()), |lockout| self.excuse(&mut session, lockout))?;
-        let (room, last_id) = (Space::beside(path, &transaction)?, tally::last_id(&mut session)?);
-        let mut progress = Progress { room, last_id, logged: 0, known: Vec::new() };
+        let (space, last_id) = (Space::beside(path, &transaction)?, tally::last_id(&mut session)?);
+        let mut progress = Progress { space, last_id, logged: 0, known: Vec::new() };
         let run = |part| self.run(&mut session, part, &mut progress);
         let drafted = parts.iter_mut().map(run).collect::<Result<Vec<_>, _>>()?;
         let format = session.format;
@@ -167,7 +166,7 @@ impl Database {
             let complete = |answer: Answered| self.complete(part.queue, answer?, lacks_count);
             part.answers = Some(answers.into_iter().map(complete).collect());
         }
-        self.file.note_commit(if logged > 0 && progress.room.is_tight() {
+        self.file.note_commit(if logged > 0 && progress.space.is_tight() {
             u64::MAX
         } else {
             logged
@@ -216,7 +215,7 @@ impl Database {
             let only_looks = settings.guest && !tables.session.format.has_series && is_read(step);
             let mut engine = Engine::new(&mut tables, settings, now, news);
             answers.push(match step {
-                _ if !progress.room.take(step) => Err(failure::no_room(&self.file.path)),
+                _ if !progress.space.take(step) => Err(failure::no_room(&self.file.path)),
                 _ if only_looks => engine.without_catching_up().run(step)?,
                 _ => engine.run_on_bytes(step, Cow::from)?,
             });

@@ -33,14 +33,14 @@ impl Space {
         let disk = disk.map_or(u64::MAX, |disk| {
             disk.available_space().saturating_sub(MAX_RESERVE.min(disk.total_space() / 4))
         });
-        let mut room = Self { disk, free_pages: 0 };
-        if room.is_tight() {
+        let mut space = Self { disk, free_pages: 0 };
+        if space.is_tight() {
             let sql =
                 "SELECT freelist_count * page_size FROM pragma_freelist_count, pragma_page_size";
             let free = connection.query_row(sql, [], |row| Ok(number(row, 0).unwrap_or(0)))?;
-            room.free_pages = free;
+            space.free_pages = free;
         }
-        Ok(room)
+        Ok(space)
     }
 
     /// Takes what a step needs, if there is that much.

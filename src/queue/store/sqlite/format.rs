@@ -2,6 +2,7 @@
 //!
 //! A file starts in format 1, and stays so while it is only read. Its first change upgrades it, within
 //! that change's transaction. The upgrade only adds empty columns and tables, so it reads no message.
+//! An application's file gets the latest format at once.
 //!
 //! Release 0.2 can ignore what format 4 adds, until a queue has a group, a chain, a limit or a history. So
 //! until then the file goes on calling itself format 3. The tables that only some queues need are the *annex*,
