@@ -1,28 +1,21 @@
 //! How long an acknowledgement and a send take while a million messages expire, beside how long they
 //! take just before.
 //!
-//! `cargo bench --bench backlog --features sqlite,redis [-- memory sqlite redis]`
+//! `cargo bench --bench backlog --features sqlite,redis,postgres -- [STORE]...`
 
+mod site;
+
+use std::thread;
 use std::time::{Duration, Instant, SystemTime};
-use std::{env, thread};
 
-use tickwheel::Wheel;
-use tickwheel::queue::{DelayQueue, Delivery, Message, QueueBuilder};
+use tickwheel::queue::Delivery;
+
+use self::site::{Queue, Site, fill, message};
 
 const BACKLOG: usize = 1_000_000;
 const IDLE_CALLS: usize = 2000;
 const MOST_CALLS: usize = 20_000;
 const PAUSE: Duration = Duration::from_micros(500);
-
-type Queue = DelayQueue<String>;
-
-fn message() -> Message<String> {
-    Message::new("x".repeat(128))
-}
-
-fn fill(queue: &Queue, count: usize, message: impl Fn() -> Message<String>) {
-    assert!(queue.send_batch((0..count).map(|_| message())).iter().all(Result::is_ok));
-}
 
 /// The times of acknowledgements and of sends, made in turn.
 fn call(queue: &Queue, deliveries: impl Iterator<Item = Delivery<String>>) -> [Vec<Duration>; 2] {
@@ -39,14 +32,11 @@ fn call(queue: &Queue, deliveries: impl Iterator<Item = Delivery<String>>) -> [V
     <(Vec<_>, Vec<_>)>::into(times.unzip())
 }
 
-fn measure(name: &str, open: impl FnOnce(QueueBuilder<String>) -> Queue) {
-    let chosen = Vec::from_iter(env::args().skip(1).filter(|word| word != "--bench"));
-    if !chosen.is_empty() && !chosen.iter().any(|word| word == name) {
-        return;
-    }
-    let queue = open(DelayQueue::builder(&Wheel::new()).lease(Duration::from_secs(3600)));
+fn measure(name: &'static str) {
+    let site = Site::new(name);
+    let queue = site.open(|it| it.lease(Duration::from_secs(3600)));
     let start = Instant::now();
-    fill(&queue, IDLE_CALLS + MOST_CALLS, || message().time_to_live(Duration::from_secs(3600)));
+    fill(&queue, IDLE_CALLS + MOST_CALLS, |_| message().time_to_live(Duration::from_secs(3600)));
     let time_to_fill = start.elapsed().mul_f64(1.7 * BACKLOG as f64 / MOST_CALLS as f64);
     let batches =
         (0..(IDLE_CALLS + MOST_CALLS) / 1000).flat_map(|_| queue.recv_batch(1000).unwrap());
@@ -54,7 +44,7 @@ fn measure(name: &str, open: impl FnOnce(QueueBuilder<String>) -> Queue) {
 
     let idle = call(&queue, held.by_ref().take(IDLE_CALLS));
     let expiry = SystemTime::now() + time_to_fill + Duration::from_secs(1);
-    fill(&queue, BACKLOG, || message().at(expiry).time_to_live(Duration::ZERO));
+    fill(&queue, BACKLOG, |_| message().at(expiry).time_to_live(Duration::ZERO));
     thread::sleep(expiry.duration_since(SystemTime::now()).expect("the queue fills in time"));
     // The store rounds the time up.
     thread::sleep(Duration::from_millis(2));
@@ -87,18 +77,5 @@ fn measure(name: &str, open: impl FnOnce(QueueBuilder<String>) -> Queue) {
 }
 
 fn main() {
-    measure("memory", QueueBuilder::in_memory);
-    #[cfg(feature = "sqlite")]
-    {
-        // The temporary folder may be in memory, where a sync is free.
-        let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
-        measure("sqlite", |builder| {
-            builder.open_sqlite(folder.path().join("bench.db"), "bench").unwrap()
-        });
-    }
-    #[cfg(feature = "redis")]
-    {
-        let server = testkit::redis::Server::start("");
-        measure("redis", |builder| builder.connect_redis(server.tcp_url(""), "bench").unwrap());
-    }
+    site::names().for_each(measure);
 }

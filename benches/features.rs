@@ -22,7 +22,7 @@ use std::{env, thread};
 use futures_lite::future::block_on;
 use tickwheel::queue::{Limit, Message};
 
-use self::site::{Queue, Site, fill, message};
+use self::site::{Queue, Site, fill, message, micros_each};
 
 const RUNS: usize = 3;
 const DAY: Duration = Duration::from_secs(86_400);
@@ -44,12 +44,6 @@ fn report<const N: usize>(title: &str, labels: [&str; N], runs: [[f64; N]; RUNS]
             median / *first.get_or_insert(median)
         );
     }
-}
-
-fn micros_each(count: usize, work: impl FnOnce()) -> f64 {
-    let start = Instant::now();
-    work();
-    start.elapsed().as_secs_f64() * 1e6 / count as f64
 }
 
 fn handle_all(queue: &Queue, prefetch: usize) -> usize {

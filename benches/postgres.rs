@@ -7,6 +7,8 @@
 //! messages, and after ten minutes of traffic. They take each figure in a new process, which runs under
 //! the command in `MEASURE_UNDER` if that is set.
 
+mod site;
+
 use std::process::Command;
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
@@ -16,6 +18,8 @@ use futures_lite::future::block_on;
 use testkit::postgres::{Server, Session};
 use tickwheel::Wheel;
 use tickwheel::queue::{DelayQueue, Message};
+
+use self::site::micros_each;
 
 const RUNS: usize = 5;
 
@@ -35,12 +39,6 @@ fn later() -> Message<String> {
 
 fn send_all(queue: &DelayQueue<String>, messages: impl Iterator<Item = Message<String>>) {
     assert!(queue.send_batch(messages).iter().all(Result::is_ok));
-}
-
-fn micros_each(count: usize, work: impl FnOnce()) -> f64 {
-    let start = Instant::now();
-    work();
-    start.elapsed().as_secs_f64() * 1e6 / count as f64
 }
 
 /// Each sender has a thread, and warms up first.

@@ -1,7 +1,10 @@
 //! An empty store of each kind in the build, for the benchmarks that run on all.
 
+#![allow(dead_code, reason = "each benchmark uses a part")]
+
 use std::any::Any;
 use std::env;
+use std::time::{Duration, Instant};
 
 use tickwheel::Wheel;
 use tickwheel::queue::{DelayQueue, Message, QueueBuilder, Store};
@@ -39,7 +42,7 @@ impl Site {
     pub fn new(name: &'static str) -> Self {
         #[allow(unused_variables, reason = "a build may have no store")]
         let stored = |address: &str, size, kept| {
-            let store = Store::builder().timeout(std::time::Duration::from_secs(60)).open(address);
+            let store = Store::builder().timeout(Duration::from_secs(60)).open(address);
             Self { name, store: Some(store.unwrap()), size, _keeps_alive: kept }
         };
         match name {
@@ -103,4 +106,10 @@ pub fn fill(queue: &Queue, count: usize, message: impl Fn(usize) -> Message<Stri
         let sent = queue.send_batch((first..count.min(first + 10_000)).map(&message));
         assert!(sent.iter().all(Result::is_ok));
     }
+}
+
+pub fn micros_each(count: usize, work: impl FnOnce()) -> f64 {
+    let start = Instant::now();
+    work();
+    start.elapsed().as_secs_f64() * 1e6 / count as f64
 }
