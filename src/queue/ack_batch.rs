@@ -51,10 +51,7 @@ async fn ack_all<T>(
     let mut results = Vec::with_capacity(replies.len());
     let mut successors: Vec<(Arc<Hub<T>>, Vec<MessageId>)> = Vec::new();
     for (delivery, reply) in deliveries.into_iter().zip(replies) {
-        let acted = match reply {
-            Reply::Ready(acted) => acted,
-            reply => caller.wait(reply).await,
-        };
+        let acted = caller.wait(reply).await;
         if let Ok(Acted { successor: Some(next), .. }) = acted {
             match successors.iter_mut().find(|(hub, _)| Arc::ptr_eq(hub, &delivery.hub)) {
                 Some((_, ids)) => ids.push(next),

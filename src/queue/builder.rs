@@ -13,6 +13,9 @@ use super::types::time;
 use super::{DelayQueue, Overflow, StoreBuilder, Undecodable};
 use crate::{Backoff, Wheel};
 
+/// What a queue that has no name is called.
+const IN_MEMORY: &str = "memory";
+
 /// The settings of a [`DelayQueue`]. Its last call is [`open`](Self::open) or [`in_memory`](Self::in_memory).
 ///
 /// Each process that shares a queue has its own settings. They apply to the messages that it sends and
@@ -36,7 +39,7 @@ pub struct QueueBuilder<T> {
     pub(super) settings: Settings,
     history: Option<Duration>,
     max_history: Option<u64>,
-    pub(super) label: Option<Arc<str>>,
+    label: Option<Arc<str>>,
     /// For the calls that make a store of their own, if it was given any setting.
     pub(super) store: Option<StoreBuilder>,
     payload: PhantomData<fn() -> T>,
@@ -139,6 +142,10 @@ impl<T> QueueBuilder<T> {
         self
     }
 
+    pub(super) fn label_or<'a>(&'a self, name: &'a str) -> &'a str {
+        self.label.as_deref().unwrap_or(name)
+    }
+
     pub(super) fn history_step(&self) -> Option<Step> {
         // No queue gets so far, and a number in Lua holds no more.
         let (span, most) =
@@ -209,13 +216,11 @@ impl<T: Send + Sync + 'static> QueueBuilder<T> {
             self.wheel.clone(),
             self.settings.clone(),
             lobbies.clone(),
-            telemetry::witness(self.label.as_deref().unwrap_or("memory")),
+            telemetry::witness(self.label_or(IN_MEMORY)),
         );
         let runs = Runs::new(&self.wheel, Arc::default());
-        let (history, queue) =
-            (self.history_step(), DelayQueue::new(self, lobbies, Box::new(store), runs));
-        drop(history.map(|step| queue.hub().store.submit(step)));
-        queue
+        DelayQueue::new(self, IN_MEMORY, lobbies, Box::new(store), runs)
+            .expect("memory refuses no setting")
     }
 }
 

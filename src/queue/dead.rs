@@ -10,9 +10,7 @@ use pollster::block_on;
 use super::hub::{Caller, Hub};
 use super::store::{Answer, Pile, Step};
 use super::types::{Contents, MAX_BATCH, Record, Status};
-use super::{
-    Cursor, DeadLetter, DeadReason, DelayQueue, MessageId, Page, QueueError, StoreErrorKind,
-};
+use super::{Cursor, DeadLetter, DeadReason, DelayQueue, MessageId, Page, QueueError};
 
 /// How many dead letters a watch reads at a time.
 const READ_AHEAD: usize = 32;
@@ -68,9 +66,8 @@ impl<T> DelayQueue<T> {
     }
 
     /// Turns a dead letter into a new message that is due now, with the same payload, key, headers, group,
-    /// chain and time to live, and no attempt used.
-    /// Returns the new id, or `None` if there is no such
-    /// letter. If it was an occurrence of a series, the series keeps the key and the message has none.
+    /// chain and time to live, and no attempt used. Returns the new id, or `None` if there is no such letter.
+    /// If it was an occurrence of a series, the series keeps the key and the message has none.
     ///
     /// # Errors
     ///
@@ -153,11 +150,7 @@ impl<T> DelayQueue<T> {
         for part in ids.chunks(MAX_BATCH) {
             let go_on = match results.last() {
                 // Each further part would wait out a timeout of its own.
-                Some(Err(QueueError::Store(error)))
-                    if error.kind() == StoreErrorKind::Unreachable =>
-                {
-                    Err(QueueError::Store(error.clone()))
-                }
+                Some(Err(error)) if QueueError::is_unreachable(error) => Err(error.clone()),
                 _ => hub.check_open(),
             };
             if let Err(error) = go_on {

@@ -3,19 +3,18 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::QueueBuilder;
 use super::hub::Hub;
 use super::runs::Runs;
 use super::store::{Lobbies, Storage};
 use super::telemetry::Telemetry;
+use super::{QueueBuilder, QueueError};
 use crate::Wheel;
 
 /// A queue of messages that are delivered after a delay, at least once.
 ///
 /// Clones share one queue, for any number of producers and consumers. Messages come out by due time,
-/// then in the order of sending, as far as their chains and limits allow, and never early.
-/// The queue is the same whether it lives in memory or
-/// in a store; see the [module](super) for an example.
+/// then in the order of sending, as far as their chains and limits allow, and never early. The queue is
+/// the same in memory and in a store; see the [module](super) for an example.
 ///
 /// # Blocking and async
 ///
@@ -27,13 +26,13 @@ use crate::Wheel;
 /// # Errors
 ///
 /// Beside the errors that it lists, any call on a stored queue can fail with
-/// [`QueueError::Store`](super::QueueError::Store).
+/// [`QueueError::Store`].
 ///
 /// # Dropping
 ///
 /// Dropping the last clone [closes](Self::close) the queue, and waits for the calls under way. Its
 /// file or connections close with their store's last queue and clone. Deliveries that are still held then fail with
-/// [`QueueError::Closed`](super::QueueError::Closed).
+/// [`QueueError::Closed`].
 pub struct DelayQueue<T> {
     owner: Arc<Owner<T>>,
 }
@@ -47,15 +46,20 @@ impl<T> DelayQueue<T> {
         QueueBuilder::new(wheel)
     }
 
+    /// Also gives the store the settings that it keeps.
     pub(super) fn new(
-        QueueBuilder { wheel, settings, label, .. }: QueueBuilder<T>,
+        builder: QueueBuilder<T>,
+        name: &str,
         lobbies: Lobbies,
         store: Box<dyn Storage<T>>,
         runs: Arc<Runs>,
-    ) -> Self {
-        let telemetry = Telemetry::new(label.unwrap_or_else(|| "memory".into()));
-        let hub = Hub::new(wheel, settings, lobbies, store, telemetry, runs);
-        Self { owner: Arc::new(Owner(Arc::new(hub))) }
+    ) -> Result<Self, QueueError> {
+        let (telemetry, history) =
+            (Telemetry::new(builder.label_or(name).into()), builder.history_step());
+        let hub = Hub::new(builder.wheel, builder.settings, lobbies, store, telemetry, runs);
+        let queue = Self { owner: Arc::new(Owner(Arc::new(hub))) };
+        history.map(|step| queue.hub().store.submit(step).wait()).transpose()?;
+        Ok(queue)
     }
 
     #[inline]
@@ -64,7 +68,7 @@ impl<T> DelayQueue<T> {
     }
 
     /// Ends sending and receiving, for this queue and its clones: both fail with
-    /// [`QueueError::Closed`](super::QueueError::Closed) from now on, and those who wait are woken.
+    /// [`QueueError::Closed`] from now on, and those who wait are woken.
     ///
     /// All else goes on working, so consumers can finish what they hold. Messages stay in the store,
     /// and other processes that share it are not affected.

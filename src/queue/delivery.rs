@@ -137,8 +137,8 @@ impl<T> Delivery<T> {
     /// length. Outside a handler it is always `None`.
     #[must_use]
     pub fn interruption(&self) -> Option<Interruption> {
-        let interruption =
-            self.supervision.as_ref()?.interruption(self.now(), self.may_hold(self.now()));
+        let (supervision, now) = (self.supervision.as_ref()?, self.now());
+        let interruption = supervision.interruption(now, self.may_hold(now));
         interruption.or_else(|| self.hub.check_open().err().map(|_| Interruption::Stopping))
     }
 

@@ -91,7 +91,7 @@ impl<T> DelayQueue<T> {
     ///
     /// As for [`recv`](Self::recv).
     pub fn recv_batch(&self, max: usize) -> Result<Vec<Delivery<T>>, QueueError> {
-        block_on(self.receive(max, Caller::Thread, Duration::MAX))
+        block_on(self.receive_batch(max, Caller::Thread))
     }
 
     /// The async form of [`recv_batch`](Self::recv_batch). Dropping the future loses no message.
@@ -100,7 +100,7 @@ impl<T> DelayQueue<T> {
     ///
     /// As for [`recv`](Self::recv).
     pub async fn recv_batch_async(&self, max: usize) -> Result<Vec<Delivery<T>>, QueueError> {
-        self.receive(max, Caller::Future, Duration::MAX).await
+        self.receive_batch(max, Caller::Future).await
     }
 
     #[inline(always)]
@@ -110,6 +110,23 @@ impl<T> DelayQueue<T> {
         hub.store.claim_at_once().map(|record| Delivery::new(hub.clone(), record))
     }
 
+    async fn receive_batch(
+        &self,
+        max: usize,
+        caller: Caller,
+    ) -> Result<Vec<Delivery<T>>, QueueError> {
+        let (hub, max, mut at_once) = (self.hub(), max.min(MAX_BATCH), Vec::new());
+        hub.check_open()?;
+        hub.store.claim_some_at_once(max, &mut |record| {
+            at_once.reserve(max - at_once.len());
+            at_once.push(Delivery::new(hub.clone(), record));
+        });
+        if max == 0 || !at_once.is_empty() {
+            return Ok(at_once);
+        }
+        self.receive(max, caller, Duration::MAX).await
+    }
+
     async fn receive(
         &self,
         max: usize,
@@ -117,20 +134,7 @@ impl<T> DelayQueue<T> {
         patience: Duration,
     ) -> Result<Vec<Delivery<T>>, QueueError> {
         let hub = self.hub();
-        if max == 0 {
-            return hub.check_open().map(|()| Vec::new());
-        }
-        hub.check_open()?;
-        let (max, mut at_once) = (max.min(MAX_BATCH), Vec::new());
-        hub.store.claim_some_at_once(max, &mut |record| {
-            at_once.reserve(max - at_once.len());
-            at_once.push(Delivery::new(hub.clone(), record));
-        });
-        if !at_once.is_empty() {
-            return Ok(at_once);
-        }
-        let look = || hub.claim(max, caller);
-        hub.wait_for(&hub.lobbies.receivers, caller, patience, look).await
+        hub.wait_for(&hub.lobbies.receivers, caller, patience, || hub.claim(max, caller)).await
     }
 }
 

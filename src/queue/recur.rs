@@ -73,7 +73,7 @@ impl<T> DelayQueue<T> {
     }
 
     /// Drops the waiting occurrence of the series with this key. The series goes on with its next slot,
-    /// and the dropped one counts towards [`times`](Recurrence::times). A message of no series is cancelled.
+    /// and the dropped one counts towards [`times`](Recurrence::times). A message of no series just ends.
     ///
     /// ```
     /// # use std::time::Duration;

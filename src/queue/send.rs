@@ -23,8 +23,8 @@ impl<T> DelayQueue<T> {
     /// # Errors
     ///
     /// The error gives the message back, with one of these [reasons](super::QueueError): `Duplicate`,
-    /// `Full`, `Closed`, `UnknownLevel`, `InvalidKey`, `InvalidArgument` for its headers, group or chain, and for a stored queue `Encode` or
-    /// `PayloadTooLarge`.
+    /// `Full`, `Closed`, `UnknownLevel`, `InvalidKey`, `InvalidArgument` for its headers, group or chain,
+    /// and for a stored queue `Encode` or `PayloadTooLarge`.
     pub fn send(&self, message: Message<T>) -> Result<MessageId, SendError<T>> {
         self.count(self.insert(message, Intent::Send).wait()).map(|sent| sent.id)
     }

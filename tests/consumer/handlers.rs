@@ -51,7 +51,7 @@ fn a_failure_shows_what_it_asks_for() {
         (Failure::postpone(SECOND), Remedy::Postpone(SECOND), None),
         (Failure::reject("gone"), Remedy::Reject, Some("gone")),
     ] {
-        assert_eq!((Failure::remedy(&failure), failure.text()), (remedy, text));
+        assert_eq!((Failure::remedy(&failure), failure.error()), (remedy, text));
     }
 }
 

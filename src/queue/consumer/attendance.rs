@@ -6,6 +6,7 @@ use std::task::Context;
 use std::time::{Duration, SystemTime};
 
 use crate::queue::hub::{Caller, Hub};
+use crate::queue::rules::random_id;
 use crate::queue::rules::story::ROLL_CALL;
 use crate::queue::store::Step;
 use crate::queue::types::time;
@@ -19,10 +20,8 @@ pub(super) struct Attendance<'a, T> {
 
 impl<'a, T: Send + Sync + 'a> Attendance<'a, T> {
     pub(super) fn new(hub: &Arc<Hub<T>>, concurrency: usize) -> Self {
-        use std::hash::{BuildHasher, RandomState};
-
-        // Random, and small enough for a number in Lua.
-        let id = RandomState::new().hash_one(std::process::id()) >> 12;
+        // Small enough for a number in Lua.
+        let id = random_id() >> 12;
         let (own, concurrency) = (hub.clone(), Some(concurrency.try_into().unwrap_or(u32::MAX)));
         let calls = Box::pin(async move {
             loop {

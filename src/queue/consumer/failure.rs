@@ -42,7 +42,7 @@ pub struct Failure {
 /// use tickwheel::queue::{Failure, Remedy};
 ///
 /// let failure = Failure::reject("the shop is gone");
-/// assert_eq!((failure.remedy(), failure.text()), (Remedy::Reject, Some("the shop is gone")));
+/// assert_eq!((failure.remedy(), failure.error()), (Remedy::Reject, Some("the shop is gone")));
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
@@ -81,7 +81,7 @@ impl Failure {
 
     /// The text that becomes the message's last error. A postponement has none.
     #[must_use]
-    pub fn text(&self) -> Option<&str> {
+    pub fn error(&self) -> Option<&str> {
         self.why.as_deref()
     }
 

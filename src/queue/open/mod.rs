@@ -181,7 +181,7 @@ impl<T: Payload> QueueBuilder<T> {
     /// [`Store::builder`]. [`QueueError::Store`] with the [kind](super::StoreErrorKind) `InUse` if another
     /// store has a SQLite queue open, `NewerFormat` if a later release wrote the queue, or for any other
     /// failure of the store.
-    pub fn open(mut self, store: &Store, name: &str) -> Result<DelayQueue<T>, QueueError> {
+    pub fn open(self, store: &Store, name: &str) -> Result<DelayQueue<T>, QueueError> {
         check_name(name)?;
         if self.store.is_some() {
             let problem =
@@ -190,16 +190,13 @@ impl<T: Payload> QueueBuilder<T> {
         }
         let (Self { wheel, settings, .. }, depot) = (&self, &store.0.depot);
         let (runs, lobbies) = (store.enrol(name, wheel), Lobbies::new(wheel));
-        let (audience, witness) =
-            (&runs.name.audience, telemetry::witness(self.label.as_deref().unwrap_or(name)));
+        let (audience, witness) = (&runs.name.audience, telemetry::witness(self.label_or(name)));
         let stored = Box::new(Stored::new(
             depot.open(Opening { name, settings, wheel, audience }, witness)?,
         ));
         audience.add(&lobbies);
         let is_misled = depot.has_own_clock() && wheel.clock().manual().is_some();
-        self.label.get_or_insert_with(|| name.into());
-        let (history, queue) = (self.history_step(), DelayQueue::new(self, lobbies, stored, runs));
-        history.map(|step| queue.hub().store.submit(step).wait()).transpose()?;
+        let queue = DelayQueue::new(self, name, lobbies, stored, runs)?;
         if is_misled {
             store.warn_of_manual_clock();
         }

@@ -1,7 +1,5 @@
 //! What is kept of a message's past, and of a queue's consumers.
 
-use std::sync::{Arc, LazyLock};
-
 use crate::queue::types::time::Millis;
 use crate::queue::types::{FailedAttempt, MAX_FAILURES, Story};
 
@@ -10,14 +8,6 @@ pub(crate) const USUAL_MAX_HISTORY: u64 = 1_000_000;
 /// How often a consumer tells its store that it is running, and after how long without that it is gone.
 pub(crate) const ROLL_CALL: Millis = 30_000;
 pub(crate) const ABSENCE: Millis = 3 * ROLL_CALL;
-
-/// What this process is called in leases, failures and the list of consumers.
-pub(crate) fn process() -> &'static Arc<str> {
-    static NAME: LazyLock<Arc<str>> = LazyLock::new(|| {
-        format!("{}:{}", gethostname::gethostname().to_string_lossy(), std::process::id()).into()
-    });
-    &NAME
-}
 
 impl Story {
     pub(crate) fn fail(&mut self, failure: FailedAttempt) {

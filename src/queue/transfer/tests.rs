@@ -79,7 +79,8 @@ impl Pair {
         let [source, target] = [&self.source, &self.target].map(|queue| {
             let (wheel, store) = (&self.wheel, Watched(queue.clone(), steps.clone(), hook.clone()));
             let runs = Runs::new(wheel, Arc::default());
-            DelayQueue::new(Queue::builder(wheel), Lobbies::new(wheel), Box::new(store), runs)
+            DelayQueue::new(Queue::builder(wheel), "q", Lobbies::new(wheel), Box::new(store), runs)
+                .unwrap()
         });
         let result = source.move_to(&target, Duration::ZERO, |_| {});
         (steps.load(SeqCst) > at).then_some(result)

@@ -212,4 +212,19 @@ impl<T> fmt::Display for SendError<T> {
     }
 }
 
-impl<T> Error for SendError<T> {}
+impl<T> Error for SendError<T> {
+    fn source(&self) -> Option<&(dyn Error + 'static)> {
+        self.reason().source()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_refused_send_shows_the_driver_s_error() {
+        let refused = SendError::new(QueueError::of_driver(fmt::Error.into()), Message::new(()));
+        assert!(refused.source().unwrap().is::<fmt::Error>());
+    }
+}

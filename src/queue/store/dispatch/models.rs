@@ -61,7 +61,14 @@ impl Table {
         runs.name.audience.add(&lobbies);
         let store =
             Stored::new(open_in(&*depot(self.clone(), TIMEOUT), wheel, &runs.name.audience));
-        DelayQueue::new(DelayQueue::builder(wheel).lease(lease), lobbies, Box::new(store), runs)
+        DelayQueue::new(
+            DelayQueue::builder(wheel).lease(lease),
+            "q",
+            lobbies,
+            Box::new(store),
+            runs,
+        )
+        .unwrap()
     }
 
     pub(crate) fn fates(&self) -> Vec<Fate> {

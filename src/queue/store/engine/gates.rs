@@ -272,16 +272,11 @@ impl<R: Records> Engine<'_, R> {
 
     /// Forgets a slice of the groups that had only their pace left.
     pub(super) fn forget_gates(&mut self) -> Result<(), R::Error> {
+        let now = self.now.millis();
+        let is_over =
+            |gate: &Gate| gate.parked == 0 && gate.turn.is_some_and(|(time, _)| time <= now);
         for _ in 0..SLICE {
-            let is_over = |gate: &Gate| {
-                gate.parked == 0 && gate.turn.is_some_and(|(time, _)| time <= self.now.millis())
-            };
-            let first = if self.records.book().queuing > 0 {
-                self.records.gates_in_turn(None, 1)?.pop()
-            } else {
-                None
-            };
-            let Some(gate) = first.filter(is_over) else { break };
+            let Some(gate) = self.first_gate()?.filter(is_over) else { break };
             self.edit_gate(&gate.name, |_, _| ())?;
         }
         Ok(())

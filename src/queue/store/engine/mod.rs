@@ -61,8 +61,8 @@ pub(crate) trait Records: Indexes + Archive {
 
     fn find(&mut self, target: &Target) -> Result<Option<Head>, Self::Error>;
     fn read(&mut self, head: &Head) -> Result<Record<Self::Payload>, Self::Error>;
-    /// The first messages in the due order, which leaves out the parked, that are due: at most `max`, and up to `bytes` of payloads. If it
-    /// gives none though some are due, `due_floor` says so.
+    /// The first messages in the due order, which leaves out the parked, that are due: at most `max`,
+    /// and up to `bytes` of payloads. If it gives none though some are due, `due_floor` says so.
     fn ready(&mut self, now: Millis, max: usize, bytes: usize) -> Result<Self::Ready, Self::Error>;
     /// Some of the same, without their contents.
     fn first_due(&mut self, now: Millis, max: usize) -> Result<Vec<Head>, Self::Error>;

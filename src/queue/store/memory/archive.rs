@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use super::records::{Shelves, Sure};
-use crate::queue::rules::story::process;
+use crate::queue::rules::process;
 use crate::queue::store::Target;
 use crate::queue::store::engine::{Archive, Head, Listed, Records};
 use crate::queue::types::time::{self, Millis};

@@ -5,6 +5,7 @@ use std::time::Duration;
 use crate::Backoff;
 use crate::queue::rules::admit::{Clash, Holder, Intent};
 use crate::queue::rules::life::{Effect, Rule, Standing};
+use crate::queue::rules::random_id;
 use crate::queue::types::time::{self, Millis, NEVER};
 use crate::queue::types::{Due, MessageId, QueueError, Receipt, Replaced};
 
@@ -139,12 +140,8 @@ impl From<&Backoff> for Ladder {
     }
 }
 
-/// From the system's randomness, by way of std's hash keys. `fastrand` seeds from the uptime and the
-/// thread's number, which two processes can share.
 pub(super) fn client_id() -> u128 {
-    use std::hash::{BuildHasher, RandomState};
-    let half = || u128::from(RandomState::new().hash_one(std::process::id()));
-    (half() << 64) | half()
+    (u128::from(random_id()) << 64) | u128::from(random_id())
 }
 
 /// The receipt for the leases that a client takes in its trip with this number. Each client counts from

@@ -7,7 +7,7 @@ use rusqlite::Result;
 use super::row::{self, Cells, Columns, Query, int, number};
 use super::tables::{Budget, Tables};
 use super::text::encode_failures;
-use crate::queue::rules::story::process;
+use crate::queue::rules::process;
 use crate::queue::store::Target;
 use crate::queue::store::engine::{Archive, Head, Listed};
 use crate::queue::types::time::{self, Millis};

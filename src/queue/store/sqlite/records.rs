@@ -9,7 +9,7 @@ use super::piles::{dead, waiting};
 use super::row::{self, Columns, Query, Stored, int, number, unless_never};
 use super::tables::{Budget, Tables};
 use crate::queue::rules::life::{Kind, Life};
-use crate::queue::rules::story::process;
+use crate::queue::rules::process;
 use crate::queue::store::engine::{Book, Counts, Head, Listed, Records};
 use crate::queue::store::{Mark, Notice, Pile, Target};
 use crate::queue::types::time::{Millis, NEVER};

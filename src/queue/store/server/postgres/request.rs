@@ -13,7 +13,8 @@ use super::session::Argument;
 use crate::queue::rules::Settings;
 use crate::queue::rules::admit::Draft;
 use crate::queue::rules::life::{LEASE_LAPSED, TIME_TO_PLAN};
-use crate::queue::rules::story::{self, ABSENCE, USUAL_MAX_HISTORY};
+use crate::queue::rules::process;
+use crate::queue::rules::story::{ABSENCE, USUAL_MAX_HISTORY};
 use crate::queue::store::server::rules::{self, Ladder, When};
 use crate::queue::store::{SLICE, SLICE_PER_INSERT, Step};
 use crate::queue::types::{MAX_BATCH, MAX_FAILURES, MAX_STEP_BYTES, Notes, Receipt, Record};
@@ -71,7 +72,7 @@ impl Preamble {
             "max_bytes": MAX_STEP_BYTES,
             "time_to_plan": micros(rules::millis(TIME_TO_PLAN)),
             "lease_lapsed": LEASE_LAPSED,
-            "process": bytea(story::process()),
+            "process": bytea(process()),
             "max_failures": MAX_FAILURES,
             "usual_max_history": USUAL_MAX_HISTORY,
             "absence": ABSENCE,

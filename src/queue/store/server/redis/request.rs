@@ -10,7 +10,7 @@ use super::limit;
 use super::script::{Names, SCRIPT, intent_number};
 use crate::queue::rules::Settings;
 use crate::queue::rules::admit::{Draft, Intent};
-use crate::queue::rules::story::process;
+use crate::queue::rules::process;
 use crate::queue::store::server::rules::{self, FlatRule, Ladder, When};
 use crate::queue::store::server::trips::{self, MAX_WORK, ack, pile_name};
 use crate::queue::store::{Act, Mark, Pile, Scope, Step, Target};
