@@ -208,13 +208,13 @@ fn the_relay_waits_for_its_target_and_outlives_the_broker() {
     let relay = start_relay(&broker);
     relay.wait_for("no exchange 'events'");
     let client = Client::connect(&broker.url());
-    client.bind("#", FieldTable::default());
+    ["#", "last"].into_iter().for_each(|pattern| client.bind(pattern, FieldTable::default()));
     relay.wait_for("relaying");
 
     client.publish((0..100).map(|n| ("k", n.to_string(), delayed(2000))));
-    // When this has come through, those before it are in the file.
-    client.publish([("k", "100", delayed(1))]);
-    receive_all(&mut client.subscribe("#"), [100].into());
+    // When this has come through, those before it are in the file, or on a slow machine past it.
+    client.publish([("last", "100", delayed(1))]);
+    receive_all(&mut client.subscribe("last"), [100].into());
     broker.kill_server();
     relay.wait_for("cannot connect");
     broker.start_server();

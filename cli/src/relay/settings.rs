@@ -1,4 +1,4 @@
-//! The settings come from the environment, which keeps the password off the command line.
+//! The relay's settings, by the names of their variables.
 
 use std::ffi::OsString;
 use std::fmt;
@@ -45,6 +45,12 @@ impl Settings {
             .map_err(|_| "RELAY_URL is not of the form amqp://user:password@host:port/vhost")?;
         let names = ["RELAY_CA_FILE", "RELAY_CERT_FILE", "RELAY_KEY_FILE"];
         let file = |name| lookup(name).filter(|path| !path.is_empty()).map(PathBuf::from);
+        // Errors quote a path, and must not quote a private key.
+        let is_pem =
+            |name| file(name).is_some_and(|it| it.to_string_lossy().contains("-----BEGIN"));
+        if let Some(name) = names.into_iter().find(|&name| is_pem(name)) {
+            return Err(format!("{name} takes a file's path, not its contents").into());
+        }
         let tls = match (&broker.scheme, names.into_iter().find(|name| file(name).is_some())) {
             (AMQPScheme::AMQPS, _) => {
                 let [authorities, certificate, key] = names.map(file);
@@ -87,5 +93,17 @@ impl fmt::Debug for Settings {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         (f.debug_struct("Settings").field("intake", &self.intake).field("target", &self.target))
             .finish_non_exhaustive()
+    }
+}
+
+#[test]
+fn a_key_in_place_of_its_path_is_not_quoted() {
+    for variable in ["RELAY_CA_FILE", "RELAY_CERT_FILE", "RELAY_KEY_FILE"] {
+        let error = Settings::read(|name| match name {
+            "RELAY_URL" => Some("amqps://broker.invalid".into()),
+            _ => (name == variable).then(|| "-----BEGIN PRIVATE KEY-----\ns3cret".into()),
+        });
+        let error = error.unwrap_err().to_string();
+        assert_eq!(error, format!("{variable} takes a file's path, not its contents"));
     }
 }

@@ -37,6 +37,11 @@ pub fn rate(limit: Limit) -> Option<Rate> {
     limit.max_rate().map(|(count, span)| Rate { count, span })
 }
 
+pub fn of_parts(at_once: Option<u32>, rate: Option<Rate>) -> Limit {
+    let limit = at_once.into_iter().fold(Limit::new(), Limit::at_once);
+    rate.map_or(limit, |Rate { count, span }| limit.rate(count, span))
+}
+
 /// As in `2 at once, 5/s`.
 pub fn describe(limit: Limit) -> String {
     match (limit.max_at_once(), rate(limit)) {
@@ -179,9 +184,7 @@ pub fn run(queue: &Queue, args: &Limits, out: &Output) -> Result<()> {
     }
     let old = if args.remove { Limit::new() } else { scope.limit(queue)?.0 };
     let at_once = args.at_once.map_or(old.max_at_once(), |bound| bound.0);
-    let limit = at_once.into_iter().fold(Limit::new(), Limit::at_once);
-    let rate = args.rate.map_or(rate(old), |bound| bound.0);
-    let limit = rate.map_or(limit, |Rate { count, span }| limit.rate(count, span));
+    let limit = of_parts(at_once, args.rate.map_or(rate(old), |bound| bound.0));
     match scope {
         Scope::Queue => queue.limit(limit)?,
         Scope::Groups => queue.limit_groups(limit)?,

@@ -17,7 +17,8 @@ use crate::{dead, history, look};
 /// The most earlier messages that are shown with one. A series has one for each slot.
 const MAX_EARLIER: usize = 10;
 
-enum Found {
+/// A message in any state.
+pub enum Found {
     Live(MessageInfo<Vec<u8>>),
     Dead(DeadLetter<Vec<u8>>),
     Finished(Finished<Vec<u8>>),

@@ -28,9 +28,14 @@ pub fn instant(text: &str) -> Result<SystemTime, String> {
     })
 }
 
+/// Whether the text is meant as a time, and not as a duration.
+pub fn is_instant(text: &str) -> bool {
+    text.contains(':') || text.matches('-').count() > 1
+}
+
 /// Reads a time, or how long ago it was.
 pub fn past(text: &str) -> Result<SystemTime, String> {
-    if text.contains(':') || text.matches('-').count() > 1 {
+    if is_instant(text) {
         return instant(text);
     }
     Ok(SystemTime::now().checked_sub(duration(text)?).unwrap_or(UNIX_EPOCH))

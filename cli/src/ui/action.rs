@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use tickwheel::queue::{Due, Limit, MessageId, Outcome, QueueError};
 
 use super::census::{self, Census};
@@ -10,9 +11,9 @@ use super::link::Link;
 use super::monitor::Watched;
 use super::words::{self, counted};
 use crate::error::{Error, Result};
-use crate::rate::{self, Rate};
+use crate::pages::PAGE;
 use crate::store::Queue;
-use crate::{limits, series, time};
+use crate::{limits, rate, series, time};
 
 #[derive(Clone)]
 pub enum Action {
@@ -120,8 +121,12 @@ fn check(outcome: Outcome, id: MessageId) -> Result<()> {
         Outcome::InFlight => Err(Error::Refused(format!(
             "a consumer holds message {id}; try again once its attempt has ended"
         ))),
-        Outcome::Unknown => Err(Error::NotFound(format!("message {id} is no longer waiting"))),
+        Outcome::Unknown => Err(not_waiting(id)),
     }
+}
+
+pub fn not_waiting(id: MessageId) -> Error {
+    Error::NotFound(format!("message {id} is no longer waiting"))
 }
 
 fn no_letter(id: MessageId) -> Error {
@@ -136,7 +141,7 @@ fn due(text: &str) -> Result<(Due, String)> {
         .split_at_checked(3)
         .filter(|it| it.0.eq_ignore_ascii_case("in "))
         .map_or(delay, |it| it.1);
-    let due = if text.contains(':') || text.matches('-').count() > 1 {
+    let due = if time::is_instant(text) {
         time::instant(text).map(|at| (Due::At(at), format!("at {}", time::to_the_second(at))))
     } else if text.eq_ignore_ascii_case("now") {
         Ok((Due::After(Duration::ZERO), "now".to_owned()))
@@ -153,8 +158,7 @@ fn limit(form: &Link) -> Result<Limit> {
     let bad = |what| move |cause| Error::Invalid(cause).context(format_args!("cannot read {what}"));
     let at_once = field("at_once").map(rate::count).transpose().map_err(bad("the leases"))?;
     let rate = field("rate").map(str::parse).transpose().map_err(bad("the rate"))?;
-    let limit = at_once.into_iter().fold(Limit::new(), Limit::at_once);
-    Ok(rate.map_or(limit, |Rate { count, span }| limit.rate(count, span)))
+    Ok(limits::of_parts(at_once, rate))
 }
 
 fn set_limit(queue: &Queue, group: Option<String>, limit: Limit) -> Result<String> {
@@ -174,9 +178,10 @@ fn set_limit(queue: &Queue, group: Option<String>, limit: Limit) -> Result<Strin
 
 /// By id, so that a second click does not skip the next occurrence too.
 fn skip(queue: &Queue, id: MessageId) -> Result<String> {
-    let Some(message) = queue.get(id)? else {
-        return check(Outcome::Unknown, id).map(|()| String::new());
-    };
+    // The library skips by key, so the second click must not look before the first has skipped.
+    static TURN: Mutex<()> = Mutex::new(());
+    let _turn = TURN.lock();
+    let message = queue.get(id)?.ok_or_else(|| not_waiting(id))?;
     let key = series::key(&message)
         .ok_or_else(|| Error::Refused(format!("message {id} is of no series")))?;
     check(queue.skip_key(key)?, id)?;
@@ -209,7 +214,7 @@ fn purge(queue: &Queue) -> Result<String> {
 fn letters(queue: &Queue, cause: Option<&str>) -> Result<Vec<MessageId>> {
     let (mut ids, mut after) = (Vec::new(), None);
     loop {
-        let page = queue.list_dead(after, 1000)?;
+        let page = queue.list_dead(after, PAGE)?;
         let chosen =
             page.items.iter().filter(|it| cause.is_none_or(|cause| census::cause(it) == cause));
         ids.extend(chosen.map(|letter| letter.id()));
@@ -247,7 +252,7 @@ fn purge_dead(watched: &Watched, queue: &Queue, cause: Option<String>) -> Result
     } else {
         let ids = letters(queue, cause.as_deref())?;
         let mut count = 0;
-        for part in ids.chunks(1000) {
+        for part in ids.chunks(PAGE) {
             let results = super::side_by_side(part, |&id| queue.remove_dead(id));
             count += results.iter().filter(|result| **result == Ok(true)).count() as u64;
             if let Some(error) = results.into_iter().find_map(|result| result.err()) {

@@ -57,7 +57,8 @@ pub struct Cause {
 }
 
 impl Census {
-    /// Reads what has changed, but starts no read after `deadline`.
+    /// Reads what has changed. After `deadline` it starts only the first read of each kind, so that it
+    /// always gets on.
     pub fn update(
         &mut self,
         queue: &Queue,
@@ -74,24 +75,32 @@ impl Census {
             self.departed = departed;
         }
         let has_time = || Instant::now() < deadline;
-        self.has_reached_end = false;
-        while has_time() && !self.has_reached_end && self.len() < MAX_LETTERS {
+        (self.matches, self.has_reached_end) = (None, false);
+        while !self.has_reached_end && !self.is_full() {
             self.read_on(queue)?;
+            if !has_time() {
+                break;
+            }
         }
-        // Letters that are newer than the count are no reason to sweep.
+        // Until all are read, the count cannot tell whether any of those that were read has gone.
+        if !self.has_reached_end && !self.is_full() {
+            return Ok(());
+        }
 
+        // Letters that are newer than the count are no reason to sweep.
         let is_stale =
             |it: &Self| it.departed != departed && (it.len() as u64 > stats.dead || it.is_full());
         let mut left = self.sheets.len();
-        while left > 0 && has_time() && is_stale(self) {
+        while left > 0 && is_stale(self) {
             self.sweep(queue)?;
             left -= 1;
+            if !has_time() {
+                break;
+            }
         }
         if left == 0 || !is_stale(self) {
             // Letters mostly leave from the front, so the next sweep starts there.
-            (self.swept, self.matches) =
-                (0, state.filter(|_| self.has_reached_end || self.is_full()));
-            self.departed = departed;
+            (self.swept, self.matches, self.departed) = (0, state, departed);
             let last = self.sheets.pop();
             self.sheets.retain(|sheet| !sheet.letters.is_empty());
             self.sheets.extend(last);
@@ -205,4 +214,28 @@ pub fn cause(letter: &DeadLetter<Vec<u8>>) -> String {
         cause += if is_long_number { "#" } else { std::str::from_utf8(run).unwrap_or_default() };
     }
     cause
+}
+
+#[test]
+fn with_no_time_it_gets_on_and_misses_no_letter_that_leaves_meanwhile() {
+    use tickwheel::Wheel;
+    use tickwheel::queue::{Message, Store};
+
+    let queue = Queue::builder(Wheel::global()).open(&Store::memory(), "orders").unwrap();
+    for _ in 0..3 * SHEET_LEN {
+        queue.send(Message::new(vec![])).unwrap();
+        queue.recv().unwrap().reject().unwrap();
+    }
+    let update = |census: &mut Census| {
+        census.update(&queue, &queue.stats().unwrap(), Instant::now()).unwrap();
+    };
+    let mut census = Census::default();
+    update(&mut census);
+    assert_eq!((census.len(), census.is_whole()), (SHEET_LEN, false));
+
+    let first = census.letters().next().unwrap().id;
+    assert!(queue.remove_dead(first).unwrap());
+    (0..3).for_each(|_| update(&mut census));
+    assert_eq!((census.len(), census.is_whole()), (3 * SHEET_LEN - 1, true));
+    assert!(census.letters().all(|letter| letter.id != first));
 }

@@ -3,11 +3,12 @@
 use std::time::{Duration, Instant, SystemTime};
 
 use parking_lot::MutexGuard;
-use tickwheel::queue::{DeadLetter, Finished, MessageId, MessageInfo, MessageState};
+use tickwheel::queue::{MessageId, MessageInfo, MessageState};
 
 use super::census::{Census, Letter};
 use super::monitor::{Monitor, Watched};
 use crate::error::Result;
+use crate::show::Found;
 use crate::store::Queue;
 
 /// How long a request may go on reading dead letters, or wait for a chart.
@@ -17,12 +18,6 @@ const TIME_TO_READ: Duration = Duration::from_millis(400);
 pub const MAX_HITS: usize = 20;
 
 pub type Live = MessageInfo<Vec<u8>>;
-
-pub enum Found {
-    Live(Live),
-    Dead(DeadLetter<Vec<u8>>),
-    Finished(Finished<Vec<u8>>),
-}
 
 /// Calls a getter that all three kinds have.
 macro_rules! of_any {

@@ -60,12 +60,16 @@ impl Reading {
     pub fn take(queue: &Queue, before: Option<&Self>) -> Result<Self, QueueError> {
         let (stats, time) = (queue.stats()?, SystemTime::now());
         let letters = |stats: &QueueStats| (stats.dead, stats.dead_dropped, stats.total_dead);
-        let arrived = |stats: &QueueStats| stats.dead + stats.dead_dropped;
+        // It stays the same while letters only die, and none is removed or moved here.
+        let balance =
+            |stats: &QueueStats| stats.total_dead.wrapping_sub(stats.dead + stats.dead_dropped);
         let last_death = match before {
             _ if stats.dead == 0 => None,
             Some(before) if letters(&before.stats) == letters(&stats) => before.last_death,
             Some(before)
-                if arrived(&stats) > arrived(&before.stats) && ago(before.time).as_secs() < 10 =>
+                if stats.total_dead > before.stats.total_dead
+                    && balance(&stats) == balance(&before.stats)
+                    && ago(before.time).as_secs() < 10 =>
             {
                 Some(time)
             }
@@ -124,4 +128,20 @@ impl Reading {
             }),
         }
     }
+}
+
+#[test]
+fn a_dead_letter_that_is_moved_in_has_not_just_died() {
+    use tickwheel::Wheel;
+    use tickwheel::queue::{Message, Store};
+
+    let open = |()| Queue::builder(Wheel::global()).open(&Store::memory(), "orders").unwrap();
+    let [old, new] = [(); 2].map(open);
+    old.send(Message::new(vec![])).unwrap();
+    old.recv().unwrap().reject().unwrap();
+    let died = old.newest_dead().unwrap().unwrap().died_at();
+
+    let before = Reading::take(&new, None).unwrap();
+    old.move_to(&new, Duration::ZERO, |_| {}).unwrap();
+    assert_eq!(Reading::take(&new, Some(&before)).unwrap().last_death, Some(died));
 }

@@ -62,6 +62,8 @@ pub struct Watched {
     store: Arc<Store<'static>>,
     handle: OnceLock<Queue>,
     known: Mutex<Arc<Known>>,
+    /// Held through a count, so that one from before an action cannot replace the one after it.
+    counting: Mutex<()>,
     pub census: Mutex<Census>,
 }
 
@@ -98,16 +100,14 @@ impl Monitor {
         Ok(monitor)
     }
 
-    /// Waits until each queue has had its first count, or for `limit`. Returns whether they are listed.
-    pub fn warm_up(&self, limit: Duration) -> bool {
+    /// Waits until each queue has had its first count, or for `limit`.
+    pub fn warm_up(&self, limit: Duration) {
         let is_cold = |state: &mut State| {
             let are_tried =
                 || state.is_listed && state.queues.values().all(|it| it.queue.is_tried());
             state.outage.is_none() && !are_tried()
         };
-        let mut state = self.state.lock();
-        self.changed.wait_while_for(&mut state, is_cold, limit);
-        state.is_listed
+        self.changed.wait_while_for(&mut self.state.lock(), is_cold, limit);
     }
 
     pub fn outage(&self) -> Option<Outage> {
@@ -147,6 +147,7 @@ impl Monitor {
     }
 
     pub fn count(&self, queue: &Watched) {
+        let _counting = queue.counting.lock();
         let before = queue.known();
         let reading =
             self.open(queue).and_then(|it| Ok(Reading::take(it, before.reading.as_ref())?));
@@ -254,8 +255,9 @@ pub fn rest(cost: Duration) -> Duration {
 
 impl Turn {
     fn first(name: String, store: Arc<Store<'static>>) -> (String, Self) {
-        let (handle, known, census) = Default::default();
-        let queue = Arc::new(Watched { name: name.clone(), store, handle, known, census });
+        let (handle, known, counting, census) = Default::default();
+        let queue =
+            Arc::new(Watched { name: name.clone(), store, handle, known, counting, census });
         (name, Self { queue, at: Some(Instant::now()) })
     }
 }

@@ -22,7 +22,8 @@ impl Notices {
         new
     }
 
-    pub fn get(&self, number: u32) -> Option<Arc<Notice>> {
-        self.0.lock().iter().find(|(known, _)| *known == number).map(|(_, notice)| notice.clone())
+    /// The notice as it is now.
+    pub fn get(&self, number: u32) -> Option<Notice> {
+        self.0.lock().iter().find(|(known, _)| *known == number).map(|(_, it)| Notice::clone(it))
     }
 }

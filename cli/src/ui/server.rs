@@ -22,7 +22,7 @@ use super::guard::{self, Guard};
 use super::link::Link;
 use super::memo::Memo;
 use super::monitor::Monitor;
-use super::notices::Notices;
+use super::notices::{Notice, Notices};
 use super::pages::{self, Page};
 use super::{metrics, words};
 use crate::args::StoreOptions;
@@ -30,8 +30,11 @@ use crate::error::{Error, Result};
 use crate::output::Output;
 use crate::store::{Store, given};
 
-/// How long a page waits for the first counts, and a scrape.
-const TIME_TO_WARM_UP: [Duration; 2] = [Duration::from_millis(500), Duration::from_secs(8)];
+/// How long a page waits for the first counts.
+const PAGE_WARM_UP: Duration = Duration::from_millis(500);
+
+/// A scrape waits longer, since it cannot say that it is still counting. Prometheus gives it 10 s.
+const SCRAPE_WARM_UP: Duration = Duration::from_secs(8);
 
 /// An action that takes longer goes on, and its page says so.
 const TIME_TO_ACT: Duration = Duration::from_secs(3);
@@ -129,7 +132,7 @@ async fn on_a_thread<R: IntoResponse>(work: impl FnOnce() -> R + Send + 'static)
 
 async fn scrape(State(site): State<Arc<Site>>) -> Response {
     on_a_thread(move || {
-        site.monitor.warm_up(TIME_TO_WARM_UP[1]);
+        site.monitor.warm_up(SCRAPE_WARM_UP);
         let kind = [(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")];
         (kind, metrics::text(&site.monitor, &site.rules))
     })
@@ -144,27 +147,30 @@ async fn show(State(site): State<Arc<Site>>, uri: Uri) -> Response {
     on_a_thread(move || {
         let link = link(&uri);
         let view = link.without(&["notice"]);
-        site.monitor.warm_up(TIME_TO_WARM_UP[0]);
+        site.monitor.warm_up(PAGE_WARM_UP);
+        // Before the page, so that an action's result never stands on a page from before it.
+        let number = link.read("notice").ok().flatten();
+        let notice = number.and_then(|number| site.notices.get(number));
         let make = || pages::make(&site, &view).unwrap_or_else(Page::of_error);
         let page = match view.path() {
             // The one reads nothing from the store, and the other has a memo of its own.
             "/" | "/search" => make(),
             _ => site.pages.get(view.clone(), make),
         };
-        respond(&site, &link, &page)
+        respond(&site, &link, &page, notice.as_ref())
     })
     .await
 }
 
-fn respond(site: &Site, link: &Link, page: &Page) -> Response {
-    (page.status, Html(pages::frame(site, link, page).into_string())).into_response()
+fn respond(site: &Site, link: &Link, page: &Page, notice: Option<&Notice>) -> Response {
+    (page.status, Html(pages::frame(site, link, page, notice).into_string())).into_response()
 }
 
 async fn act(State(site): State<Arc<Site>>, uri: Uri, form: Bytes) -> Response {
     on_a_thread(move || {
         let (link, form) = (link(&uri), Link::parse("", &form));
         start(&site, &link, &form)
-            .unwrap_or_else(|error| respond(&site, &link, &Page::of_error(error)))
+            .unwrap_or_else(|error| respond(&site, &link, &Page::of_error(error), None))
     })
     .await
 }
@@ -179,7 +185,7 @@ fn start(site: &Arc<Site>, link: &Link, form: &Link) -> Result<Response> {
     let job = match action.job(form) {
         Ok(job) => job,
         Err(error) => {
-            return Ok(respond(site, link, &pages::ask(site, link, Some((form, error)))?));
+            return Ok(respond(site, link, &pages::ask(site, link, Some((form, error)))?, None));
         }
     };
     let ((number, notice), (sender, ended)) = (site.notices.add(), mpsc::channel::<()>());

@@ -249,8 +249,10 @@ fn a_lease_that_the_first_release_has_left_to_lapse_holds_up_no_move() {
     let tool = Tool::at("old.db");
     let path = tool.folder.path().join("old.db");
     std::fs::write(&path, include_bytes!("../../../tests/fixtures/format-1.db")).unwrap();
-    let lapse = "UPDATE messages SET leased_until = 1 WHERE leased_until IS NOT NULL";
-    assert_eq!(rusqlite::Connection::open(path).unwrap().execute(lapse, []), Ok(1));
+    // On whichever day this runs, the lease has lapsed and no message has expired.
+    let sql = "UPDATE messages SET leased_until = 1 WHERE leased_until IS NOT NULL;
+        UPDATE messages SET expires = NULL, time_to_live = NULL";
+    rusqlite::Connection::open(path).unwrap().execute_batch(sql).unwrap();
     assert_eq!(tool.column("stats orders", "leased"), [1]);
     assert_eq!(tool.column("move orders --to new.db --yes --wait 0s", "messages"), [5]);
     assert_eq!(tool.column("show orders --key order-1 --store new.db", "attempts"), [1]);

@@ -113,13 +113,15 @@ impl Site {
 
     pub fn redis() -> Self {
         let server = redis::Server::start("");
-        let service = Self::builder().connect_redis(server.tcp_url(""), "orders").unwrap();
+        let builder = Self::builder().store_timeout(LIMIT);
+        let service = builder.connect_redis(server.tcp_url(""), "orders").unwrap();
         Self { service, tool: Tool::at(&server.tcp_url("")), _server: Box::new(server) }
     }
 
     pub fn postgres() -> Self {
         let database = postgres::Database::create();
-        let service = Self::builder().connect_postgres(&database.url, "orders").unwrap();
+        let builder = Self::builder().store_timeout(LIMIT);
+        let service = builder.connect_postgres(&database.url, "orders").unwrap();
         Self { service, tool: Tool::at(&database.url), _server: Box::new(database) }
     }
 

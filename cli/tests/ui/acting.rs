@@ -1,5 +1,6 @@
 //! The actions, each by the link or the form that a page has for it.
 
+use std::thread;
 use std::time::{Duration, SystemTime};
 
 use testkit::{HOUR, SECOND};
@@ -57,6 +58,11 @@ fn a_series_is_skipped_and_a_purge_names_its_end(site: &Site) {
         .says(&["Skipped an occurrence of \"nightly\""]);
     ui.post(&page.target("Skip…"), "confirmed=yes").says(&["no longer waiting"]);
     assert_eq!(slot(), first + HOUR);
+
+    // A double click sends the form again before the first has been answered.
+    let skip = ui.get("/queue?name=orders&list=series").target("Skip…");
+    thread::scope(|scope| (0..8).for_each(|_| _ = scope.spawn(|| ui.post(&skip, "confirmed=yes"))));
+    assert_eq!(slot(), first + 2 * HOUR);
 
     let done =
         ui.confirm(&page, "Purge", &["Purge 3 waiting messages?", "ends the queue's series"], "");

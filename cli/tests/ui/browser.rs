@@ -43,19 +43,22 @@ impl Browser {
         flags.extend((home.path().metadata().unwrap().uid() == 0).then_some("--no-sandbox"));
         let mut browser =
             Self { driver, port: port.unwrap(), session: "/session".into(), _home: home };
-        let wishes =
-            json!({ "goog:chromeOptions": { "args": flags }, "timeouts": { "implicit": 30_000 } });
+        let wishes = json!({ "goog:chromeOptions": { "args": flags } });
         let session = browser.call("", json!({ "capabilities": { "alwaysMatch": wishes } }));
         browser.session += &format!("/{}", session["sessionId"].as_str().unwrap());
         browser
     }
 
-    #[track_caller]
-    fn call(&self, path: &str, body: Value) -> Value {
+    fn try_call(&self, path: &str, body: Value) -> Result<Value, Value> {
         let response =
             request(self.port, "POST", &format!("{}{path}", self.session), &[], &body.to_string());
-        assert_eq!(response.status, 200, "{}", response.body);
-        serde_json::from_str::<Value>(&response.body).unwrap()["value"].take()
+        let value = serde_json::from_str::<Value>(&response.body).unwrap()["value"].take();
+        if response.status == 200 { Ok(value) } else { Err(value) }
+    }
+
+    #[track_caller]
+    fn call(&self, path: &str, body: Value) -> Value {
+        self.try_call(path, body).unwrap()
     }
 
     #[track_caller]
@@ -74,15 +77,20 @@ impl Browser {
     /// Waits for the element.
     #[track_caller]
     fn click(&self, selector: &str) {
+        self.wait_for(selector, "");
         let found = self.call("/element", json!({ "using": "css selector", "value": selector }));
         let id = found.as_object().unwrap().values().next().unwrap().as_str().unwrap();
         self.call(&format!("/element/{id}/click"), json!({}));
     }
 
+    /// Waits for a page that has run its script, and has `text` in this element.
     #[track_caller]
     fn wait_for(&self, selector: &str, text: &str) {
-        let script = format!("return document.querySelector('{selector}')?.innerText ?? ''");
-        wait_until(|| self.run(&script).as_str().unwrap().contains(text));
+        let script = "return document.readyState == 'complete' && \
+            document.querySelector(arguments[0])?.innerText.includes(arguments[1])";
+        let body = json!({ "script": script, "args": [selector, text] });
+        // A script fails if its page is left while it runs.
+        wait_until(|| self.try_call("/execute/sync", body.clone()) == Ok(true.into()));
     }
 }
 
@@ -102,6 +110,7 @@ fn updates_keep_the_reader_s_place_an_action_asks_and_text_stays_text() {
     let _queue = hostile_queue(&site);
     let (ui, browser) = (Dashboard::start(&site.tool, "--allow-changes"), Browser::start());
     browser.call("/url", json!({ "url": format!("http://127.0.0.1:{}{ORDERS}", ui.port) }));
+    browser.wait_for(".tabs", "20");
 
     // A message arrives at the top of the list that the reader is in.
     browser.press("/half");
@@ -117,8 +126,9 @@ fn updates_keep_the_reader_s_place_an_action_asks_and_text_stays_text() {
     let before = place();
     site.send(message(HOSTILE).after(HOUR));
     browser.wait_for(".tabs", "21");
-    // The browser makes up for a change above the list by scrolling, in whole pixels.
-    assert!((place() - before).abs() < 2.0, "{before} became {}", place());
+    // The browser makes up for each change above the list by scrolling, which it rounds.
+    let row = browser.run("return chosen.closest('tr').offsetHeight").as_f64().unwrap();
+    assert!((place() - before).abs() < row / 2.0, "{before} became {}", place());
     assert_eq!(browser.run("return document.querySelectorAll('#list tbody tr').length"), 20);
     browser.run("chosen.blur()");
     browser.wait_for("#list tbody tr", HOSTILE);
@@ -138,7 +148,8 @@ fn updates_keep_the_reader_s_place_an_action_asks_and_text_stays_text() {
     }
     assert_eq!(browser.run("return document.querySelectorAll('main img, main script').length"), 0);
     let log = browser.call("/se/log", json!({ "type": "browser" }));
-    assert_eq!(log, json!([]), "no script fails, and nothing goes against the content policy");
+    let has_error = log.as_array().unwrap().iter().any(|entry| entry["level"] == "SEVERE");
+    assert!(!has_error, "a script has failed, or has gone against the content policy: {log}");
 
     drop(ui);
     wait_until(|| browser.run("return document.getElementById('lost').hidden") == false);

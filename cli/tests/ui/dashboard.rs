@@ -25,7 +25,7 @@ pub struct Dashboard {
 }
 
 impl Dashboard {
-    /// The options are parted by spaces.
+    /// Returns once each queue has been counted. The options are parted by spaces.
     pub fn start(tool: &Tool, options: &str) -> Self {
         let mut command = tool.command(BINARY);
         command.args(["ui", "--listen", "127.0.0.1:0", "--json"]).args(options.split_whitespace());
@@ -35,8 +35,10 @@ impl Dashboard {
         let line = line.expect("it starts").unwrap();
         dashboard.port =
             line.rsplit(':').next().unwrap().trim_end_matches(['/', '"', '}']).parse().unwrap();
-        // A scrape waits for the first counts.
-        dashboard.get("/metrics");
+        dashboard.wait("/", |page| {
+            let has = |words| page.body.contains(words);
+            has("The store is away") || !has("Waiting for the store") && !has("Counting")
+        });
         dashboard
     }
 
@@ -69,7 +71,7 @@ impl Dashboard {
     }
 
     #[track_caller]
-    fn wait(&self, path: &str, is_there: impl Fn(&Response) -> bool) -> Response {
+    pub fn wait(&self, path: &str, is_there: impl Fn(&Response) -> bool) -> Response {
         let start = Instant::now();
         loop {
             let page = self.get(path);

@@ -108,7 +108,7 @@ fn dead_letters_are_summed_up_by_error_and_follow_changes(site: &Site) {
 
     site.service.remove_dead(first).unwrap();
     site.bury(message("x"), "status 429");
-    assert!(!ui.until(list, "1 status 429").text().contains("status 503"));
+    ui.wait(list, |page| page.text().contains("1 status 429") && !page.body.contains("status 503"));
 }
 
 fn a_search_finds_a_message_in_any_state_and_tells_its_story(site: &Site) {
@@ -162,8 +162,15 @@ fn rates_and_lateness_are_charted_as_counts_come_in() {
     let site = Site::sqlite();
     let ui = Dashboard::start(&site.tool, "");
     site.send(message("x").at(an_hour_ago()));
-    let page = ui.until(ORDERS, "Acknowledged 0 Failed 0 Dead 0 1 0.5 0");
-    page.says(&["Messages per second Sent 0.", "Since the dashboard started 2h 1h 0"]);
+    // The line of the sends is drawn only if it rises above zero.
+    let page = ui.wait(ORDERS, |page| page.body.contains("class=\"line info\""));
+    page.says(&["Acknowledged 0 Failed 0 Dead 0 1 0.5 0", "Since the dashboard started 2h 1h 0"]);
+
+    // The legend has the rate of the last seconds, so the sends go on.
+    ui.wait(ORDERS, |page| {
+        site.send(message("x"));
+        page.text().split_once("per second Sent ").is_some_and(|it| !it.1.starts_with("0 "))
+    });
 }
 
 #[test]

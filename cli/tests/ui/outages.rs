@@ -56,8 +56,7 @@ fn it_says_that_a_server_is_away_shows_no_password_and_recovers() {
     assert!(metrics.contains("\ntickwheel_store_up 0\n") && !metrics.contains("orders"));
 
     server.restart();
-    let after = ui.until(ORDERS, "kept");
-    assert!(!after.body.contains("is away"));
+    let after = ui.wait(ORDERS, |it| it.body.contains("kept") && !it.body.contains("is away"));
     assert!([before, during, after].iter().all(|page| !page.body.contains("s3cret")));
 }
 

@@ -28,7 +28,7 @@ pub struct Limits {
     #[command(flatten)]
     pub queue: QueueName,
     /// The limit for each group that has none of its own, in place of the whole queue's
-    #[arg(long, alias = "all-groups", conflicts_with = "group")]
+    #[arg(long, conflicts_with = "group")]
     pub groups: bool,
     /// The limit for this group
     #[arg(long, value_name = "NAME")]

@@ -8,7 +8,7 @@ use super::Page;
 use super::parts::{crumbs, moment, sentence};
 use crate::error::{Error, Result};
 use crate::store::Queue;
-use crate::ui::action::Action;
+use crate::ui::action::{Action, not_waiting};
 use crate::ui::find::{self, Live};
 use crate::ui::link::Link;
 use crate::ui::monitor::Watched;
@@ -60,7 +60,7 @@ pub fn page(site: &Site, link: &Link, refused: Option<(&Link, Error)>) -> Result
 }
 
 fn live(queue: &Queue, id: MessageId) -> Result<Live> {
-    queue.get(id)?.ok_or_else(|| Error::NotFound(format!("message {id} is no longer waiting")))
+    queue.get(id)?.ok_or_else(|| not_waiting(id))
 }
 
 fn describe(message: &Live) -> Markup {

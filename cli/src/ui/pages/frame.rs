@@ -6,11 +6,11 @@ use super::Page;
 use super::parts::{moment, sentence};
 use crate::escape;
 use crate::ui::link::Link;
+use crate::ui::notices::Notice;
 use crate::ui::server::Site;
 
-pub fn frame(site: &Site, link: &Link, page: &Page) -> Markup {
+pub fn frame(site: &Site, link: &Link, page: &Page, notice: Option<&Notice>) -> Markup {
     let outage = site.monitor.outage();
-    let notice = link.read("notice").ok().flatten().and_then(|number| site.notices.get(number));
     html! {
         (DOCTYPE)
         html lang="en" {
