@@ -1,89 +1,47 @@
-//! A program on release 0.1. It answers each line of its input with one line.
+//! Drives a process that runs `program.rs`.
 
-extern crate released as tickwheel;
+use std::io::{BufRead, BufReader, Write};
+use std::process::{Child, Command, Stdio};
 
-mod story;
-mod traffic;
+pub const RELEASE_0_1: &str = env!("CARGO_BIN_EXE_release_0_1");
+pub const RELEASE_0_2: &str = env!("CARGO_BIN_EXE_release_0_2");
 
-use std::io::stdin;
-use std::time::Duration;
+pub struct Old(Child);
 
-use tickwheel::queue::{DelayQueue, Delivery, Payload, QueueBuilder, QueueError};
+impl Old {
+    pub fn start(release: &str) -> Self {
+        Self(Command::new(release).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap())
+    }
 
-use self::story::{HOUR, builder, message};
+    pub fn open(release: &str, name: &str, store: &str) -> Self {
+        let mut old = Self::start(release);
+        assert_eq!(old.ask(&format!("open {name} {store}")), "done");
+        old
+    }
 
-fn try_open<T: Payload>(
-    builder: QueueBuilder<T>,
-    store: &str,
-    name: &str,
-) -> Result<DelayQueue<T>, QueueError> {
-    match store.contains("://") {
-        true => builder.connect_redis(store, name),
-        false => builder.open_sqlite(store, name),
+    /// Opens "orders" with leases that soon lapse.
+    pub fn open_brief(release: &str, store: &str) -> Self {
+        let mut old = Self::start(release);
+        assert_eq!(old.ask(&format!("open_brief orders {store}")), "done");
+        old
+    }
+
+    pub fn tell(&mut self, line: &str) {
+        writeln!(self.0.stdin.as_ref().unwrap(), "{line}").unwrap();
+    }
+
+    pub fn answer(&mut self) -> String {
+        BufReader::new(self.0.stdout.as_mut().unwrap()).lines().next().unwrap().unwrap()
+    }
+
+    pub fn ask(&mut self, line: &str) -> String {
+        self.tell(line);
+        self.answer()
     }
 }
 
-fn open<T: Payload>(builder: QueueBuilder<T>, store: &str, name: &str) -> DelayQueue<T> {
-    try_open(builder, store, name).unwrap()
-}
-
-#[derive(Default)]
-struct Program {
-    queue: Option<DelayQueue<String>>,
-    held: Option<Delivery<String>>,
-}
-
-impl Program {
-    fn answer(&mut self, line: &str) -> Result<String, QueueError> {
-        let (command, argument) = line.split_once(' ').unwrap_or((line, ""));
-        let queue = || self.queue.as_ref().expect("a queue is open");
-        match command {
-            "story" => story::write(argument),
-            "million" => million(argument),
-            "open" => {
-                let (name, store) = argument.split_once(' ').unwrap();
-                self.queue = Some(try_open(traffic::builder(), store, name)?);
-            }
-            "traffic" => return Ok(traffic::run(queue(), "old").join(" ")),
-            "send" => _ = queue().send(message(argument).key(argument))?,
-            "cancel" => return Ok(format!("{:?}", queue().cancel_key(argument)?)),
-            "purge" => _ = queue().purge()?,
-            "counts" => {
-                let stats = queue().stats()?;
-                return Ok(format!("{:?}", [stats.delayed, stats.ready, stats.leased, stats.dead]));
-            }
-            "take" => {
-                let delivery = queue().recv_timeout(traffic::LIMIT)?.expect("a message comes");
-                let answer = format!("{} {}", delivery.payload(), delivery.attempt());
-                std::mem::forget(self.held.replace(delivery));
-                return Ok(answer);
-            }
-            "ack" => self.held.take().unwrap().ack()?,
-            "retry" => self.held.take().unwrap().retry()?,
-            _ => panic!("no such command: {line}"),
-        }
-        Ok("done".to_owned())
-    }
-}
-
-/// A million messages of 128 bytes, each with a key.
-fn million(file: &str) {
-    let (queue, payload) = (open(builder(), file, "orders"), "x".repeat(128));
-    for batch in 0..1000 {
-        let messages = (batch * 1000..(batch + 1) * 1000).map(|n| {
-            message(&payload).key(format!("order-{n:07}")).after(HOUR + Duration::from_millis(n))
-        });
-        assert!(queue.send_batch(messages).iter().all(Result::is_ok));
-    }
-}
-
-fn main() {
-    let mut program = Program::default();
-    for line in stdin().lines() {
-        match program.answer(&line.unwrap()) {
-            Ok(answer) => println!("{answer}"),
-            Err(QueueError::Store(error)) => println!("{:?}", error.kind()),
-            Err(error) => println!("{error:?}"),
-        }
+impl Drop for Old {
+    fn drop(&mut self) {
+        let _ = (self.0.kill(), self.0.wait());
     }
 }

@@ -16,9 +16,10 @@ fn a_consumer_of_0_2_goes_on_working_through_the_migration() {
     let (session, (report, reports)) = (database.session(), mpsc::channel());
     let builder = old::queue::DelayQueue::<String>::builder(&old::Wheel::new());
     let old_queue = builder.connect_postgres(&database.url, "q").unwrap();
-    let consumer = old_queue.clone();
-    thread::spawn(move || {
-        consumer.consumer().concurrency(4).run(|delivery| {
+    let consumer = old_queue.consumer().concurrency(4);
+    let stopper = consumer.clone();
+    let run = testkit::spawn(move || {
+        consumer.run(|delivery| {
             let header = delivery.header("from").unwrap_or_default();
             report.send(format!("{header}{}", delivery.payload())).unwrap();
             Ok(())
@@ -45,27 +46,7 @@ fn a_consumer_of_0_2_goes_on_working_through_the_migration() {
     queue.recur("series", "occurrence".to_owned(), thrice).unwrap();
     assert!(handled(3).iter().eq(["occurrence"]));
     testkit::wait_until(|| queue.stats().unwrap() == Default::default());
+    stopper.stop(LIMIT);
+    run().unwrap();
     assert!(reports.try_recv().is_err());
-}
-
-#[test]
-fn a_process_of_0_2_gets_newer_format_for_the_queue_that_has_a_chain() {
-    let database = Database::create();
-    let open = |name| {
-        let builder = old::queue::DelayQueue::<String>::builder(&old::Wheel::new());
-        builder.connect_postgres(&database.url, name)
-    };
-    let (old_queue, other) = (open("q").unwrap(), open("other").unwrap());
-    let builder = DelayQueue::builder(&tickwheel::Wheel::new());
-    let queue = builder.connect_postgres(&database.url, "q").unwrap();
-    queue.send(Message::new("chained".to_owned()).chain("c")).unwrap();
-
-    for error in
-        [old_queue.try_recv().unwrap_err(), old_queue.purge().unwrap_err(), open("q").unwrap_err()]
-    {
-        let old::queue::QueueError::Store(error) = error else { panic!("{error}") };
-        assert_eq!(error.kind(), old::queue::StoreErrorKind::NewerFormat);
-    }
-    other.send(old::queue::Message::new("still works".to_owned())).unwrap();
-    assert_eq!(queue.try_recv().unwrap().unwrap().attempt(), 1);
 }

@@ -1,7 +1,10 @@
 //! Plain messages on today's library and on release 0.2, in turn. The arguments choose the stores.
 
-use std::any::Any;
+mod place;
+
 use std::time::{Duration, Instant};
+
+use self::place::Place;
 
 const RUNS: usize = 7;
 const WORKS: [&str; 3] = ["One sender", "Batches of 1,000", "Drain with 64 handlers"];
@@ -16,8 +19,8 @@ macro_rules! measure {
     ($library:ident, $store:expr) => {{
         use $library::queue::{DelayQueue, Message};
 
-        let (builder, (address, _kept)) =
-            (DelayQueue::builder(&$library::Wheel::new()), start($store));
+        let (builder, place) = (DelayQueue::builder(&$library::Wheel::new()), start($store));
+        let address = place.address();
         let (queue, [singly, count]) = match $store {
             "memory" => (builder.in_memory(), [300_000, 300_000]),
             "sqlite" => (builder.open_sqlite(address, "q").unwrap(), [1000, 30_000]),
@@ -45,21 +48,11 @@ macro_rules! measure {
     }};
 }
 
-/// An empty store's address, and what keeps it there.
-fn start(store: &str) -> (String, Box<dyn Any>) {
+fn start(store: &str) -> Place {
     match store {
-        "redis" => {
-            let server = testkit::redis::Server::start("");
-            (server.tcp_url(""), Box::new(server))
-        }
-        "postgres" => {
-            let server = testkit::postgres::Server::start("");
-            (server.tcp_url("postgres"), Box::new(server))
-        }
-        _ => {
-            let folder = tempfile::tempdir_in(".").unwrap();
-            (folder.path().join("q.db").display().to_string(), Box::new(folder))
-        }
+        "redis" => Place::redis(),
+        "postgres" => Place::postgres(),
+        _ => Place::sqlite(),
     }
 }
 

@@ -14,7 +14,12 @@ pub const LIMIT: Duration = Duration::from_secs(120);
 const MILLI: Duration = Duration::from_millis(1);
 
 pub fn builder() -> QueueBuilder<String> {
-    DelayQueue::builder(&Wheel::new()).lease(1000 * MILLI).retry(Backoff::ladder([MILLI; 50]))
+    DelayQueue::builder(&Wheel::new()).lease(LIMIT).retry(Backoff::ladder([MILLI; 50]))
+}
+
+/// For leases that are to lapse.
+pub fn brief() -> QueueBuilder<String> {
+    builder().lease(1000 * MILLI)
 }
 
 /// Sends and receives until its own are sent and the queue is empty. Returns what it acknowledged.

@@ -14,7 +14,7 @@ mod fixtures;
 mod gate_model;
 mod groups;
 mod history;
-#[cfg(all(feature = "sqlite", target_os = "linux"))]
+#[cfg(target_os = "linux")]
 mod killed_upgrade;
 mod leases;
 mod load;

@@ -15,3 +15,13 @@ fn a_dump_of_schema_1_opens_whole() {
         builder.connect_postgres(&database.url, name).unwrap()
     });
 }
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_dump_of_schema_2_opens_whole() {
+    let database = Database::create();
+    database.session().run(include_str!("../fixtures/postgres-schema-2.sql"));
+    fixtures::assert_whole_with_groups(|builder, name| {
+        testkit::patient(builder).connect_postgres(&database.url, name).unwrap()
+    });
+}

@@ -1,4 +1,4 @@
-//! What only Redis does under load, and its two layouts.
+//! What only Redis does under load, and its layouts.
 
 use testkit::redis::Server;
 use testkit::{MILLI, Task, counts, message, take};
@@ -142,6 +142,16 @@ fn a_dump_of_layout_1_with_several_queues_opens_whole() {
 fn a_dump_of_layout_3_opens_whole() {
     let server = restored(include_bytes!("../fixtures/redis-layout-3.rdb"));
     fixtures::assert_whole_with_series(|builder, name| {
+        builder.connect_redis(server.url(), name).unwrap()
+    });
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn a_dump_of_layout_4_opens_whole() {
+    let server = restored(include_bytes!("../fixtures/redis-layout-4.rdb"));
+    assert_eq!(server.run_line::<u32>("HGET tickwheel:{merchants}:meta version"), 4);
+    fixtures::assert_whole_with_groups(|builder, name| {
         builder.connect_redis(server.url(), name).unwrap()
     });
 }

@@ -1,4 +1,4 @@
-//! What only SQLite does under load, and its two formats.
+//! What only SQLite does under load, and its formats.
 
 use std::fs;
 use std::path::PathBuf;
@@ -159,6 +159,19 @@ fn a_file_of_format_3_opens_whole_and_has_the_schema_of_a_new_one() {
     fixtures::assert_whole_with_series(|builder, name| {
         builder.open_sqlite(&file.path, name).unwrap()
     });
+}
+
+#[test]
+fn a_file_of_format_4_opens_whole() {
+    let own: &[u8] = include_bytes!("../fixtures/format-4.db");
+    for fixture in [own, include_bytes!("../fixtures/format-4-app-file.db")] {
+        let file = File::new();
+        fs::write(&file.path, fixture).unwrap();
+        assert_eq!(file.number("PRAGMA user_version"), if fixture == own { 4 } else { 0 });
+        fixtures::assert_whole_with_groups(|builder, name| {
+            builder.open_sqlite(&file.path, name).unwrap()
+        });
+    }
 }
 
 #[test]

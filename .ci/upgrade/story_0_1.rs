@@ -6,6 +6,8 @@ use std::time::{Duration, UNIX_EPOCH};
 use tickwheel::queue::{DelayQueue, Message, Overflow, Payload, QueueBuilder};
 use tickwheel::{Backoff, Wheel};
 
+use crate::open;
+
 pub const HOUR: Duration = Duration::from_secs(3600);
 /// A server cannot be put on a manual clock, so what must not happen is this far away.
 pub const AGES: Duration = Duration::from_secs(400 * 365 * 86_400);
@@ -19,11 +21,11 @@ pub fn message(text: &str) -> Message<String> {
 }
 
 pub fn write(store: &str) {
-    live_messages(&crate::open(builder(), store, "orders"));
+    live_messages(&open(builder(), store, "orders").unwrap());
     dead_letters(store, "callbacks 回调");
 
     let brief = builder().lease(Duration::from_millis(1)).retry(Backoff::ladder([Duration::ZERO]));
-    let queue = crate::open(brief, store, "lapses");
+    let queue = open(brief, store, "lapses").unwrap();
     queue.send(message("lapsed").key("order-1")).unwrap();
     forget(queue.recv().unwrap());
 }
@@ -41,7 +43,7 @@ fn live_messages(queue: &DelayQueue<String>) {
 fn dead_letters(store: &str, name: &str) {
     fn open<T: Payload>(store: &str, name: &str) -> DelayQueue<T> {
         let builder = builder().max_dead(5).max_len(1).overflow(Overflow::DeadLetterOldest);
-        crate::open(builder, store, name)
+        crate::open(builder, store, name).unwrap()
     }
     let queue = open(store, name);
     queue.send(message("dropped")).unwrap();
