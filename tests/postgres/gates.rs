@@ -151,3 +151,70 @@ fn racing_processes_keep_to_limits_and_order_and_leave_nothing() {
     );
     assert_eq!(leftovers(&caller), NONE);
 }
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_receiver_rests_while_a_limit_is_shut_and_a_transaction_holds_a_lapsed_lease() {
+    let (_database, queue, caller) = start();
+    queue.limit(Limit::new().at_once(1)).unwrap();
+    assert!(queue.send_batch(["first", "second"].map(message)).iter().all(Result::is_ok));
+    let _first = take(&queue);
+    caller.run("UPDATE tickwheel.messages SET lease_end = 1, written = DEFAULT WHERE receipt > 0");
+    // As an acknowledgement does, in a transaction that outlasts the lease.
+    caller.run("BEGIN; DELETE FROM tickwheel.messages WHERE receipt > 0");
+    let receiver = queue.clone();
+    assert!(testkit::spawn(move || receiver.try_recv().unwrap().is_none())());
+    caller.run("COMMIT");
+    assert_eq!(drain(&queue), ["second"]);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_call_waits_its_turn_at_gates_that_are_new_to_it() {
+    type Call = fn(&Queue) -> Result<(), QueueError>;
+    let calls: &[Call] = &[
+        |queue| queue.try_recv().map(drop),
+        #[cfg(feature = "test-util")]
+        |queue| queue.advance(HOUR),
+    ];
+    for &call in calls {
+        let (database, queue, session) = start();
+        assert_nothing(&queue);
+        queue.limit_groups(Limit::new().at_once(1)).unwrap();
+        // As the claim of another process does.
+        let other = database.session();
+        other.run("SELECT pg_advisory_lock(hashtextextended(tickwheel.channel('q'), 5))");
+        let result = testkit::spawn(move || call(&queue));
+        let waits = format!(
+            "SELECT count(*) {OURS} AND wait_event = 'advisory' AND query_start < now() - interval '0.2s'"
+        );
+        wait_until(|| session.run(&waits) == "1");
+        drop(other);
+        assert_eq!(result(), Ok(()));
+    }
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_purge_takes_what_a_chain_calls_between_two_of_its_slices() {
+    let (database, queue, session) = start();
+    let messages = (0..2000).map(|n| message(n % 2).chain((n / 2).to_string()));
+    assert!(queue.send_batch(messages).iter().all(Result::is_ok));
+    // A receiver passes the first of each chain by, and parks the second.
+    session.run("BEGIN; SELECT 1 FROM tickwheel.messages WHERE payload = '0' FOR UPDATE");
+    assert_nothing(&queue);
+    session.run("ROLLBACK");
+
+    let stalled = stall(
+        &database,
+        "CREATE TRIGGER stall AFTER DELETE ON tickwheel.messages EXECUTE FUNCTION tickwheel.stall_row()",
+    );
+    let purger = queue.clone();
+    let purged = testkit::spawn(move || purger.purge());
+    wait_for_waiters(&session, "advisory", 1);
+    let mut stats = Task::new(queue.stats_async());
+    assert!(stats.poll().is_pending());
+    drop(stalled);
+    stats.finish().unwrap();
+    assert_eq!((purged(), testkit::counts(&queue)), (Ok(2000), [0; 4]));
+}

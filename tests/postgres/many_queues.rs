@@ -234,3 +234,39 @@ fn five_hundred_queues_with_consumers_share_a_few_threads_and_handle_a_message_e
     runs.into_iter().for_each(|run| runtime.block_on(run).unwrap().unwrap());
     assert_eq!(session.run("SELECT count(*) FROM tickwheel.messages"), "0");
 }
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_handle_sees_what_its_namesake_has_sent_in_the_commit_that_they_shared() {
+    let (database, wheel) = (Database::create(), Wheel::new());
+    let store = Store::builder().timeout(LIMIT).open(&database.url).unwrap();
+    let open = |name| -> Queue { DelayQueue::builder(&wheel).open(&store, name).unwrap() };
+    let (receiver, sender, others) = (open("q"), open("q"), ["0", "1", "2"].map(open));
+    let session = database.session();
+    let start = |queue, delay| {
+        let mut send = Task::new(Queue::send_async(queue, message("x").after(delay)));
+        assert!(send.poll().is_pending());
+        send
+    };
+    // A busy machine may need so long for a shared commit that it is given up.
+    wait_until(|| {
+        session.run("DELETE FROM tickwheel.messages");
+        assert!(receiver.try_recv().unwrap().is_none());
+        // While all three connections wait, the two sends line up for one round.
+        session.run(
+            "BEGIN; SELECT pg_advisory_xact_lock(hashtextextended(tickwheel.channel(name), 0))
+             FROM unnest('{0,1,2}'::bytea[]) name",
+        );
+        let mut sends = Vec::new();
+        for (other, waiters) in others.iter().zip(1..) {
+            sends.push(start(other, HOUR));
+            wait_for_waiters(&database.session(), "advisory", waiters);
+        }
+        sends.extend([start(&receiver, HOUR), start(&sender, Duration::ZERO)]);
+        session.run("COMMIT");
+        sends.into_iter().for_each(|send| _ = send.finish().unwrap());
+        session.run("SELECT count(DISTINCT written) FROM tickwheel.messages WHERE queue = 'q'")
+            == "1"
+    });
+    assert_eq!(drain(&receiver), ["x"]);
+}

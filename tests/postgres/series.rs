@@ -38,4 +38,18 @@ fn only_a_series_that_has_changed_or_fallen_behind_takes_a_second_write() {
     recur(every(MILLI));
     let (gap, at_once) = ack(&|| drop(session.run("SELECT pg_sleep(0.02)")));
     assert!(gap >= 20 * MILLI && !at_once, "{gap:?}");
+
+    #[cfg(all(feature = "cron", feature = "test-util"))]
+    {
+        const WEEK: Duration = Duration::from_secs(7 * 86_400);
+        let weekly = || Recurrence::cron("0 9 * * Mon".parse().unwrap());
+        recur(weekly());
+        session.run("UPDATE tickwheel.messages SET due = 0, written = DEFAULT");
+        assert_eq!(ack(&|| {}), (WEEK, true));
+        // From here on, the server's times are no longer those of the calendar.
+        recur(weekly());
+        let wait = queue.get_key("k").unwrap().unwrap().due().elapsed();
+        queue.advance(wait.map_or_else(|ahead| ahead.duration(), |_| Duration::ZERO) + HOUR).unwrap();
+        assert_eq!(ack(&|| {}), (WEEK, false));
+    }
 }

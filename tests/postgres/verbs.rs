@@ -3,7 +3,7 @@
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use testkit::{assert_nothing, counts, dead, drain, message, take};
-use tickwheel::queue::{DeadReason, Ending, Recurrence};
+use tickwheel::queue::{DeadReason, Ending, Outcome, Recurrence};
 
 use super::callers::start;
 use super::*;
@@ -179,4 +179,18 @@ fn the_sql_of_the_reference_runs() {
     }
     let open = |name| builder().connect_postgres(&database.url, name).unwrap();
     assert_eq!(["orders", "reminders", "callbacks"].map(|name| counts(&open(name))[0]), [0, 1, 1]);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_message_that_is_moved_just_as_a_transaction_evicts_it_lives_on() {
+    let (_database, queue, caller) = start();
+    let id = queue.send(message("x")).unwrap();
+    // To a call that has read the clock before the eviction, that is still to come.
+    caller.run("UPDATE tickwheel.messages SET evicted = true, expires = due + 3600000");
+    assert_eq!(queue.reschedule(id, Duration::ZERO), Ok(Outcome::Done));
+    let _lapsed = take(&queue);
+    caller.run("UPDATE tickwheel.messages SET lease_end = due, written = DEFAULT");
+    let [delayed, ready, leased, dead] = counts(&queue);
+    assert_eq!((delayed + ready, leased, dead), (1, 0, 0));
 }

@@ -34,7 +34,7 @@ pub(crate) struct Client {
     serial: u64,
     last_memo: u64,
     bookmark: Bookmark,
-    foresight: Foresight,
+    pub(super) foresight: Foresight,
     counted: Option<(PartialCount, Instant)>,
     pub(super) channel: String,
     vigil: Arc<Vigil>,
@@ -96,8 +96,7 @@ impl Client {
     }
 
     /// Until [`Self::read`] or [`Self::move_on`], the server takes each outing for a repeat of the first.
-    pub(super) fn prepare<'a>(&mut self, mut groups: Vec<Group<'a>>, breaks: u64) -> Outing<'a> {
-        self.foresight.fill_in(&mut groups);
+    pub(super) fn prepare<'a>(&mut self, groups: Vec<Group<'a>>, breaks: u64) -> Outing<'a> {
         if self.bookmark.breaks != breaks || self.bookmark.began.elapsed() > BOOKMARK_LIFE {
             self.bookmark = Bookmark { text: None, began: Instant::now(), breaks };
         }

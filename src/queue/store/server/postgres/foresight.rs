@@ -13,7 +13,7 @@ use crate::queue::rules::slots;
 use crate::queue::store::dispatch::Answered;
 use crate::queue::store::{Act, Answer, Step};
 use crate::queue::types::time::Millis;
-use crate::queue::types::{Notes, Recurrence, Rhythm, Series, Status};
+use crate::queue::types::{Notes, Series, Status};
 
 /// An occurrence that ends otherwise is not taken out. So at this many, all are forgotten.
 const MOST: usize = 16_384;
@@ -65,12 +65,6 @@ impl Foresight {
 }
 
 fn gap_after((schedule, slot): &Slot) -> Option<Millis> {
-    // After `advance`, calendars run ahead of the store by a lead that only the queue's handles know.
-    if cfg!(feature = "test-util")
-        && matches!(Recurrence::from_schedule(schedule)?.rhythm, Rhythm::Cron(_))
-    {
-        return None;
-    }
     let series = Series { schedule: schedule.clone(), left: None, ended: Some(*slot), start: None };
     match slots::plan(&Notes { series: Some(series), slot: Some(*slot), ..Notes::NONE }, *slot, 0)?
     {

@@ -30,6 +30,7 @@ mod url;
 mod vigil;
 
 use std::collections::HashMap;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
@@ -54,12 +55,14 @@ pub(crate) struct Postgres {
     timeout: Duration,
     /// By the queue's name.
     vigils: Mutex<HashMap<String, Weak<Vigil>>>,
+    /// After `advance`, calendars run ahead of the server by a lead that `foresight` does not know.
+    has_advanced: AtomicBool,
 }
 
 impl Postgres {
     /// It connects when it is first used.
     pub(crate) fn new(address: Address, timeout: Duration) -> Self {
-        Self { link: Link::new(address), timeout, vigils: Mutex::default() }
+        Self { link: Link::new(address), timeout, vigils: Mutex::default(), has_advanced: false.into() }
     }
 
     fn vigil(&self, name: &str, audience: &Audience) -> Arc<Vigil> {
@@ -73,7 +76,15 @@ impl Postgres {
     }
 
     fn prepare<'a>(&self, client: &mut Client, steps: &'a [Step]) -> Outing<'a> {
-        client.prepare(group::groups(&trips::bundles(steps)), self.link.pool.breaks())
+        #[cfg(feature = "test-util")]
+        if steps.iter().any(|step| matches!(step, Step::Advance { .. })) {
+            self.has_advanced.store(true, Relaxed);
+        }
+        let mut groups = group::groups(&trips::bundles(steps));
+        if !self.has_advanced.load(Relaxed) {
+            client.foresight.fill_in(&mut groups);
+        }
+        client.prepare(groups, self.link.pool.breaks())
     }
 
     fn apply_alone(&self, part: &mut Part<'_, Client>, deadline: Instant) {

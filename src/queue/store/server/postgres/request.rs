@@ -110,7 +110,12 @@ impl Preamble {
 
 fn meets_gates(group: &Group<'_>) -> bool {
     use Step::{Claim, Groups, Import, Limit, Stats};
-    matches!(group, Group::Step(Claim { .. } | Stats | Groups { .. } | Limit(..) | Import { .. }))
+    match group {
+        Group::Step(Claim { .. } | Stats | Groups { .. } | Limit(..) | Import { .. }) => true,
+        #[cfg(feature = "test-util")]
+        Group::Step(Step::Advance { .. }) => true,
+        _ => false,
+    }
 }
 
 /// The fields of `private.client` that change from trip to trip.

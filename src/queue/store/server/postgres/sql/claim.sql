@@ -89,8 +89,7 @@ BEGIN
     haul := CASE WHEN b.waiting[1] <= c.now THEN private.claim_in_order(c, b, most)
                  ELSE (0, NULL, false, false, NULL, NULL)::private.haul END;
   END IF;
-  b.has_gates := haul.leased IS NULL;
-  IF b.has_gates THEN
+  IF haul.leased IS NULL THEN
     result := private.claim_through_gates(c, b, most);
     b := result.b;
     haul := result.haul;
@@ -105,13 +104,14 @@ BEGIN
                 CASE WHEN haul.opens_at IS NOT NULL THEN b.expiring[1] END,
                 -- Receivers trim the history too, so that it ages while no message ends.
                 CASE WHEN b.trimmed_at IS NULL THEN c.now + 1 END);
-  IF haul.is_cut_short OR b.overdue = c.slice OR next <= c.now AND haul.is_full THEN
+  IF haul.is_cut_short OR b.overdue = c.slice OR next <= c.now AND haul.is_full AND haul.leased > 0 THEN
     next := c.now;
   ELSIF next > c.now THEN
     next := private.next_look(c.now, next);
   ELSE
-    -- The first message is locked. One behind it may fall due before the next look at that.
-    next := least(private.next_look(c.now, next), int8larger(haul.first_turn, c.now + 1));
+    -- The first message is locked. Before the next look at that, a limit may open or another message fall due.
+    next := least(private.next_look(c.now, next),
+                  CASE WHEN haul.opens_at > c.now THEN haul.opens_at ELSE int8larger(haul.first_turn, c.now + 1) END);
     next := least(next, (
       SELECT due FROM tickwheel.messages
       WHERE queue = c.queue AND lease_end IS NULL AND due > c.now AND due < next

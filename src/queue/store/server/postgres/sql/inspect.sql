@@ -144,6 +144,10 @@ BEGIN
         AND due < 2 * tickwheel.aside() AND id <= s.newest
       ORDER BY due, id LIMIT c.max_batch FOR UPDATE SKIP LOCKED) slice;
     removed := cardinality((private.leave(c, ids, NULL, private.removal('purged'), c.now)).gone);
+    IF removed < c.max_batch AND s.place <> '{0,0}' AND private.has_gates(c.queue) THEN
+      -- Between two slices a chain may have called its next message, which then lies behind the mark.
+      RETURN ARRAY[removed, s.newest, 0, 0];
+    END IF;
   END IF;
   RETURN CASE WHEN removed = c.max_batch THEN ARRAY[removed, s.newest] || place
               ELSE ARRAY[removed] END;

@@ -42,7 +42,8 @@ BEGIN
   END IF;
 END $$;
 
--- The effect 'move'. It takes a message out of its group's line, and to a new place in its chain's.
+-- The effect 'move'. It takes a message out of its group's line, and to a new place in its chain's. One that was
+-- evicted after this client read the clock stays, for its expiry is gone.
 CREATE FUNCTION private.move(c private.client, ids bigint[], at bigint, times bigint[])
 RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
@@ -56,7 +57,7 @@ BEGIN
     INSERT INTO tickwheel.shifts (queue, shifts) VALUES (c.queue, shifts);
   END IF;
   UPDATE tickwheel.messages
-  SET ended = NULL, parked = NULL, written = DEFAULT, (due, expires, slot, start) = (
+  SET ended = NULL, parked = NULL, evicted = NULL, written = DEFAULT, (due, expires, slot, start) = (
     SELECT new_time, private.expiry(new_time, time_to_live),
            CASE WHEN ended IS NULL THEN slot ELSE new_time END,
            CASE WHEN ended IS NOT NULL THEN NULL WHEN start <> slot THEN start

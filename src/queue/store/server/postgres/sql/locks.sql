@@ -17,7 +17,7 @@ $$;
 CREATE FUNCTION private.wait_for_locks(millis bigint) RETURNS text LANGUAGE sql
 AS $$ SELECT set_config('lock_timeout', millis::text, true) $$;
 
-CREATE FUNCTION private.pass_door(c private.client, may_have_gates boolean) RETURNS void LANGUAGE plpgsql AS $$
+CREATE FUNCTION private.pass_door(c private.client) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
   -- An assignment is much quicker than PERFORM.
   done text := private.wait_for_locks(CASE WHEN c.shares THEN 25 ELSE c.patience END);
@@ -34,7 +34,7 @@ BEGIN
   IF c.bounded THEN
     done := pg_advisory_xact_lock(private.lock_key(c.queue, 'bounded'));
   END IF;
-  IF c.meets_gates AND may_have_gates THEN
+  IF c.meets_gates THEN
     SELECT pg_advisory_xact_lock(private.lock_key(c.queue, 'gates')) INTO done
     FROM tickwheel.queues WHERE queue = c.queue AND has_gates;
   END IF;
@@ -53,19 +53,13 @@ DECLARE
   last CONSTANT integer := coalesce(s.last, 1);
   size integer := last - n + 1;
   suspect boolean := false;
-  piece private.draft[] := CASE WHEN s.kind = 'import' THEN drafts END;
   result record;
 BEGIN
   alone := c.alone;
   WHILE n <= last LOOP
     size := least(size, last - n + 1);
     s.first := n;
-    IF s.kind = 'insert' THEN
-      -- A slice would copy all the drafts.
-      piece := ARRAY(SELECT drafts[i] FROM generate_series(n, n + size - 1) i);
-      s.first := 1;
-    END IF;
-    s.last := s.first + size - 1;
+    s.last := n + size - 1;
     c.alone := alone;
     BEGIN
       IF suspect THEN
@@ -73,7 +67,7 @@ BEGIN
         c.alone := true;
       END IF;
       PERFORM private.wait_for_locks(CASE WHEN c.alone THEN 2 ELSE 1 END);
-      result := private.take_step(c, b, s, piece);
+      result := private.take_step(c, b, s, drafts);
       b := result.b;
       answer := answer || result.answer;
       alone := c.alone;

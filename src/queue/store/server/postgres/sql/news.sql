@@ -43,7 +43,8 @@ BEGIN
 END $$;
 
 -- Ends a run. Returns the two times for all that it has written, and notifies if one is soon. It lowers the floors
--- to those writes too, which spares the next run from reading them again.
+-- to those writes too, which spares the next run from reading them again. That does not hold for a transaction that it
+-- `shares`, in which another handle on the same queue may go on writing.
 CREATE FUNCTION private.announce(c private.client, INOUT b private.bookmark, OUT news bigint[]) LANGUAGE plpgsql AS $$
 DECLARE
   own bigint := pg_current_xact_id_if_assigned()::text;
@@ -54,7 +55,7 @@ BEGIN
   IF own IS NOT NULL THEN
     -- Where nothing was written, an array holds a NULL. That sorts last, so the floor stays.
     SELECT due, death, least(b.waiting, ARRAY[due, id]), least(b.leased, ARRAY[lease_end, id]),
-           least(b.expiring, ARRAY[expires, id]), least(b.oldest, id), own
+           least(b.expiring, ARRAY[expires, id]), least(b.oldest, id), CASE WHEN NOT c.shares THEN own END
     INTO first_due, first_death, b.waiting, b.leased, b.expiring, b.oldest, b.seen_xid FROM (
       SELECT min(id) AS id, min(due) FILTER (WHERE lease_end IS NULL) AS due, min(lease_end) AS lease_end,
              min(expires) FILTER (WHERE lease_end IS NULL) AS expires, min(private.dies_at(m)) AS death

@@ -45,7 +45,7 @@ BEGIN
     RAISE 'the schema has version %, and the client knows %', tickwheel.version(), c.version
     USING ERRCODE = 'TW001';
   END IF;
-  done := private.pass_door(c, b.has_gates IS NOT FALSE);
+  done := private.pass_door(c);
   IF private.is_new_era() THEN
     PERFORM private.begin_era();
   END IF;

@@ -35,7 +35,11 @@ BEGIN
   WHEN 'claim' THEN
     result := private.claim(c, b, s.most);
   WHEN 'insert' THEN
-    result := private.insert(c, b, s, drafts[s.first:s.last]);
+    IF s.last - s.first + 1 < cardinality(drafts) THEN
+      -- A slice would first copy all the drafts, for each step of the run.
+      drafts := ARRAY(SELECT drafts[n] FROM generate_series(s.first, s.last) n);
+    END IF;
+    result := private.insert(c, b, s, drafts);
   WHEN 'resend' THEN
     result := private.resend(c, b, s);
   WHEN 'resend_all' THEN

@@ -97,8 +97,6 @@ CREATE TYPE private.bookmark AS (
   next_xid bigint, pending bigint[], lowered_at bigint,
   -- The client's own last transaction, to whose writes they have been lowered as well.
   seen_xid bigint,
-  -- What its last claim found in `queues`.
-  has_gates boolean,
   -- How many messages the last catching up found overdue.
   overdue integer,
   -- For `max_len`: the live messages when the last id was `counted_at`, a floor for the ids that could
