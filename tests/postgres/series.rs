@@ -49,7 +49,9 @@ fn only_a_series_that_has_changed_or_fallen_behind_takes_a_second_write() {
         // From here on, the server's times are no longer those of the calendar.
         recur(weekly());
         let wait = queue.get_key("k").unwrap().unwrap().due().elapsed();
-        queue.advance(wait.map_or_else(|ahead| ahead.duration(), |_| Duration::ZERO) + HOUR).unwrap();
+        queue
+            .advance(wait.map_or_else(|ahead| ahead.duration(), |_| Duration::ZERO) + HOUR)
+            .unwrap();
         assert_eq!(ack(&|| {}), (WEEK, false));
     }
 }

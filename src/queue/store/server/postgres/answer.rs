@@ -7,10 +7,10 @@ use std::{iter, mem};
 
 use tokio_postgres::Row;
 
+use super::bunch::{Bunch, Member};
 use super::figures::Figures;
 pub(super) use super::figures::PartialCount;
 use super::figures::text_of;
-use super::group::{Group, Member};
 use super::row::{Column, Number, Read, column, finished, has_more, number, record, unreadable};
 use crate::queue::rules::life::Standing;
 use crate::queue::store::dispatch::Answered;
@@ -33,27 +33,27 @@ pub(super) struct TripReply {
     /// When this client last looked for overdue messages, if it found none.
     pub(super) calm_since: Number,
     pub(super) bookmark: Option<String>,
-    pub(super) groups: Vec<GroupReply>,
+    pub(super) bunches: Vec<BunchReply>,
 }
 
-/// What one group of steps gave.
-pub(super) struct GroupReply {
+/// What one bunch of steps gave.
+pub(super) struct BunchReply {
     /// `None` if the server is still catching up, and the step must be asked again.
     answer: Option<Vec<Word>>,
     messages: Vec<Row>,
 }
 
 impl TripReply {
-    /// Takes the rows of a trip that had `count` groups.
+    /// Takes the rows of a trip that had `count` bunches.
     pub(super) fn read(rows: &mut impl Iterator<Item = Row>, count: usize) -> Read<Self> {
-        let (mut groups, mut messages) = (Vec::new(), Vec::new());
+        let (mut bunches, mut messages) = (Vec::new(), Vec::new());
         let last = loop {
             let row = rows.next().ok_or_else(unreadable)?;
             if number(&row, Column::Id)?.is_some() {
                 messages.push(row);
-            } else if groups.len() < count {
+            } else if bunches.len() < count {
                 let answer = column(&row, Column::Answer)?;
-                groups.push(GroupReply { answer, messages: mem::take(&mut messages) });
+                bunches.push(BunchReply { answer, messages: mem::take(&mut messages) });
             } else {
                 break row;
             }
@@ -67,7 +67,7 @@ impl TripReply {
                 has_memo: memo == Some(1),
                 calm_since,
                 bookmark: column(&last, Column::Bookmark)?,
-                groups,
+                bunches,
             }),
             _ => Err(unreadable()),
         }
@@ -75,7 +75,7 @@ impl TripReply {
 
     /// For a trip that has only opened a queue: its channel, if the queue exists.
     pub(super) fn channel(self) -> Option<String> {
-        self.groups.into_iter().next()?.answer?.pop()?
+        self.bunches.into_iter().next()?.answer?.pop()?
     }
 }
 
@@ -107,15 +107,15 @@ pub(super) struct Reader {
 }
 
 impl Reader {
-    /// An answer for each step of a group.
-    pub(super) fn read(&mut self, group: &Group<'_>, reply: GroupReply) -> Vec<Answered> {
+    /// An answer for each step of a bunch.
+    pub(super) fn read(&mut self, bunch: &Bunch<'_>, reply: BunchReply) -> Vec<Answered> {
         let Some(words) = reply.answer else {
-            let steps = if let Group::Alike(steps) = group { steps.len() } else { 1 };
+            let steps = if let Bunch::Alike(steps) = bunch { steps.len() } else { 1 };
             return (0..steps).map(|_| Ok(Answer::Behind)).collect();
         };
         let mut triples = words.chunks(3).chain(iter::repeat(&[][..]));
-        match group {
-            Group::Inserts(steps) if words.len() == 1 => {
+        match bunch {
+            Bunch::Inserts(steps) if words.len() == 1 => {
                 let mut ids = new_ids(&words[0]);
                 let mut added = || Ok(Replaced { id: ids()?, previous: None });
                 let results = |step: &Step| {
@@ -123,14 +123,14 @@ impl Reader {
                 };
                 steps.iter().map(results).collect()
             }
-            Group::Inserts(steps) => {
+            Bunch::Inserts(steps) => {
                 let results = |step: &Step| {
                     let own = triples.by_ref().take(step.drafts().len());
                     Ok(Answer::Inserted(own.map(inserted).collect()))
                 };
                 steps.iter().map(results).collect()
             }
-            Group::Alike(steps) => match steps[0].step {
+            Bunch::Alike(steps) => match steps[0].step {
                 Step::Act(_) if words.is_empty() => {
                     let held = Acted { standing: Some(Standing::Held), successor: None };
                     steps.iter().map(|_| Ok(Answer::Acted(held))).collect()
@@ -149,8 +149,8 @@ impl Reader {
                     .and_then(|_| self.got(steps, &reply.messages))
                     .unwrap_or_else(|error| steps.iter().map(|_| Err(error.clone())).collect()),
             },
-            Group::Step(step) => vec![self.answer(step, &words, &reply.messages)],
-            Group::Open(_) => Vec::new(),
+            Bunch::Step(step) => vec![self.answer(step, &words, &reply.messages)],
+            Bunch::Open(_) => Vec::new(),
         }
     }
 

@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 use tokio_postgres::Row;
 
 use super::answer::{self, PartialCount, Reader, TripReply};
+use super::bunch::Bunch;
 use super::foresight::Foresight;
-use super::group::Group;
 use super::listener::{Hearing, Subscription};
 use super::lodger::Lodger;
 use super::request::{Preamble, Serials, Trip};
@@ -55,7 +55,7 @@ struct Bookmark {
 /// A trip, and what its reply must be read with.
 pub(super) struct Outing<'a> {
     pub(super) trip: Trip<'a>,
-    groups: Vec<Group<'a>>,
+    bunches: Vec<Bunch<'a>>,
     receipt: Receipt,
     probe: bool,
     counted: PartialCount,
@@ -96,11 +96,11 @@ impl Client {
     }
 
     /// Until [`Self::read`] or [`Self::move_on`], the server takes each outing for a repeat of the first.
-    pub(super) fn prepare<'a>(&mut self, groups: Vec<Group<'a>>, breaks: u64) -> Outing<'a> {
+    pub(super) fn prepare<'a>(&mut self, bunches: Vec<Bunch<'a>>, breaks: u64) -> Outing<'a> {
         if self.bookmark.breaks != breaks || self.bookmark.began.elapsed() > BOOKMARK_LIFE {
             self.bookmark = Bookmark { text: None, began: Instant::now(), breaks };
         }
-        let counts = groups.iter().any(|group| matches!(group, Group::Step(Step::Stats)));
+        let counts = bunches.iter().any(|bunch| matches!(bunch, Bunch::Step(Step::Stats)));
         let counted = match self.counted.take_if(|_| counts) {
             Some((counted, since)) if since.elapsed() < PARTIAL_COUNT_LIFE => counted,
             _ => PartialCount::default(),
@@ -109,8 +109,8 @@ impl Client {
         let receipt = rules::receipt(self.id, self.last_memo);
         let probe = self.hearing() == Hearing::WantsProbe;
         let serials = Serials { serial: self.serial, last_memo: self.last_memo, receipt, probe };
-        let trip = self.preamble.trip(serials, &groups, counted.place, self.bookmark.text.clone());
-        Outing { trip, groups, receipt, probe, counted }
+        let trip = self.preamble.trip(serials, &bunches, counted.place, self.bookmark.text.clone());
+        Outing { trip, bunches, receipt, probe, counted }
     }
 
     pub(super) fn shortcut<'a>(&'a self, steps: &'a [Step]) -> Option<Call<'a>> {
@@ -138,7 +138,7 @@ impl Client {
     ) -> Result<TripReply, QueueError> {
         let serial = self.serial;
         self.serial += 1;
-        let mut reply = TripReply::read(rows, outing.groups.len())?;
+        let mut reply = TripReply::read(rows, outing.bunches.len())?;
         if reply.has_memo {
             self.last_memo = serial;
         }
@@ -163,10 +163,10 @@ impl Client {
         let mut reply = self.read(outing, rows)?;
         notices.append(&mut reply.notices);
         // The listener ignores this client's own notifications, so its news comes with the reply.
-        let wakes_all = outing.groups.iter().any(|group| match group {
-            Group::Step(Step::Pause(paused)) => !paused,
+        let wakes_all = outing.bunches.iter().any(|bunch| match bunch {
+            Bunch::Step(Step::Pause(paused)) => !paused,
             #[cfg(feature = "test-util")]
-            Group::Step(Step::Advance { .. }) => true,
+            Bunch::Step(Step::Advance { .. }) => true,
             _ => false,
         });
         answer::add_news(news, if wakes_all { [Some(0); 2] } else { reply.news });
@@ -177,8 +177,8 @@ impl Client {
             counted: outing.counted,
             unfinished: None,
         };
-        let replies = outing.groups.iter().zip(reply.groups);
-        let answers = Vec::from_iter(replies.flat_map(|(group, reply)| reader.read(group, reply)));
+        let replies = outing.bunches.iter().zip(reply.bunches);
+        let answers = Vec::from_iter(replies.flat_map(|(bunch, reply)| reader.read(bunch, reply)));
         self.foresight.note(&answers);
         self.counted = reader.unfinished.map(|counted| (counted, Instant::now())).or(self.counted);
         Ok(answers)

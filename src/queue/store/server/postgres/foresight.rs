@@ -7,7 +7,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::group::Group;
+use super::bunch::Bunch;
 use crate::queue::rules::life::Event;
 use crate::queue::rules::slots;
 use crate::queue::store::dispatch::Answered;
@@ -46,13 +46,13 @@ impl Foresight {
     }
 
     /// Gives the acknowledgements of those occurrences their gaps.
-    pub(super) fn fill_in(&mut self, groups: &mut [Group<'_>]) {
+    pub(super) fn fill_in(&mut self, bunches: &mut [Bunch<'_>]) {
         if self.0.is_empty() {
             return;
         }
         let mut gaps = HashMap::new();
-        for group in groups {
-            let Group::Alike(members) = group else { continue };
+        for bunch in bunches {
+            let Bunch::Alike(members) = bunch else { continue };
             for member in members {
                 if matches!(member.step, Step::Act(Act { event: Event::Ack, .. })) {
                     let slot = self.0.remove(&member.id);

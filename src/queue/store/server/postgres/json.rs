@@ -5,7 +5,7 @@ use std::slice;
 
 use serde_json::{Map, Value, json};
 
-use super::group::{Group, Member};
+use super::bunch::{Bunch, Member};
 use super::request::{Drafts, bound, time_or_delay};
 use crate::queue::rules::admit::Intent;
 use crate::queue::rules::gate::Allowance;
@@ -120,14 +120,14 @@ fn times<'a>(first: &Act, acts: impl Iterator<Item = &'a Act>) -> Value {
     json!({ "ats": array(ats.into_iter()), "delays": array(delays.into_iter()) })
 }
 
-/// The `private.step` for a group. Its messages, if it inserts any, are added to `drafts`.
+/// The `private.step` for a bunch. Its messages, if it inserts any, are added to `drafts`.
 pub(super) fn step_of<'a>(
-    group: &Group<'a>,
+    bunch: &Bunch<'a>,
     drafts: &mut Drafts<'a>,
     counted: (u64, u64),
 ) -> Value {
-    match *group {
-        Group::Inserts(steps) => {
+    match *bunch {
+        Bunch::Inserts(steps) => {
             let first = drafts.len() + 1;
             steps.iter().flat_map(Step::drafts).for_each(|draft| drafts.push(draft));
             let range = json!({ "kind": "insert", "first": first, "last": drafts.len() });
@@ -137,35 +137,35 @@ pub(super) fn step_of<'a>(
             let kinds = json!({ "has_keys": any(|it| it.key.is_some()), "has_ties": any(|it| it.ties.is_some()) });
             merged([range, kinds, intent(trips::intent(&steps[0]).unwrap_or(&Intent::Send))])
         }
-        Group::Alike(ref steps) => alike(steps),
-        Group::Open(creates) => json!({ "kind": "open", "creates": creates }),
-        Group::Step(step @ Step::Insert(_)) => {
-            step_of(&Group::Inserts(slice::from_ref(step)), drafts, counted)
+        Bunch::Alike(ref steps) => alike(steps),
+        Bunch::Open(creates) => json!({ "kind": "open", "creates": creates }),
+        Bunch::Step(step @ Step::Insert(_)) => {
+            step_of(&Bunch::Inserts(slice::from_ref(step)), drafts, counted)
         }
-        Group::Step(Step::Claim { max }) => json!({ "kind": "claim", "most": max }),
-        Group::Step(Step::Act(one)) => act(one),
-        Group::Step(Step::Get(which)) => merged([json!({ "kind": "get" }), target(which)]),
-        Group::Step(&Step::List { pile: which, after, limit }) => {
+        Bunch::Step(Step::Claim { max }) => json!({ "kind": "claim", "most": max }),
+        Bunch::Step(Step::Act(one)) => act(one),
+        Bunch::Step(Step::Get(which)) => merged([json!({ "kind": "get" }), target(which)]),
+        Bunch::Step(&Step::List { pile: which, after, limit }) => {
             let place = after.map_or((0, 0), |cursor| (cursor.rank, cursor.id.serial));
             merged([pile("list", which, place), json!({ "most": limit })])
         }
-        Group::Step(Step::Resend(id)) => {
+        Bunch::Step(Step::Resend(id)) => {
             merged([json!({ "kind": "resend", "id": id.serial }), intent(&Intent::Send)])
         }
-        Group::Step(Step::RemoveDead(id)) => json!({ "kind": "remove_dead", "id": id.serial }),
-        Group::Step(&Step::Purge { pile: which, mark }) => {
+        Bunch::Step(Step::RemoveDead(id)) => json!({ "kind": "remove_dead", "id": id.serial }),
+        Bunch::Step(&Step::Purge { pile: which, mark }) => {
             let newest = json!({ "newest": mark.map(|mark| mark.newest) });
             merged([pile("purge", which, mark.map_or((0, 0), |mark| mark.place)), newest])
         }
-        Group::Step(Step::Pause(paused)) => json!({ "kind": "pause", "paused": paused }),
+        Bunch::Step(Step::Pause(paused)) => json!({ "kind": "pause", "paused": paused }),
         #[cfg(feature = "test-util")]
-        Group::Step(&Step::Advance { by, leases }) => {
+        Bunch::Step(&Step::Advance { by, leases }) => {
             json!({ "kind": "advance", "span": bound(by), "leases": leases })
         }
-        Group::Step(Step::Stats) => {
+        Bunch::Step(Step::Stats) => {
             merged([pile("count", Pile::Waiting, counted), json!({ "most": COUNT_SLICE })])
         }
-        Group::Step(Step::Limit(scope, limit)) => {
+        Bunch::Step(Step::Limit(scope, limit)) => {
             let (scope, name) = match scope {
                 Scope::Queue => ("queue", None),
                 Scope::Groups => ("groups", None),
@@ -173,21 +173,21 @@ pub(super) fn step_of<'a>(
             };
             json!({ "kind": "limit", "scope": scope, "name": name, "allowance": allowance(*limit) })
         }
-        Group::Step(Step::Groups { after, limit }) => {
+        Bunch::Step(Step::Groups { after, limit }) => {
             json!({ "kind": "groups", "name": after.as_deref().map(bytea), "most": limit })
         }
-        Group::Step(&Step::KeepHistory { span, most }) => {
+        Bunch::Step(&Step::KeepHistory { span, most }) => {
             json!({ "kind": "keep_history", "span": span.map(bound), "max_history": most.map(bound) })
         }
-        Group::Step(Step::History { of, before, limit }) => {
+        Bunch::Step(Step::History { of, before, limit }) => {
             let page = json!({ "kind": "history", "newest": before.map(bound), "most": limit });
             merged([page, of.as_ref().map_or(Value::Null, target)])
         }
-        Group::Step(&Step::Attend { id, concurrency }) => {
+        Bunch::Step(&Step::Attend { id, concurrency }) => {
             json!({ "kind": "attend", "id": id as i64, "concurrency": concurrency })
         }
-        Group::Step(Step::Consumers) => json!({ "kind": "consumers" }),
-        Group::Step(Step::Import { records, expected, memento }) => {
+        Bunch::Step(Step::Consumers) => json!({ "kind": "consumers" }),
+        Bunch::Step(Step::Import { records, expected, memento }) => {
             let pasts = Value::from_iter(records.iter().map(|record| past(record, drafts)));
             let (expected, memento) = (bytea(expected), memento.as_deref().map(bytea));
             json!({ "kind": "import", "pasts": pasts, "expected": expected, "memento": memento })

@@ -3,13 +3,13 @@
 
 mod address;
 mod answer;
+mod bunch;
 #[cfg(feature = "postgres-tls")]
 mod certificate;
 mod client;
 mod fault;
 mod figures;
 mod foresight;
-mod group;
 mod json;
 mod link;
 mod listener;
@@ -62,7 +62,12 @@ pub(crate) struct Postgres {
 impl Postgres {
     /// It connects when it is first used.
     pub(crate) fn new(address: Address, timeout: Duration) -> Self {
-        Self { link: Link::new(address), timeout, vigils: Mutex::default(), has_advanced: false.into() }
+        Self {
+            link: Link::new(address),
+            timeout,
+            vigils: Mutex::default(),
+            has_advanced: false.into(),
+        }
     }
 
     fn vigil(&self, name: &str, audience: &Audience) -> Arc<Vigil> {
@@ -80,11 +85,11 @@ impl Postgres {
         if steps.iter().any(|step| matches!(step, Step::Advance { .. })) {
             self.has_advanced.store(true, Relaxed);
         }
-        let mut groups = group::groups(&trips::bundles(steps));
+        let mut bunches = bunch::bunches(&trips::bundles(steps));
         if !self.has_advanced.load(Relaxed) {
-            client.foresight.fill_in(&mut groups);
+            client.foresight.fill_in(&mut bunches);
         }
-        client.prepare(groups, self.link.pool.breaks())
+        client.prepare(bunches, self.link.pool.breaks())
     }
 
     fn apply_alone(&self, part: &mut Part<'_, Client>, deadline: Instant) {
@@ -170,7 +175,7 @@ impl Backend for Postgres {
             Schema::Missing => None,
             Schema::Outdated => return Err(link.explain(&Fault::Outdated)),
             Schema::Ready => {
-                let outing = client.prepare(group::groups(&[Bundle::Open(creates)]), 0);
+                let outing = client.prepare(bunch::bunches(&[Bundle::Open(creates)]), 0);
                 let rows = link.run(&outing.trip, Instant::now() + self.timeout)?;
                 client.read(&outing, &mut rows.into_iter())?.channel()
             }

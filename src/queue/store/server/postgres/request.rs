@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use tokio_postgres::types::Type;
 
-use super::group::Group;
+use super::bunch::Bunch;
 use super::json::{bytea, merged, step_of};
 use super::schema::{RUN, VERSION};
 use super::session::Argument;
@@ -86,21 +86,21 @@ impl Preamble {
     pub(super) fn trip<'a>(
         &self,
         Serials { serial, last_memo, receipt, probe }: Serials,
-        groups: &[Group<'a>],
+        bunches: &[Bunch<'a>],
         counted: (u64, u64),
         bookmark: Option<String>,
     ) -> Trip<'a> {
         let mut drafts = Drafts::default();
         let steps =
-            Value::from_iter(groups.iter().map(|group| step_of(group, &mut drafts, counted)));
-        let adds = |group: &Group<'_>| match group {
-            Group::Alike(steps) => steps[0].step.newcomers() > 0,
-            Group::Step(step) => step.newcomers() > 0,
-            Group::Inserts(_) => true,
-            Group::Open(_) => false,
+            Value::from_iter(bunches.iter().map(|bunch| step_of(bunch, &mut drafts, counted)));
+        let adds = |bunch: &Bunch<'_>| match bunch {
+            Bunch::Alike(steps) => steps[0].step.newcomers() > 0,
+            Bunch::Step(step) => step.newcomers() > 0,
+            Bunch::Inserts(_) => true,
+            Bunch::Open(_) => false,
         };
-        let (fields, bounded) = (&self.fields, self.has_max_len && groups.iter().any(adds));
-        let meets_gates = groups.iter().any(meets_gates);
+        let (fields, bounded) = (&self.fields, self.has_max_len && bunches.iter().any(adds));
+        let meets_gates = bunches.iter().any(meets_gates);
         let client = format!(
             r#"{fields},"serial":{serial},"last_memo":{last_memo},"receipt":{receipt},"probe":{probe},"bounded":{bounded},"meets_gates":{meets_gates}"#
         );
@@ -108,12 +108,12 @@ impl Preamble {
     }
 }
 
-fn meets_gates(group: &Group<'_>) -> bool {
+fn meets_gates(bunch: &Bunch<'_>) -> bool {
     use Step::{Claim, Groups, Import, Limit, Stats};
-    match group {
-        Group::Step(Claim { .. } | Stats | Groups { .. } | Limit(..) | Import { .. }) => true,
+    match bunch {
+        Bunch::Step(Claim { .. } | Stats | Groups { .. } | Limit(..) | Import { .. }) => true,
         #[cfg(feature = "test-util")]
-        Group::Step(Step::Advance { .. }) => true,
+        Bunch::Step(Step::Advance { .. }) => true,
         _ => false,
     }
 }

@@ -9,7 +9,8 @@ use crate::queue::store::server::trips::Bundle;
 use crate::queue::store::{Act, Step, Target};
 use crate::queue::types::time::Millis;
 
-pub(super) enum Group<'a> {
+/// What becomes one `private.step`.
+pub(super) enum Bunch<'a> {
     Inserts(&'a [Step]),
     /// Neighbouring steps of one kind. No id comes twice, and acts are sorted by id.
     Alike(Vec<Member<'a>>),
@@ -21,47 +22,47 @@ pub(super) struct Member<'a> {
     /// The message that it names.
     pub(super) id: u64,
     pub(super) step: &'a Step,
-    /// Its place among the group's steps as they came.
+    /// Its place among the bunch's steps as they came.
     pub(super) turn: usize,
     /// What `Foresight` knows of its next slot.
     pub(super) gap: Option<Millis>,
 }
 
-pub(super) fn groups<'a>(bundles: &[Bundle<'a>]) -> Vec<Group<'a>> {
-    let (mut groups, mut ids) = (Vec::new(), HashSet::new());
-    let mut add = |groups: &mut Vec<Group<'a>>, step: &'a Step| {
-        let Some(id) = named_id(step) else { return groups.push(Group::Step(step)) };
-        match groups.last_mut() {
-            Some(Group::Alike(steps)) if are_alike(steps[0].step, step) && ids.insert(id) => {
+pub(super) fn bunches<'a>(bundles: &[Bundle<'a>]) -> Vec<Bunch<'a>> {
+    let (mut bunches, mut ids) = (Vec::new(), HashSet::new());
+    let mut add = |bunches: &mut Vec<Bunch<'a>>, step: &'a Step| {
+        let Some(id) = named_id(step) else { return bunches.push(Bunch::Step(step)) };
+        match bunches.last_mut() {
+            Some(Bunch::Alike(steps)) if are_alike(steps[0].step, step) && ids.insert(id) => {
                 steps.push(Member { id, step, turn: steps.len(), gap: None });
             }
             _ => {
                 ids.clear();
                 ids.insert(id);
-                groups.push(Group::Alike(vec![Member { id, step, turn: 0, gap: None }]));
+                bunches.push(Bunch::Alike(vec![Member { id, step, turn: 0, gap: None }]));
             }
         }
     };
     for bundle in bundles {
         match *bundle {
-            Bundle::Inserts(steps) => groups.push(Group::Inserts(steps)),
-            Bundle::Acks(steps) => steps.iter().for_each(|step| add(&mut groups, step)),
-            Bundle::Step(step) => add(&mut groups, step),
-            Bundle::Open(creates) => groups.push(Group::Open(creates)),
+            Bundle::Inserts(steps) => bunches.push(Bunch::Inserts(steps)),
+            Bundle::Acks(steps) => steps.iter().for_each(|step| add(&mut bunches, step)),
+            Bundle::Step(step) => add(&mut bunches, step),
+            Bundle::Open(creates) => bunches.push(Bunch::Open(creates)),
         }
     }
-    for group in &mut groups {
-        match group {
-            Group::Alike(steps) if steps.len() == 1 && !is_ack(steps[0].step) => {
-                *group = Group::Step(steps[0].step);
+    for bunch in &mut bunches {
+        match bunch {
+            Bunch::Alike(steps) if steps.len() == 1 && !is_ack(steps[0].step) => {
+                *bunch = Bunch::Step(steps[0].step);
             }
-            Group::Alike(steps) if matches!(steps[0].step, Step::Act(_)) => {
+            Bunch::Alike(steps) if matches!(steps[0].step, Step::Act(_)) => {
                 steps.sort_unstable_by_key(|member| member.id);
             }
             _ => {}
         }
     }
-    groups
+    bunches
 }
 
 fn is_ack(step: &Step) -> bool {
