@@ -1,6 +1,6 @@
 //! The store that `--store` names, and the way into its queues.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::fs;
 use std::path::PathBuf;
 use std::sync::OnceLock;
@@ -10,6 +10,7 @@ use tickwheel::queue::{self, DelayQueue, Payload, QueueBuilder, QueueError, Stor
 
 use crate::args::{STORE_VARIABLE, StoreOptions};
 use crate::error::{Error, Result};
+use crate::escape;
 use crate::terminal::note;
 
 /// The tool does not know a service's payload type, so it reads bytes.
@@ -173,4 +174,36 @@ fn no_such_queue(name: &str, mut names: Vec<String>) -> Error {
         _ => format!("did you mean {}?", first(near.min(MAX_SUGGESTIONS)).join(" or ")),
     };
     Error::NotFound(format!("there is no queue \"{name}\"; {advice}"))
+}
+
+/// Names the store without its login or options. If it is not plain where those end, it gives only the kind.
+pub fn name(address: &OsStr) -> String {
+    let address = &*address.to_string_lossy();
+    let Some((scheme, rest)) = address.trim().split_once("://") else {
+        let is_path = !address.contains(['@', '=']);
+        return if is_path { escape::text(address) } else { "SQLite".to_owned() };
+    };
+    let kind = if scheme.to_lowercase().starts_with("postgres") { "PostgreSQL" } else { "Redis" };
+    let (place, options) = rest.split_once(['?', '#']).unwrap_or((rest, ""));
+    match place.rsplit('@').next() {
+        Some(place) if !options.contains('@') && !place.contains('=') => {
+            format!("{kind} {}", escape::text(place.trim_end_matches('/')))
+        }
+        _ => kind.to_owned(),
+    }
+}
+
+#[test]
+fn a_store_s_name_has_no_password() {
+    for (address, shown) in [
+        ("shop.db", "shop.db"),
+        ("redis://app:s3cret@cache:6379/2", "Redis cache:6379/2"),
+        ("redis://:s3@cret@cache/", "Redis cache"),
+        ("redis://:s3?cret@cache", "Redis"),
+        ("redis+sentinel://a,b/main?sentinel_password=s3cret", "Redis a,b/main"),
+        ("postgres://db/shop?password=s3@cret", "PostgreSQL"),
+        ("postgres://db/shop&password=s3cret", "PostgreSQL"),
+    ] {
+        assert_eq!(name(address.as_ref()), shown);
+    }
 }

@@ -10,7 +10,7 @@ use crate::args::{Move, StoreOptions};
 use crate::confirm::confirm;
 use crate::error::{Error, Result};
 use crate::output::{Output, counted};
-use crate::store::{Address, Queue, Store, given};
+use crate::store::{self, Address, Queue, Store, given};
 use crate::terminal::{Progress, note};
 use crate::time;
 
@@ -24,7 +24,9 @@ pub fn run(options: &StoreOptions, args: &Move, yes: bool, out: &Output) -> Resu
     if !yes {
         let live = counted(stats.ready + stats.delayed + stats.held + stats.leased, "message");
         let dead = counted(stats.dead, "dead letter");
-        confirm(&format!("pause \"{name}\", and move its {live} and {dead} to the other store"))?;
+        // It may come from a variable that was set long ago.
+        let to = store::name(to);
+        confirm(&format!("pause \"{name}\", and move its {live} and {dead} to \"{to}\""))?;
     }
     let source = open_source(&from, name)?;
     let to = Store::at(Address::from(to), options)?;

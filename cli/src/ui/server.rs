@@ -28,7 +28,7 @@ use super::{metrics, words};
 use crate::args::StoreOptions;
 use crate::error::{Error, Result};
 use crate::output::Output;
-use crate::store::{Store, given};
+use crate::store::{self, Store};
 
 /// How long a page waits for the first counts.
 const PAGE_WARM_UP: Duration = Duration::from_millis(500);
@@ -74,9 +74,7 @@ pub fn run(ui: Ui, options: StoreOptions, out: &Output) -> Result<()> {
         monitor: Monitor::start(store, options).map_err(failed)?,
         rules: ui.rules,
         allows_changes: ui.allow_changes,
-        store_name: words::store(
-            &given(&options.store).cloned().unwrap_or_default().to_string_lossy(),
-        ),
+        store_name: store::name(options.store.as_deref().unwrap_or_default()),
         notices: Notices::default(),
         forecasts: Memo::default(),
         searches: Memo::default(),

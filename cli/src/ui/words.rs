@@ -58,34 +58,3 @@ pub fn cut(bytes: &[u8], most: usize) -> (&[u8], bool) {
     let end = (most..most + 4).find(|end| !goes_on(end)).unwrap_or(most).min(bytes.len());
     (&bytes[..end], end < bytes.len())
 }
-
-/// Names the store without its login or options. If it is not plain where those end, it gives only the kind.
-pub fn store(address: &str) -> String {
-    let Some((scheme, rest)) = address.trim().split_once("://") else {
-        let is_path = !address.contains(['@', '=']);
-        return if is_path { escape::text(address) } else { "SQLite".to_owned() };
-    };
-    let kind = if scheme.to_lowercase().starts_with("postgres") { "PostgreSQL" } else { "Redis" };
-    let (place, options) = rest.split_once(['?', '#']).unwrap_or((rest, ""));
-    match place.rsplit('@').next() {
-        Some(place) if !options.contains('@') && !place.contains('=') => {
-            format!("{kind} {}", escape::text(place.trim_end_matches('/')))
-        }
-        _ => kind.to_owned(),
-    }
-}
-
-#[test]
-fn a_store_s_name_has_no_password() {
-    for (address, name) in [
-        ("shop.db", "shop.db"),
-        ("redis://app:s3cret@cache:6379/2", "Redis cache:6379/2"),
-        ("redis://:s3@cret@cache/", "Redis cache"),
-        ("redis://:s3?cret@cache", "Redis"),
-        ("redis+sentinel://a,b/main?sentinel_password=s3cret", "Redis a,b/main"),
-        ("postgres://db/shop?password=s3@cret", "PostgreSQL"),
-        ("postgres://db/shop&password=s3cret", "PostgreSQL"),
-    ] {
-        assert_eq!(store(address), name);
-    }
-}

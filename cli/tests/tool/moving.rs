@@ -233,6 +233,8 @@ fn an_unfinished_move_keeps_its_target_until_it_is_abandoned() {
     let held = site.receive();
     tool.run("move orders --abandon -y").fails(3, "no unfinished move");
     tool.run("move orders -y").fails(2, "--to");
+    tool.run("move orders --to first.db\r").fails(4, r#"to "first.db\r"; add --yes"#);
+    tool.run("move orders --to redis://:s3cret@db.invalid").fails(4, r#"to "Redis db.invalid""#);
     tool.run("move orders -y --to mysql://app:s3cret@db.invalid").fails(2, "the target: ");
     tool.run("move orders -y --wait 0s --to first.db").fails(4, "stay paused");
     held.release().unwrap();
