@@ -27,6 +27,7 @@ use pollster::block_on;
 
 use self::memento::{End, Memento, Side, Task};
 use super::hub::Caller;
+use super::rules::random_id;
 use super::store::{Answer, Pile, Scope, Step};
 use super::types::{Contents, MAX_BATCH, time};
 use super::{DelayQueue, QueueError, QueueStats, StoreErrorKind};
@@ -149,7 +150,7 @@ fn in_use(cause: &str) -> QueueError {
 impl<'a> Run<'a> {
     fn begin(source: &'a Queue, target: &'a Queue) -> Result<Self, QueueError> {
         let (mut source, mut target) = (End::read(source)?, End::read(target)?);
-        let (before, new) = (target.memento.clone(), || fastrand::u64(..));
+        let before = target.memento.clone();
         let (source_id, target_id, task) = match (&source.memento, &before) {
             (Some(out), Some(into)) if out.is_source_of(into) => {
                 (out.source, into.target, into.task.clone())
@@ -160,9 +161,11 @@ impl<'a> Run<'a> {
             (_, Some(into)) if !into.is_idle_target() => {
                 return Err(in_use("the target has an unfinished move with another queue"));
             }
-            (_, into) => (new(), into.as_ref().map_or_else(new, |it| it.target), Task::NONE),
+            (_, into) => {
+                (random_id(), into.as_ref().map_or_else(random_id, |it| it.target), Task::NONE)
+            }
         };
-        let run = new();
+        let run = random_id();
         let memento = |side, was_paused, task| {
             Some(Memento { side, source: source_id, target: target_id, run, was_paused, task })
         };
