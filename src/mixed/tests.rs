@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::{iter, mem};
 
 use super::{MixedWheel, Popped, Tagged};
-use crate::raw::Key;
+use crate::raw::{Key, SPIKE};
 
 type Wheel = MixedWheel<Tag>;
 
@@ -245,4 +245,25 @@ fn a_run_that_goes_on_behind_a_later_timer_is_still_the_earliest() {
     let second = insert_all(&mut wheel, 200, 0..100);
     first.iter().chain(&second[..50]).for_each(|&key| _ = wheel.remove::<Value<1>>(key));
     assert_eq!(wheel.earliest(), Some(200));
+}
+
+#[test]
+fn a_stale_key_finds_nothing_in_a_slot_that_was_taken_again() {
+    let mut wheel = Wheel::new();
+    let stale = wheel.insert(1, Value([7]));
+    assert!(wheel.remove::<Value<1>>(stale).is_some());
+    let new = wheel.insert(2, Value([8]));
+    assert_eq!(new.index, stale.index);
+    assert!(wheel.header(stale).is_none() && wheel.get_mut::<Value<1>>(stale).is_none());
+    assert_eq!(wheel.header(new).map(|header| header.deadline), Some(2));
+}
+
+#[test]
+fn only_a_spike_makes_an_empty_wheel_start_afresh() {
+    for (count, starts_afresh) in [(SPIKE as u64, false), (SPIKE as u64 + 1, true)] {
+        let mut wheel = Wheel::new();
+        insert_all(&mut wheel, 10, 0..count);
+        assert_eq!(drain(&mut wheel, 10).len() as u64, count);
+        assert_eq!(wheel.has_spare(), starts_afresh);
+    }
 }

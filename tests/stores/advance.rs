@@ -1,7 +1,7 @@
 //! `advance` lets time pass in one queue, while no clock moves.
 
 use testkit::{MILLI, Task, assert_nothing, counts, dead, drain, message, take};
-use tickwheel::queue::{DeadReason, QueueError, Recurrence};
+use tickwheel::queue::{DeadReason, Limit, QueueError, Recurrence};
 
 use super::*;
 
@@ -10,6 +10,7 @@ testkit::on_every_store! {
     those_who_wait_are_woken
     leases_lapse_and_messages_expire
     a_series_keeps_its_rhythm
+    rates_rest
     the_longest_span_leaves_what_is_never_due
 }
 
@@ -65,6 +66,17 @@ fn a_series_keeps_its_rhythm(site: &Site) {
     queue.advance(HOUR + HOUR / 4).unwrap();
     assert_eq!(drain(&queue), ["sweep"]);
     assert_eq!(queue.get_key("sweep").unwrap().unwrap().slot(), Some(site.now() + 3 * HOUR / 4));
+}
+
+fn rates_rest(site: &Site) {
+    let (queue, hourly) = (queue(site), Limit::new().rate(1, HOUR));
+    queue.limit_groups(hourly).and(queue.limit(hourly)).unwrap();
+    queue.send(message("first").group("a")).and(queue.send(message("second").group("a"))).unwrap();
+    assert_eq!(drain(&queue), ["first"]);
+    queue.advance(HOUR - MILLI).unwrap();
+    assert_nothing(&queue);
+    queue.advance(MILLI).unwrap();
+    assert_eq!(drain(&queue), ["second"]);
 }
 
 fn the_longest_span_leaves_what_is_never_due(site: &Site) {

@@ -1,7 +1,7 @@
 //! A chain delivers its messages one at a time, and in order.
 
 use testkit::{Task, assert_nothing, drain, message, take};
-use tickwheel::queue::{Delivery, Limit};
+use tickwheel::queue::{Delivery, Limit, Store};
 
 use super::groups::{pair, payloads, ready};
 use super::*;
@@ -14,6 +14,7 @@ testkit::on_every_store! {
     a_message_is_held_only_by_its_own_group_and_chain
     a_batch_has_one_of_each_chain
     a_move_brings_no_second_turn
+    a_move_keeps_the_turn_and_the_failures_of_the_message_that_has_them
 }
 
 fn send(queue: &Queue, chain: &str, texts: &[&str]) {
@@ -105,6 +106,11 @@ fn a_message_is_held_only_by_its_own_group_and_chain(site: &Site) {
     assert_eq!(drain(&queue), ["at its chain"]);
 }
 
+fn move_to_target(site: &Site, store: &Store) {
+    let bytes = |name| site.builder::<Vec<u8>>().open(store, name).unwrap();
+    bytes("source").move_to(&bytes("target"), Duration::ZERO, |_| {}).unwrap();
+}
+
 fn a_move_brings_no_second_turn(site: &Site) {
     let store = site.store();
     let [source, target]: [Queue; 2] =
@@ -113,12 +119,26 @@ fn a_move_brings_no_second_turn(site: &Site) {
         send(queue, "c", &[text]);
         take(queue).retry_after(Duration::ZERO).unwrap();
     }
-    let bytes = |name| site.builder::<Vec<u8>>().open(&store, name).unwrap();
-    bytes("source").move_to(&bytes("target"), Duration::ZERO, |_| {}).unwrap();
+    move_to_target(site, &store);
     let first = ready(&target);
     assert_eq!(payloads(&first), ["paid"]);
     assert!(target.ack_batch(first)[0].is_ok());
     assert_eq!(drain(&target), ["created"]);
+}
+
+fn a_move_keeps_the_turn_and_the_failures_of_the_message_that_has_them(site: &Site) {
+    let store = site.store();
+    let [source, target]: [Queue; 2] =
+        ["source", "target"].map(|name| site.builder().open(&store, name).unwrap());
+    send(&source, "c", &["created", "paid", "shipped"]);
+    take(&source).retry_after(HOUR).unwrap();
+    move_to_target(site, &store);
+
+    let created = site.take_after(&target, HOUR);
+    let stats = target.stats().unwrap();
+    assert_eq!((created.payload().as_str(), created.attempt(), stats.retrying), ("created", 2, 1));
+    created.ack().unwrap();
+    assert_eq!(drain(&target), ["paid", "shipped"]);
 }
 
 fn a_batch_has_one_of_each_chain(site: &Site) {

@@ -1,7 +1,7 @@
 //! Groups and limits. Chains are in `chains`.
 
 use testkit::{MILLI, Task, assert_nothing, counts, dead, drain, message, take};
-use tickwheel::queue::{Delivery, Limit, MAX_KEY_LEN, Outcome, Overflow, QueueError};
+use tickwheel::queue::{Delivery, Limit, MAX_KEY_LEN, Outcome, Overflow, QueueError, Recurrence};
 
 use super::*;
 
@@ -10,14 +10,26 @@ testkit::on_every_store! {
     a_rate_holds_for_all_handles_and_costs_one_lease_each
     a_retry_counts_against_the_rate
     a_rate_outlasts_an_empty_group
+    a_rate_of_zero_lets_nothing_through
+    a_fast_rate_comes_in_bursts
+    a_message_that_its_group_has_freed_is_the_oldest_ready
     the_whole_queue_has_a_limit_too
+    all_is_held_until_the_rate_of_the_whole_queue_has_rested
     a_changed_limit_holds_at_once
     a_new_limit_for_all_reaches_each_of_many_groups
+    a_lower_limit_for_all_holds_each_of_many_groups_at_once
     groups_take_turns
+    groups_that_were_never_served_go_in_the_order_in_which_they_came
+    a_backlog_with_no_group_starves_no_group
+    a_group_that_is_open_again_loses_no_place
+    a_message_does_not_overtake_those_that_wait_for_its_rate
     a_place_that_frees_in_any_way_wakes_a_receiver
     a_held_message_is_as_any_that_waits
     a_held_message_may_be_evicted_or_purged
+    no_expired_message_is_delivered_or_listed_however_many_there_are
+    a_series_goes_on_under_a_limit
     groups_are_listed_and_leave_only_their_limits
+    a_page_that_ends_with_the_last_group_has_no_next
     names_stay_text_and_have_a_limit
 }
 
@@ -116,6 +128,37 @@ fn a_rate_outlasts_an_empty_group(site: &Site) {
     site.take_after(&queue, SECOND).ack().unwrap();
 }
 
+fn a_rate_of_zero_lets_nothing_through(site: &Site) {
+    let queue = queue(site);
+    queue.limit_groups(Limit::new().rate(0, SECOND)).unwrap();
+    fill(&queue, "a", 1);
+    site.clock.advance(HOUR);
+    assert_nothing(&queue);
+    assert_eq!(due(&queue), [0, 1]);
+}
+
+fn a_fast_rate_comes_in_bursts(site: &Site) {
+    let queue = queue(site);
+    queue.limit_groups(Limit::new().rate(60, SECOND)).unwrap();
+    fill(&queue, "a", 10);
+    for _ in 0..3 {
+        assert_eq!(drain(&queue).len(), 3);
+        site.advance_checking(50 * MILLI, || assert_nothing(&queue));
+    }
+}
+
+fn a_message_that_its_group_has_freed_is_the_oldest_ready(site: &Site) {
+    let queue = queue(site);
+    let oldest = || queue.stats().unwrap().oldest_ready;
+    queue.limit_groups(at_once(1)).unwrap();
+    fill(&queue, "a", 2);
+    let mut held = ready(&queue);
+    site.clock.advance(SECOND);
+    assert_eq!(oldest(), None);
+    held.pop().unwrap().ack().unwrap();
+    assert_eq!((oldest(), due(&queue)), (Some(SECOND), [1, 0]));
+}
+
 fn the_whole_queue_has_a_limit_too(site: &Site) {
     let [queue, other] = pair(site);
     queue.limit(at_once(2)).and(queue.limit_groups(at_once(5))).unwrap();
@@ -135,6 +178,16 @@ fn the_whole_queue_has_a_limit_too(site: &Site) {
     assert_eq!((stats.limit, stats.group_limit), (slowly, at_once(5)));
     assert_eq!(drain(&other), ["2"]);
     assert_eq!(site.take_after(&queue, SECOND).payload(), "3");
+}
+
+fn all_is_held_until_the_rate_of_the_whole_queue_has_rested(site: &Site) {
+    let queue = queue(site);
+    let look = || (due(&queue), queue.stats().unwrap().oldest_ready);
+    queue.limit(Limit::new().rate(1, SECOND)).unwrap();
+    (0..3).for_each(|n| _ = queue.send(message(n)).unwrap());
+    assert_eq!(drain(&queue), ["0"]);
+    site.advance_checking(SECOND, || assert_eq!(look(), ([0, 2], None)));
+    assert_eq!(look(), ([2, 0], Some(SECOND)));
 }
 
 fn a_changed_limit_holds_at_once(site: &Site) {
@@ -178,6 +231,24 @@ fn a_new_limit_for_all_reaches_each_of_many_groups(site: &Site) {
     assert_eq!(due(&queue), [0, 700]);
 }
 
+fn a_lower_limit_for_all_holds_each_of_many_groups_at_once(site: &Site) {
+    let queue = queue(site);
+    queue.limit_groups(at_once(0)).unwrap();
+    assert!(
+        queue
+            .send_batch((0..600).map(|n| message(n).group(n.to_string())))
+            .iter()
+            .all(Result::is_ok)
+    );
+    assert_nothing(&queue);
+    queue.limit_groups(at_once(1)).unwrap();
+    assert_eq!(due(&queue), [600, 0]);
+
+    queue.limit_groups(at_once(0)).unwrap();
+    assert_nothing(&queue);
+    assert_eq!(due(&queue), [0, 600]);
+}
+
 fn groups_take_turns(site: &Site) {
     let queue = queue(site);
     fill(&queue, "a", 50);
@@ -189,6 +260,45 @@ fn groups_take_turns(site: &Site) {
     assert!(matches!(["a", "b", "c", "p"].map(count), [4..=6, 4..=6, 3, 3]), "{order:?}");
     let of_a = order.iter().filter(|text| text.starts_with('a')).cloned();
     assert!(of_a.eq((0..50).map(|n| format!("a{n}"))));
+}
+
+fn groups_that_were_never_served_go_in_the_order_in_which_they_came(site: &Site) {
+    let queue = queue(site);
+    queue.limit_groups(at_once(0)).unwrap();
+    ["z", "a", "m"].into_iter().for_each(|group| fill(&queue, group, 1));
+    assert_nothing(&queue);
+    queue.limit_groups(Limit::new()).unwrap();
+    fill(&queue, "newcomer", 1);
+    assert_eq!(drain(&queue), ["z0", "a0", "m0", "newcomer0"]);
+}
+
+fn a_backlog_with_no_group_starves_no_group(site: &Site) {
+    let queue = queue(site);
+    fill(&queue, "a", 3);
+    (0..4).for_each(|n| _ = queue.send(message(n)).unwrap());
+    assert_eq!(drain(&queue), ["a0", "0", "a1", "1", "a2", "2", "3"]);
+}
+
+fn a_group_that_is_open_again_loses_no_place(site: &Site) {
+    let queue = queue(site);
+    queue.limit_groups(Limit::new().rate(1, SECOND)).unwrap();
+    fill(&queue, "a", 1);
+    let _keeps_the_group = take(&queue);
+    site.clock.advance(SECOND);
+    fill(&queue, "a", 1);
+    fill(&queue, "b", 1);
+    assert_eq!(drain(&queue), ["a0", "b0"]);
+}
+
+fn a_message_does_not_overtake_those_that_wait_for_its_rate(site: &Site) {
+    let queue = queue(site);
+    queue.limit_groups(Limit::new().rate(1, SECOND)).unwrap();
+    fill(&queue, "a", 2);
+    assert_eq!(drain(&queue), ["a0"]);
+    site.clock.advance(SECOND);
+    queue.send(message("later").group("a")).unwrap();
+    assert_eq!(due(&queue), [2, 0]);
+    assert_eq!(drain(&queue), ["a1"]);
 }
 
 fn a_place_that_frees_in_any_way_wakes_a_receiver(site: &Site) {
@@ -265,6 +375,27 @@ fn a_held_message_may_be_evicted_or_purged(site: &Site) {
     assert_eq!(queue.list_groups(None, 10).unwrap().items, []);
 }
 
+fn no_expired_message_is_delivered_or_listed_however_many_there_are(site: &Site) {
+    let queue = queue(site);
+    let let_expire = || {
+        let doomed = (0..100).map(|n| message(n).group("a").time_to_live(SECOND));
+        assert!(queue.send_batch(doomed).iter().all(Result::is_ok));
+        site.clock.advance(SECOND);
+    };
+    let_expire();
+    assert_nothing(&queue);
+    let_expire();
+    assert_eq!(queue.list_groups(None, 10).unwrap().items, []);
+}
+
+fn a_series_goes_on_under_a_limit(site: &Site) {
+    let queue = queue_with(site, |it| it.lease(SECOND).retry(Backoff::ladder([])));
+    queue.limit(at_once(1)).unwrap();
+    queue.recur("k", "sweep".into(), Recurrence::every(HOUR)).unwrap();
+    let _lapses = site.take_after(&queue, HOUR);
+    assert_eq!(site.take_after(&queue, HOUR).slot(), Some(site.now()));
+}
+
 fn groups_are_listed_and_leave_only_their_limits(site: &Site) {
     let queue = queue(site);
     queue.limit_groups(at_once(1)).and(queue.limit_group("c", at_once(7))).unwrap();
@@ -295,6 +426,13 @@ fn groups_are_listed_and_leave_only_their_limits(site: &Site) {
     assert_eq!((drain(&queue).len(), listed()), (3, vec![own]));
     queue.limit_group("c", Limit::new()).unwrap();
     assert_eq!(listed(), []);
+}
+
+fn a_page_that_ends_with_the_last_group_has_no_next(site: &Site) {
+    let queue = queue(site);
+    ["a", "b"].into_iter().for_each(|group| fill(&queue, group, 1));
+    let next = |limit| queue.list_groups(None, limit).unwrap().next;
+    assert_eq!([next(1), next(2)], [Some("a".to_owned()), None]);
 }
 
 fn names_stay_text_and_have_a_limit(site: &Site) {

@@ -3,7 +3,9 @@
 use std::{process, thread};
 
 use testkit::{MILLI, counts, dead, drain, message, take, wait_until};
-use tickwheel::queue::{Ending, FailedAttempt, Failure, MAX_FAILURES, Overflow, Recurrence};
+use tickwheel::queue::{
+    Ending, FailedAttempt, Failure, MAX_FAILURES, Message, Overflow, Recurrence,
+};
 
 use super::groups::pair;
 use super::*;
@@ -17,6 +19,9 @@ testkit::on_every_store! {
     a_key_has_all_its_messages_oldest_first
     the_setting_is_stored_and_age_bounds_the_history
     max_history_bounds_it_too
+    a_lower_max_history_holds_at_once
+    a_letter_that_was_resent_before_there_was_a_history_is_not_in_it
+    a_message_that_has_moved_stays_in_the_history
     each_occurrence_has_a_story_of_its_own
     running_consumers_are_known
 }
@@ -206,6 +211,35 @@ fn max_history_bounds_it_too(site: &Site) {
     }
     let kept = listed(&queue).into_iter().map(|(text, _)| text);
     assert_eq!(Vec::from_iter(kept), ["119", "118", "117", "116", "115"]);
+}
+
+fn a_lower_max_history_holds_at_once(site: &Site) {
+    let store = site.store();
+    let open = |most| -> Queue {
+        site.builder().history(HOUR).max_history(most).open(&store, "q").unwrap()
+    };
+    let queue = open(10);
+    (0..5).for_each(|n| _ = queue.cancel(queue.send(message(n)).unwrap()));
+    drop(open(2));
+    assert_eq!(Vec::from_iter(listed(&queue).into_iter().map(|(text, _)| text)), ["4", "3"]);
+}
+
+fn a_letter_that_was_resent_before_there_was_a_history_is_not_in_it(site: &Site) {
+    let store = site.store();
+    let queue: Queue = site.builder().open(&store, "q").unwrap();
+    let id = queue.send(message("x")).unwrap();
+    take(&queue).reject().and(queue.resend_dead(id)).unwrap();
+    drop(site.builder::<String>().history(HOUR).open(&store, "q").unwrap());
+    assert_eq!(listed(&queue), []);
+}
+
+fn a_message_that_has_moved_stays_in_the_history(site: &Site) {
+    let store = site.store();
+    let [source, target] = ["source", "target"]
+        .map(|name| site.builder::<Vec<u8>>().history(HOUR).open(&store, name).unwrap());
+    let id = source.send(Message::new(vec![1]).after(HOUR)).unwrap();
+    source.move_to(&target, Duration::ZERO, |_| {}).unwrap();
+    assert_eq!(source.history_of(id).unwrap().unwrap().ending(), Ending::Moved);
 }
 
 fn each_occurrence_has_a_story_of_its_own(site: &Site) {

@@ -6,7 +6,7 @@ use std::sync::{Arc, Barrier};
 use std::thread;
 
 use testkit::{MILLI, counts, dead, message, patient, take};
-use tickwheel::queue::{DeadReason, Message, Outcome, Overflow, Payload, QueueError};
+use tickwheel::queue::{DeadReason, Limit, Message, Outcome, Overflow, Payload, QueueError};
 
 use super::*;
 
@@ -14,6 +14,9 @@ testkit::on_every_store! {
     a_purge_and_a_listing_end_while_threads_send
     a_call_behind_a_backlog_finds_its_own_message_up_to_date
     a_full_queue_finds_an_expired_message_behind_lapsed_leases
+    a_resend_finds_room_behind_lapsed_leases
+    a_batch_that_passes_over_expired_messages_keeps_to_its_size
+    a_listing_waits_for_a_backlog_of_expiries
     a_batch_of_acknowledgements_is_under_way_after_one_poll
     thousands_that_have_moved_are_counted_as_they_fall_due
 }
@@ -21,6 +24,7 @@ testkit::on_every_store! {
 testkit::on_stored_queues! {
     a_lazy_batch_of_large_messages_is_taken_a_little_at_a_time
     large_messages_that_are_due_together_each_reach_a_receiver
+    a_batch_of_large_messages_is_cut_short_under_a_limit_too
 }
 
 fn a_purge_and_a_listing_end_while_threads_send(site: &Site) {
@@ -98,6 +102,42 @@ fn a_full_queue_finds_an_expired_message_behind_lapsed_leases(site: &Site) {
     }
 }
 
+fn a_resend_finds_room_behind_lapsed_leases(site: &Site) {
+    let queue = queue_with(site, |it| patient(it).max_len(101));
+    let letter = queue.send(message("resent")).unwrap();
+    take(&queue).reject().unwrap();
+    assert!(queue.send_batch((0..100).map(message)).iter().all(Result::is_ok));
+    let _lapse = queue.recv_batch(100).unwrap();
+    queue.send(message("expires").time_to_live(2 * HOUR)).unwrap();
+    site.clock.advance(2 * HOUR);
+    assert!(queue.resend_dead(letter).unwrap().is_some());
+}
+
+fn send_doomed(queue: &Queue, count: usize) {
+    let doomed = (0..count).map(|n| message(n).time_to_live(SECOND));
+    assert!(queue.send_batch(doomed).iter().all(Result::is_ok));
+}
+
+fn a_batch_that_passes_over_expired_messages_keeps_to_its_size(site: &Site) {
+    let queue = queue(site);
+    queue.send(message("healthy")).unwrap();
+    send_doomed(&queue, 40);
+    assert!(queue.send_batch(["healthy"; 9].map(message)).iter().all(Result::is_ok));
+    site.clock.advance(SECOND);
+    let batch = queue.recv_batch(2).unwrap();
+    assert!(batch.len() <= 2 && batch.iter().all(|it| it.payload() == "healthy"), "{batch:?}");
+}
+
+fn a_listing_waits_for_a_backlog_of_expiries(site: &Site) {
+    let queue = queue(site);
+    send_doomed(&queue, 100);
+    site.clock.advance(SECOND);
+    assert!(queue.list(None, 1).unwrap().items.is_empty());
+    send_doomed(&queue, 100);
+    site.clock.advance(SECOND);
+    assert_eq!(dead(&queue).len(), 200);
+}
+
 fn a_batch_of_acknowledgements_is_under_way_after_one_poll(site: &Site) {
     let queue = queue(site);
     assert!(queue.send_batch((0..2000).map(message)).iter().all(Result::is_ok));
@@ -153,4 +193,13 @@ fn large_messages_that_are_due_together_each_reach_a_receiver(site: &Site) {
         let deliveries = receivers.map(|receiver| receiver.join().unwrap());
         assert!(deliveries.iter().all(|delivery| delivery.attempt() == 1));
     });
+}
+
+fn a_batch_of_large_messages_is_cut_short_under_a_limit_too(site: &Site) {
+    let queue = site.open(site.builder());
+    queue.limit(Limit::new().at_once(9)).unwrap();
+    assert!(
+        queue.send_batch((0..6).map(|_| Message::new(Bulky::default()))).iter().all(Result::is_ok)
+    );
+    assert!(queue.recv_batch(6).unwrap().len() < 6);
 }

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use testkit::{message, take};
-use tickwheel::queue::{Message, MessageInfo};
+use testkit::{assert_nothing, drain, message, take};
+use tickwheel::queue::{Limit, Message, MessageInfo};
 
 use super::*;
 
@@ -51,4 +51,64 @@ fn a_listing_shows_what_has_changed_between_its_pages() {
     // So many changes that its index is dropped, and built again.
     (0..4000).for_each(|_| _ = queue.cancel(queue.send(message("passing")).unwrap()));
     assert_eq!(second(), ["2", "new", "0", "4"]);
+}
+
+/// A listing hides what is too old, so only the payloads show whether it was dropped.
+#[test]
+fn the_history_lets_go_of_what_it_no_longer_shows() {
+    let (site, count) = (Site::memory(), Arc::new(()));
+    let queue = site.builder().history(HOUR).max_history(600).in_memory();
+    let end = |messages| {
+        (0..messages)
+            .for_each(|_| _ = queue.cancel(queue.send(Message::new(count.clone())).unwrap()))
+    };
+    let kept = || Arc::strong_count(&count) - 1;
+
+    end(603);
+    assert_eq!(kept(), 600);
+
+    // Messages that end drop the old ones faster than they add to them, a few at a time.
+    site.clock.advance(HOUR);
+    assert_eq!(queue.list_history(None, 1).unwrap().next, None);
+    end(1);
+    assert!((580..600).contains(&kept()));
+    end(80);
+    assert!((400..580).contains(&kept()));
+
+    assert!((0..2).all(|_| queue.stats().is_ok()));
+    assert_eq!(kept(), 81);
+}
+
+#[test]
+fn a_waiting_receiver_works_off_a_history_that_has_aged() {
+    let (site, count) = (Site::memory(), Arc::new(()));
+    let queue = site.builder().history(HOUR).in_memory();
+    (0..1000).for_each(|_| _ = queue.cancel(queue.send(Message::new(count.clone())).unwrap()));
+    site.clock.advance(HOUR);
+
+    // It comes back for another slice each millisecond, which leaves the queue to others in between.
+    assert!(queue.try_recv().unwrap().is_none());
+    assert!(Arc::strong_count(&count) > 500);
+    assert!(site.clock.block_on(site.wheel.timeout(SECOND, queue.recv_async())).is_err());
+    assert_eq!(Arc::strong_count(&count), 1);
+}
+
+/// A group that is only remembered is not listed, but takes a place on its page.
+#[test]
+fn empty_groups_are_forgotten_once_their_rate_has_rested() {
+    let site = Site::memory();
+    let queue = queue(&site);
+    let are_remembered = || queue.list_groups(None, 1).unwrap().next.is_some();
+    queue.limit_groups(Limit::new().rate(1, SECOND)).unwrap();
+    let looks: [&dyn Fn(); 2] = [&|| assert_nothing(&queue), &|| _ = queue.stats().unwrap()];
+    for look in looks {
+        queue.send(message("").group("a")).and(queue.send(message("").group("b"))).unwrap();
+        assert_eq!(drain(&queue).len(), 2);
+        site.advance_checking(SECOND, || {
+            look();
+            assert!(are_remembered());
+        });
+        look();
+        assert!(!are_remembered());
+    }
 }

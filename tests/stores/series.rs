@@ -26,6 +26,8 @@ testkit::on_every_store! {
     series_are_listed
     a_bad_series_is_refused
     an_early_run_spends_no_slot
+    a_run_that_is_moved_to_its_own_slot_spends_it
+    an_occurrence_does_not_inherit_the_last_error
     a_skip_drops_one_occurrence
 }
 
@@ -73,6 +75,22 @@ fn an_early_run_spends_no_slot(site: &Site) {
     queue.reschedule_key("k", PERIOD + SECOND).unwrap();
     site.take_after(&queue, PERIOD + SECOND).ack().unwrap();
     assert_eq!(next_time(&queue), start + 2 * PERIOD);
+}
+
+fn a_run_that_is_moved_to_its_own_slot_spends_it(site: &Site) {
+    let (queue, start) = (queue(site), site.now());
+    recur(&queue, Recurrence::every(PERIOD));
+    queue.reschedule_key("k", PERIOD).unwrap();
+    site.take_after(&queue, PERIOD).ack().unwrap();
+    assert_eq!(next_time(&queue), start + 2 * PERIOD);
+}
+
+fn an_occurrence_does_not_inherit_the_last_error(site: &Site) {
+    let queue = queue(site);
+    recur(&queue, Recurrence::every(PERIOD));
+    site.take_after(&queue, PERIOD).with_error("busy").retry_after(Duration::ZERO).unwrap();
+    take(&queue).ack().unwrap();
+    assert_eq!(site.take_after(&queue, PERIOD).last_error(), None);
 }
 
 fn a_skip_drops_one_occurrence(site: &Site) {

@@ -6,7 +6,7 @@ use std::time::UNIX_EPOCH;
 
 use rusqlite::Connection;
 use testkit::{Task, assert_nothing, counts, dead, drain, message, take};
-use tickwheel::queue::{Recurrence, SqliteSync};
+use tickwheel::queue::{Limit, Recurrence, SqliteSync};
 
 use super::*;
 
@@ -66,6 +66,34 @@ fn a_call_leaves_a_backlog_or_a_lower_bound_to_others() {
     take(&queue).reject().unwrap();
     assert!(file.number("SELECT count(*) FROM dead_letters") > 2900);
     assert_eq!((counts(&queue), queue.stats().unwrap().dead_dropped), ([0, 0, 0, 10], 2991));
+}
+
+#[test]
+fn a_group_goes_on_after_its_held_messages_were_deleted_by_hand() {
+    let file = File::new();
+    let queue = file.open("q", |builder| builder);
+    queue.limit_groups(Limit::new().at_once(0)).unwrap();
+    queue.send(message("deleted").group("a")).unwrap();
+    assert_nothing(&queue);
+    file.sql().execute_batch("DELETE FROM messages").unwrap();
+
+    queue.limit_groups(Limit::new()).unwrap();
+    assert_nothing(&queue);
+    queue.send(message("next").group("a")).unwrap();
+    assert_eq!(drain(&queue), ["next"]);
+}
+
+#[test]
+fn a_history_that_was_deleted_by_hand_has_all_its_room_again() {
+    let file = File::new();
+    let queue = file.open("q", |builder| builder.history(HOUR).max_history(3));
+    let end = |count| (0..count).for_each(|n| _ = queue.cancel(queue.send(message(n)).unwrap()));
+    end(3);
+    file.sql().execute_batch("DELETE FROM finished").unwrap();
+    drop(file.open("q", |builder| builder.guest().max_history(2)));
+    queue.stats().unwrap();
+    end(2);
+    assert_eq!(queue.list_history(None, 9).unwrap().items.len(), 2);
 }
 
 #[test]

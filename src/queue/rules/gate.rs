@@ -71,6 +71,23 @@ mod tests {
     use super::*;
 
     #[test]
+    fn a_rate_is_cut_into_the_bursts_near_the_usual_gap_that_waste_least() {
+        for (count, span, burst, gap) in [
+            (5, 1000, 1, 200),
+            (1000, 1000, 50, 50),
+            (1000, 10, 1000, 10),
+            // A prime count is kept whole only while that takes at most twice the usual bursts, and 32 more.
+            (37, 1000, 1, 28),
+            (41, 1000, 2, 50),
+            (131, 5000, 1, 39),
+            (199, 5000, 2, 51),
+        ] {
+            let allowance = Allowance::from(Limit { at_once: None, rate: Some((count, span)) });
+            assert_eq!((allowance.burst, allowance.gap), (burst, gap), "{count} in {span}");
+        }
+    }
+
+    #[test]
     fn no_span_has_more_than_the_count_and_a_backlog_gets_nearly_all() {
         let mut random = fastrand::Rng::with_seed(1);
         for round in 0..300 {

@@ -42,3 +42,25 @@ impl DueCount {
         (self.messages - before < Self::SLICE as u64).then_some(self.messages)
     }
 }
+
+#[cfg(all(test, not(tickwheel_loom)))]
+mod tests {
+    use std::iter;
+
+    use super::*;
+
+    #[test]
+    fn a_count_goes_on_where_it_stopped_unless_the_clock_was_set_back() {
+        let (mut count, slice) = (DueCount::default(), DueCount::SLICE as u64);
+        let mut later = (0..slice + 5).map(|serial| (10, serial));
+        assert_eq!(count.count(10, &mut later), None);
+        assert_eq!(count.count(10, &mut later), Some(slice + 5));
+
+        count.note((10, slice + 4), -1);
+        count.note((10, slice + 5), 1);
+        assert_eq!(count.count(10, iter::empty()), Some(slice + 4));
+
+        assert_eq!(count.count(9, iter::empty()), None);
+        assert_eq!(count.count(9, iter::empty()), Some(0));
+    }
+}

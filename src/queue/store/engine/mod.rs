@@ -8,6 +8,8 @@ mod gates;
 mod insert;
 mod steps;
 mod story;
+#[cfg(all(test, not(tickwheel_loom)))]
+mod tests;
 
 use std::sync::Arc;
 
