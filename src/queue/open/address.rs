@@ -1,7 +1,11 @@
 //! Reads a store's path or URL. No error quotes it, since it may hold a password.
 
 const FORMS: &str = "the store is a SQLite file's path, or a URL that starts with redis://, \
-    rediss://, redis+sentinel://, redis+cluster:// or postgres://; put ./ before a path with a colon";
+    rediss://, redis+sentinel://, redis+cluster:// or postgres://; put ./ before a path with a colon \
+    or an equals sign";
+
+/// Besides a password's, the names by which a connection string is known.
+const KEYWORDS: [&str; 6] = ["host", "hostaddr", "dbname", "service", "server", "pwd"];
 
 const SENTINEL_FORM: &str =
     "a Sentinel URL is redis+sentinel://[user:password@]host[:port][,host...]/service[/database]";
@@ -42,8 +46,7 @@ impl<'a> Address<'a> {
         let text = address.trim();
         // A colon as the second character is that of a Windows drive, as in `C:`.
         let has_colon = text.match_indices(':').any(|(at, _)| at != 1);
-        let is_path =
-            text.starts_with(['/', '.', '\\']) || !has_colon && !text.contains("password=");
+        let is_path = text.starts_with(['/', '.', '\\']) || !has_colon && !has_keywords(text);
         if is_path && !text.contains("://") {
             return Ok(Self::Sqlite(address));
         }
@@ -64,6 +67,15 @@ impl<'a> Address<'a> {
             _ => Err(FORMS),
         }
     }
+}
+
+/// As in libpq's `host=db dbname=shop` and .NET's `Host=db;Password=x`. Taken for a path, such text would
+/// name a new file, and errors would show it.
+fn has_keywords(text: &str) -> bool {
+    text.to_ascii_lowercase().rsplit('=').skip(1).any(|before| {
+        let name = before.trim_end().rsplit(|c: char| c.is_whitespace() || c == ';').next();
+        name.is_some_and(|name| name.ends_with("password") || KEYWORDS.contains(&name))
+    })
 }
 
 /// The parts of a URL with several hosts, which a URL parser refuses.
@@ -118,8 +130,9 @@ impl<'a> Servers<'a> {
                 _ => return Err("Sentinel's options are sentinel_username and sentinel_password"),
             }
         }
-        let own_login = format!("{user}:{password}");
-        let sentinels = self.urls(scheme, own_login.trim_end_matches(':'), ":26379", database);
+        let own_login =
+            if password.is_empty() { user.to_owned() } else { format!("{user}:{password}") };
+        let sentinels = self.urls(scheme, &own_login, ":26379", database);
         let (user, password) = self.login.split_once(':').unwrap_or((self.login, ""));
         Ok(RedisServers::Sentinel {
             sentinels,
@@ -143,6 +156,29 @@ mod tests {
         {
             assert_eq!(parse(path), Address::Sqlite(path));
         }
+    }
+
+    #[test]
+    fn a_connection_string_is_no_file() {
+        for text in [
+            "host=db dbname=shop user=app",
+            "user = app password = secret",
+            "User ID=app;Password=secret",
+            "Uid=app;Pwd=secret",
+            "service=shop",
+        ] {
+            assert_eq!(Address::parse(text), Err(super::FORMS), "{text}");
+        }
+        for path in ["./host=db", "env=live/shop.db", "data/host=a/shop.db", "host"] {
+            assert_eq!(parse(path), Address::Sqlite(path));
+        }
+    }
+
+    #[test]
+    fn a_sentinel_s_password_may_end_in_a_colon() {
+        let address = parse("redis+sentinel://a/main?sentinel_password=pw:");
+        let Address::Redis(RedisServers::Sentinel { sentinels, .. }) = address else { panic!() };
+        assert_eq!(sentinels, ["redis://:pw:@a:26379/"]);
     }
 
     #[test]
