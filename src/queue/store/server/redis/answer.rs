@@ -249,11 +249,11 @@ fn newcomers<R>(
     judged: fn(&str, Option<MessageId>, Option<MessageId>) -> R,
 ) -> Parsed<Vec<R>> {
     let [before, remarks] = fields(value)?;
-    let before = parse::<u64>(before)?;
+    let before = self::count(before)?;
     let mut results = Vec::from_iter((before + 1..).map(MessageId::stored).map(added).take(count));
     for remark in items(remarks)? {
         let [n, verdict, other] = fields(remark)?;
-        let new = MessageId::stored(before + parse::<u64>(n.clone())?);
+        let new = MessageId::stored(before + self::count(n.clone())?);
         *nth(&mut results, n)? =
             judged(&parse::<String>(verdict)?, Some(new), optional(other, id)?);
     }
@@ -337,4 +337,14 @@ fn consumer([text, seen]: [Value; 2]) -> Option<ConsumerInfo> {
 /// remark is about, counting from 1.
 fn nth<I>(items: &mut [I], n: Value) -> Parsed<&mut I> {
     items.get_mut(parse::<usize>(n)?.wrapping_sub(1)).ok_or_else(unreadable)
+}
+
+#[test]
+fn a_number_too_large_for_an_id_is_an_error() {
+    let huge = || Value::BulkString(u64::MAX.to_string().into());
+    let remark = Value::Array(vec![huge(), Value::BulkString("full".into()), Value::Nil]);
+    for (before, remarks) in [(huge(), vec![]), (Value::Int(5), vec![remark])] {
+        let reply = Value::Array(vec![before, Value::Array(remarks)]);
+        assert_eq!(newcomers(reply, 2, drop, |_, _, _| ()), Err(unreadable()));
+    }
 }
