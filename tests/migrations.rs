@@ -17,7 +17,11 @@ fn a_released_migration_is_never_edited() {
     let released = [
         ("src/queue/store/sqlite/format-1.sql", 0x4b0b_eba4_5eda_889c),
         ("src/queue/store/sqlite/format-3.sql", 0xeea6_54ad_ca2c_08fc),
+        ("src/queue/store/sqlite/format-4.sql", 0xf2fc_43c8_501e_8d54),
+        ("src/queue/store/sqlite/format-4-annex.sql", 0x3304_767c_5005_e035),
+        ("src/queue/store/sqlite/app-file.sql", 0x80cd_bd78_91a8_7ee3),
         ("migrations/postgres/1.sql", 0xabd8_1f51_0b5c_e9f6),
+        ("migrations/postgres/2.sql", 0x02f6_7265_34f0_48b3),
     ];
     for (file, sum) in released {
         assert_eq!(checksum(&[file]), sum, "{file} is released: add a migration instead");
