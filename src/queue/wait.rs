@@ -31,7 +31,13 @@ impl<T> Hub<T> {
             // Read before the store reads its clock, so that a sleep from here is never too long.
             let asked = self.wheel.now();
             let deadline = *deadline.get_or_insert_with(|| asked.checked_add(patience));
-            let (found, next) = look().await?;
+            let (found, next) = look().await.or_else(|error| {
+                let lodging = self.store.lodging().filter(|_| !patience.is_zero());
+                lodging
+                    .and_then(|it| it.outwait(&error))
+                    .map(|next| (Vec::new(), next))
+                    .ok_or(error)
+            })?;
             let is_over = deadline.is_some_and(|deadline| deadline <= asked);
             if found.is_empty() && next.wait.is_zero() && (patience.is_zero() || !is_over) {
                 caller.take_a_breath().await;

@@ -151,6 +151,29 @@ fn the_time_for_which_the_file_is_locked_is_added_to_a_lease() {
 }
 
 #[test]
+fn a_locked_file_is_not_taken_for_an_empty_queue_nor_for_the_end_of_another_s_lease() {
+    let app = App::new();
+    let (holder, rival, sql) = (app.queue(), app.queue(), app.sql());
+    holder.send(message("leased")).and(holder.send(message("ready"))).unwrap();
+    let _delivery = take(&holder);
+    sql.execute_batch("UPDATE tickwheel_messages SET process = 'another:1'; BEGIN IMMEDIATE")
+        .unwrap();
+    app.site.clock.advance(2 * HOUR);
+
+    let mut receiver = Task::new(rival.recv_async());
+    assert!(receiver.poll().is_pending());
+    assert_eq!(kind(rival.try_recv()), StoreErrorKind::InUse);
+    assert!(receiver.poll().is_pending());
+    drop(receiver);
+    app.site.clock.advance(SECOND);
+    sql.execute_batch("COMMIT").unwrap();
+
+    assert_eq!(rival.stats().unwrap().total_failed, 0);
+    app.site.clock.advance(3 * SECOND);
+    assert_eq!(rival.stats().unwrap().total_failed, 1, "its holder has had time to renew it");
+}
+
+#[test]
 fn a_consumer_keeps_its_lease_while_the_file_is_locked_for_longer() {
     let app = App::new();
     let store = Store::builder().sqlite_in_app_file().open_sqlite(&app.path).unwrap();

@@ -11,6 +11,7 @@ use std::time::Duration;
 
 use super::Step;
 use super::dispatch::Answered;
+use crate::queue::types::time::Next;
 use crate::queue::types::{QueueError, StoreErrorKind};
 
 /// The kind of database that a [`Transaction`](crate::queue::Transaction) is in.
@@ -35,6 +36,12 @@ pub(crate) trait Lodging: Send + Sync {
     /// that to each lease that was running.
     fn time_locked_out(&self) -> Duration {
         Duration::ZERO
+    }
+
+    /// When to look again, if `error` only says that such a transaction is in the way. It may last for
+    /// as long as it likes, and those who wait for a message wait on.
+    fn outwait(&self, _error: &QueueError) -> Option<Next> {
+        None
     }
 }
 

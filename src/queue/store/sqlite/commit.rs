@@ -9,17 +9,14 @@ use rusqlite::ErrorCode;
 use super::disk::Space;
 use super::file::File;
 use super::format::{self, Format, Occupant};
-use super::lockout::Lockout;
-use super::lookout::GLANCE;
-use super::row::int;
 use super::session::{Session, Wire};
 use super::tables::{Known, Tables};
 use super::{Database, FEW_QUEUES, Handle, Home, failure, file, piles, tally};
 use crate::queue::store::dispatch::{Answered, Part};
 use crate::queue::store::engine::Engine;
-use crate::queue::store::{Answer, Look, News, Step};
+use crate::queue::store::{Answer, News, Step};
 use crate::queue::types::QueueError;
-use crate::queue::types::time::{self, Next, Now};
+use crate::queue::types::time::{self, Now};
 
 /// The longest that a caller sleeps. The wheel notices neither a guest's change, nor a step of the wall
 /// clock, nor the time that the machine spends asleep.
@@ -76,17 +73,9 @@ impl Database {
             // One queue may be to blame, so each comes again alone. A locked file is no queue's fault.
             ([_, _, ..], _) if code != Some(ErrorCode::DatabaseBusy) => {}
             (parts, _) => {
-                // An application may keep its file locked for as long as it likes, and its receivers wait on.
-                let waits_on = code == Some(ErrorCode::DatabaseBusy) && self.file.home == Home::App;
                 let error = self.explain(undone);
-                let answer = |step: &Step| match step {
-                    Step::Claim { .. } if waits_on => {
-                        Ok(Answer::Found(Look::new(Vec::new(), 0, Next::NEVER.within(GLANCE))))
-                    }
-                    _ => Err(error.clone()),
-                };
                 for part in parts {
-                    part.answers = Some(part.steps.iter().map(answer).collect());
+                    part.answers = Some(part.steps.iter().map(|_| Err(error.clone())).collect());
                 }
             }
         }
@@ -143,7 +132,7 @@ impl Database {
         }
         let mut session = self.session();
         let lockout = self.lockouts.present(clock());
-        lockout.map_or(Ok(()), |lockout| self.excuse(&mut session, lockout))?;
+        lockout.map_or(Ok(()), |it| it.excuse(&mut session, &self.longest_leases))?;
         let (space, last_id) = (Space::beside(path, &transaction)?, tally::last_id(&mut session)?);
         let mut progress = Progress { space, last_id, logged: 0, known: Vec::new() };
         let run = |part| self.run(&mut session, part, &mut progress);
@@ -176,22 +165,6 @@ impl Database {
 
     pub(super) fn session(&self) -> Session<'_> {
         Session::new(Wire::Own(&self.file.connection), self.file.home, self.format)
-    }
-
-    fn excuse(
-        &self,
-        session: &mut Session<'_>,
-        Lockout { since, span }: Lockout,
-    ) -> rusqlite::Result<()> {
-        let sql = "UPDATE messages INDEXED BY messages_by_alarm SET leased_until = leased_until + ?3
-                   WHERE queue = ?1 AND coalesce(leased_until, expires) IS NOT NULL
-                     AND coalesce(leased_until, expires) BETWEEN ?2 + 1 AND ?4 AND leased_until IS NOT NULL";
-        for (&row, &lease) in &self.longest_leases {
-            // A lease that ends later has no need of it. The bound also spares a walk over all expiries.
-            let until = time::add(since + span, lease);
-            session.execute(sql, (row, int(since), int(span), int(until)))?;
-        }
-        Ok(())
     }
 
     fn run(

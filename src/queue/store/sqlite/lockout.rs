@@ -2,12 +2,19 @@
 //!
 //! No lease can be renewed or settled meanwhile, so that time is added to each that was running.
 
+use std::collections::HashMap;
+
 use parking_lot::Mutex;
 
-use crate::queue::types::time::Millis;
+use super::row::int;
+use super::session::Session;
+use crate::queue::rules::process;
+use crate::queue::types::time::{self, Millis};
 
 /// A consumer tries again within this. Once nobody has tried for longer, the file may have been free.
 const LONGEST_PAUSE: Millis = 3_000;
+/// A busy file makes shorter waits all the time.
+const LONG_WAIT: Millis = 100;
 
 #[derive(Default)]
 pub(super) struct Lockouts(Mutex<State>);
@@ -23,7 +30,33 @@ struct State {
 #[derive(Clone, Copy)]
 pub(super) struct Lockout {
     pub(super) since: Millis,
-    pub(super) span: Millis,
+    span: Millis,
+}
+
+impl Lockout {
+    /// Lengthens the leases of each queue, which is given by its row, with the longest lease that it takes.
+    pub(super) fn excuse(
+        self,
+        session: &mut Session<'_>,
+        queues: &HashMap<i64, Millis>,
+    ) -> rusqlite::Result<()> {
+        let running = "UPDATE messages INDEXED BY messages_by_alarm SET leased_until = leased_until + ?3
+                       WHERE queue = ?1 AND coalesce(leased_until, expires) IS NOT NULL
+                         AND coalesce(leased_until, expires) BETWEEN ?2 + 1 AND ?4 AND leased_until IS NOT NULL";
+        let ended = "UPDATE messages INDEXED BY messages_by_alarm SET leased_until = ?3
+                     WHERE queue = ?1 AND coalesce(leased_until, expires) IS NOT NULL
+                       AND coalesce(leased_until, expires) <= ?2 AND leased_until IS NOT NULL AND process <> ?4";
+        let (since, end) = (int(self.since), self.since + self.span);
+        for (&row, &lease) in queues {
+            // A lease that ends later has no need of it. The bound also spares a walk over all expiries.
+            session.execute(running, (row, since, int(self.span), int(time::add(end, lease))))?;
+            if self.span >= LONG_WAIT {
+                // Another process may have met the lock before this one, and gets time to say so.
+                session.execute(ended, (row, since, int(end + LONGEST_PAUSE), &**process()))?;
+            }
+        }
+        Ok(())
+    }
 }
 
 impl Lockouts {

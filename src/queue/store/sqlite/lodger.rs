@@ -9,7 +9,7 @@ use std::time::Duration;
 use super::format::Format;
 use super::home::Home;
 use super::lockout::Lockouts;
-use super::lookout::Bell;
+use super::lookout::{Bell, GLANCE};
 use super::row::{self, Columns, Query, int};
 use super::session::{Session, Wire};
 use super::tables::Tables;
@@ -20,7 +20,7 @@ use crate::queue::store::dispatch::Answered;
 use crate::queue::store::engine::Engine;
 use crate::queue::store::lodging::{self, Database, Lodging, Statement, Transcript};
 use crate::queue::store::{Audience, News, Step};
-use crate::queue::types::time::{self, Now};
+use crate::queue::types::time::{self, Next, Now};
 use crate::queue::types::{QueueError, StoreErrorKind};
 
 pub(super) struct Lodger {
@@ -66,6 +66,11 @@ impl Lodging for Lodger {
 
     fn time_locked_out(&self) -> Duration {
         Duration::from_millis(self.lockouts.total(time::floor(self.time())))
+    }
+
+    fn outwait(&self, error: &QueueError) -> Option<Next> {
+        matches!(error, QueueError::Store(error) if error.kind() == StoreErrorKind::InUse)
+            .then(|| Next::NEVER.within(GLANCE))
     }
 }
 
