@@ -31,7 +31,7 @@ fn a_released_migration_is_never_edited() {
 /// Or a database that has the functions of that revision would never get the change.
 #[test]
 fn a_change_to_the_postgres_functions_gets_a_new_revision() {
-    const REVISIONS: &[u64] = &[0x281f_e357_5c41_dfd0];
+    const REVISIONS: &[u64] = &[0xa62b_6795_d2ad_fc72];
 
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("src/queue/store/server/postgres");
     let files = fs::read_dir(folder.join("sql")).unwrap().map(|file| file.unwrap().path());

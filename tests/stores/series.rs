@@ -23,6 +23,7 @@ testkit::on_every_store! {
     cancelling_or_revoking_ends_a_series
     a_series_is_not_evicted_and_its_dead_letter_can_be_resent
     a_waiting_receiver_gets_each_occurrence
+    an_occurrence_that_expires_before_its_retry_is_followed_on_time
     series_are_listed
     a_bad_series_is_refused
     an_early_run_spends_no_slot
@@ -275,6 +276,23 @@ fn a_waiting_receiver_gets_each_occurrence(site: &Site) {
         site.clock.advance(PERIOD);
         Task::new(receiver.finish().unwrap().ack_async()).finish().unwrap();
         assert_eq!(counts(&queue), [1, 0, 0, 0]);
+    }
+}
+
+/// It all takes less time than a receiver on a server sleeps at most.
+fn an_occurrence_that_expires_before_its_retry_is_followed_on_time(site: &Site) {
+    let period = Duration::from_secs(3);
+    let queue = site.open(site.builder().lease(HOUR).time_to_live(period / 3));
+    recur(&queue, Recurrence::every(period).first_after(Duration::ZERO));
+    let mut held = take(&queue);
+    for handling in [0, 2, 0].map(Duration::from_secs) {
+        site.clock.advance(handling);
+        let mut receiver = Task::waiting(&queue, queue.recv_async());
+        held.retry_after(HOUR).unwrap();
+        receiver.assert_waits(&queue);
+        site.clock.advance(period - handling);
+        held = receiver.finish().unwrap();
+        assert_eq!(held.slot(), Some(site.now()));
     }
 }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::book::Line;
 use super::{Engine, Head, Records};
-use crate::queue::rules::life::{Life, Marks};
+use crate::queue::rules::life::{Kind, Life, Marks};
 use crate::queue::types::time::Millis;
 use crate::queue::types::{Ending, MessageId, Notes};
 
@@ -116,8 +116,8 @@ impl<R: Records> Engine<'_, R> {
         self.news.may_die_at(life.alarm());
         if life.lease.is_none() {
             self.news.due_at(life.due);
-            // Its expiry would pass its chain's turn on.
-            if life.marks.has(Marks::HAS_TURN) {
+            // Its expiry would pass its chain's turn on, or bring its series' next occurrence.
+            if life.marks.has(Marks::HAS_TURN) || life.kind != Kind::Single {
                 self.news.due_at(life.expires);
             }
         }

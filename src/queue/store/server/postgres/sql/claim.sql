@@ -100,8 +100,8 @@ BEGIN
 
   b := private.raise_floors(c, b);
   next := least(greatest(least(b.waiting[1], haul.first_turn), haul.opens_at), b.leased[1],
-                -- In a chain, an expiry may let the next through.
-                CASE WHEN haul.opens_at IS NOT NULL THEN b.expiring[1] END,
+                -- An expiry may bring the next of a chain or a series.
+                b.expiring[1],
                 -- Receivers trim the history too, so that it ages while no message ends.
                 CASE WHEN b.trimmed_at IS NULL THEN c.now + 1 END);
   IF haul.is_cut_short OR b.overdue = c.slice OR next <= c.now AND haul.is_full AND haul.leased > 0 THEN

@@ -54,11 +54,12 @@ DECLARE
 BEGIN
   IF own IS NOT NULL THEN
     -- Where nothing was written, an array holds a NULL. That sorts last, so the floor stays.
-    SELECT due, death, least(b.waiting, ARRAY[due, id]), least(b.leased, ARRAY[lease_end, id]),
+    SELECT least(due, series_expires), death, least(b.waiting, ARRAY[due, id]), least(b.leased, ARRAY[lease_end, id]),
            least(b.expiring, ARRAY[expires, id]), least(b.oldest, id), CASE WHEN NOT c.shares THEN own END
     INTO first_due, first_death, b.waiting, b.leased, b.expiring, b.oldest, b.seen_xid FROM (
       SELECT min(id) AS id, min(due) FILTER (WHERE lease_end IS NULL) AS due, min(lease_end) AS lease_end,
-             min(expires) FILTER (WHERE lease_end IS NULL) AS expires, min(private.dies_at(m)) AS death
+             min(expires) FILTER (WHERE lease_end IS NULL) AS expires, min(private.dies_at(m)) AS death,
+             min(expires) FILTER (WHERE lease_end IS NULL AND schedule IS NOT NULL) AS series_expires
       FROM tickwheel.messages m WHERE queue = c.queue AND written = own) own_writes;
   END IF;
   news := ARRAY[least(first_due, private.take('tickwheel.wake')::bigint), first_death];

@@ -129,7 +129,7 @@ if asked.claim then
       end
       local next = NEVER
       if not paused then
-        next = has_gates() and min(gates().next_look(), first_alarm()) or min(first_time(WAITING), first_time(LEASED))
+        next = min(has_gates() and gates().next_look() or first_time(WAITING), first_alarm())
         -- Receivers trim the history too, so that it ages while no message ends.
         if #claimed == 0 and version == '4' and not history().trim(TRIM_SLICE) then
           next = min(next, now + 1)

@@ -44,6 +44,10 @@ function one_message()
     join(WAITING, due, digits(due), id)
     if details.expires then
       join(EXPIRING, details.expires, digits(details.expires), id)
+      if details.schedule and details.expires < due then
+        -- Its expiry will bring the next occurrence.
+        news_due = min(news_due, details.expires)
+      end
     end
     if keeps_ages and not details.schedule then
       call('ZADD', BY_AGE, 0, id)
