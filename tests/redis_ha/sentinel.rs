@@ -208,6 +208,20 @@ fn sentinels_are_asked_past_a_silent_one_and_their_refusals_are_explained() {
 
 #[test]
 #[ignore = "needs redis-server"]
+fn an_address_that_lacks_its_scheme_or_the_sentinels_password_is_told_the_cure() {
+    let primary = Server::start("");
+    let sentinel = monitor(&primary, 2, "");
+    sentinel.run_line::<()>("ACL SETUSER default resetpass >s3cret:");
+    let host = format!("127.0.0.1:{}", sentinel.port);
+    assert_invalid(Store::open(format!("redis://{host},{host}")), "`redis+sentinel://`");
+    let address = format!("redis+sentinel://{host}/main");
+    assert_fails(Store::open(&address), PermissionDenied, "sentinel_password=");
+    let store = Store::open(address + "?sentinel_password=s3cret:").unwrap();
+    round_trip(&builder().open(&store, "q").unwrap());
+}
+
+#[test]
+#[ignore = "needs redis-server"]
 fn a_replica_that_the_sentinels_take_for_the_primary_is_not_written_to() {
     let primary = Server::start("");
     let replica = primary.replica("replica-read-only no");

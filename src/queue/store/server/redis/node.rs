@@ -72,7 +72,9 @@ impl Node {
             return Err(invalid("write `/`, `?` and `#` in a password as `%2F`, `%3F` and `%23`"));
         }
         if !is_socket && server.split('?').next().is_some_and(|hosts| hosts.contains(',')) {
-            return Err(invalid("it names several servers; give each a URL of its own"));
+            return Err(invalid(
+                "it names several servers, as only `redis+sentinel://` and `redis+cluster://` may",
+            ));
         }
         if is_secure && server.contains('#') {
             return Err(invalid("TLS always checks the certificate; give the CA that signed it"));

@@ -136,12 +136,12 @@ impl Sentinels {
     }
 }
 
-/// A sentinel that refuses a login has often been given the primary's.
+/// A sentinel that refuses a login has often been given the primary's, or none.
 fn explain_login(mut fault: Fault) -> Fault {
     if let Cause::Refused(refusal) = &mut fault.cause {
-        if refusal.code == "WRONGPASS" || refusal.details.starts_with("AUTH") {
-            refusal.details +=
-                " (a sentinel's URL takes its own login, and `redis_login` the primary's)";
+        if matches!(&*refusal.code, "WRONGPASS" | "NOAUTH") || refusal.details.starts_with("AUTH") {
+            refusal.details += " (sentinels have a login of their own, which `redis+sentinel://` takes \
+                as `?sentinel_username=...&sentinel_password=...`; `redis_login` is for the primary)";
         }
     }
     fault
