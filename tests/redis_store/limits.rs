@@ -69,7 +69,7 @@ fn a_backlog_is_put_in_order_of_age_in_slices() {
     (0..4).for_each(|_| _ = queue.send(message("new")).unwrap());
     assert_eq!((ordered(), counts(&queue)), (3000, [2995, 5, 0, 5]));
 
-    // A client of layout 1 that does not evict keeps no order.
+    // A client of format 1 that does not evict keeps no order.
     server.run_line::<()>("DEL tickwheel:{q}:by_age");
     queue.send(message("new")).unwrap();
 }

@@ -4,7 +4,7 @@
 
 mod bundles;
 mod damage;
-mod layouts;
+mod formats;
 mod limits;
 mod many;
 mod outages;

@@ -1,4 +1,4 @@
-//! URLs, passwords, names and the layout of the keys.
+//! URLs, passwords, names and the format of the keys.
 
 use std::collections::BTreeSet;
 use std::net::TcpListener;
@@ -110,7 +110,7 @@ fn each_name_is_a_queue_of_its_own_in_one_cluster_slot() {
 
 #[test]
 #[ignore = "needs redis-server"]
-fn a_newer_layout_or_foreign_keys_are_refused_and_left_alone() {
+fn a_newer_format_or_foreign_keys_are_refused_and_left_alone() {
     let server = Server::start("");
     let connected = connect(&server);
     server.run::<()>(&["HSET", "tickwheel:{q}:meta", "version", "2"]);
@@ -124,10 +124,10 @@ fn a_newer_layout_or_foreign_keys_are_refused_and_left_alone() {
     assert_eq!(server.run::<u32>(&["DBSIZE"]), 3);
 }
 
-/// Every later release must read these keys, which are as docs/redis-reference.md describes layout 1.
+/// Every later release must read these keys, which are as docs/redis-reference.md describes format 1.
 #[test]
 #[ignore = "needs redis-server"]
-fn the_keys_of_layout_1_are_read() {
+fn the_keys_of_format_1_are_read() {
     let server = Server::start("");
     let fill = r#"
         local function put(kind, key, ...) redis.call(kind, 'tickwheel:{q}:' .. key, ...) end

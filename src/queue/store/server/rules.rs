@@ -118,7 +118,7 @@ impl From<Rule> for FlatRule {
 }
 
 /// A backoff, from which a server works out what the lapse of a lease will do. On the last of the
-/// `attempts` the message dies. Before that it gets its attempt's wait, less a random group of up to
+/// `attempts` the message dies. Before that it gets its attempt's wait, less a random part of up to
 /// `jitter`.
 #[derive(Debug)]
 pub(super) struct Ladder {

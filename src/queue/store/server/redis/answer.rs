@@ -58,7 +58,7 @@ impl Envelope {
             Some(Ok(version @ 2..)) => QueueError::store(
                 StoreErrorKind::NewerFormat,
                 format_args!(
-                    "the queue's keys have layout version {version}; this release knows 1, 3 and 4"
+                    "the queue's keys have format version {version}; this release knows 1, 3 and 4"
                 ),
             ),
             _ => QueueError::store(

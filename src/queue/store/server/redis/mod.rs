@@ -11,6 +11,9 @@
 //! | `pool`, `session`, `subscriber` | The connections to a primary, for trips and for notifications |
 //! | `route`, `sentinel`, `cluster`, `survey`, `takeovers` | Find out which server is the primary |
 //! | `connection`, `socket`, `tls` | Talk to one server, within a deadline |
+//! | `options`, `node`, `address` | What the builder and a URL say of a server |
+//! | `checkup`, `listing` | Ask a server whether it will do, and for its queues |
+//! | `fault`, `background` | What can go wrong, and the threads that keep a connection up |
 
 mod address;
 mod answer;

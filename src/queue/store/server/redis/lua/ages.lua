@@ -44,7 +44,7 @@ if evicts then
       place = scan_slice(place)
     end
     local oldest = call('ZRANGE', BY_AGE, 0, 0)[1]
-    -- A scan misses what a client of layout 1 sends later, and its cursor is lost in a failover.
+    -- A scan misses what a client of format 1 sends later, and its cursor is lost in a failover.
     if not oldest and slices == 0 and count_live() > call('ZCARD', SERIES) then
       place = START
     end

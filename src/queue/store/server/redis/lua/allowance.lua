@@ -1,6 +1,6 @@
 -- When a limit lets another message through, as in `rules/gate.rs`. A limit is text: the three numbers of
 -- its `Allowance`, and then what the client wants back.
-local make_allowances = may_use_layout_4 and function()
+local make_allowances = may_use_format_4 and function()
   local allowances = { [false] = { at_once = math.huge, burst = math.huge, gap = 0 } }
 
   local function allowance_of(limit)

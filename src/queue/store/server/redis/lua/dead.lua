@@ -21,7 +21,7 @@ end
 
 -- Drops letters that are over the bound: one for each death, and up to `more`. Returns whether that
 -- was all. If no client has stored a bound, the default one only stops their growth, because a client
--- of layout 1 may have been given a higher bound without storing it.
+-- of format 1 may have been given a higher bound without storing it.
 local function trim_dead(more)
   if buried == 0 and not known_max_dead then
     return true

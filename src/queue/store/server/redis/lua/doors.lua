@@ -11,7 +11,7 @@ local function stop_waiting(set, ...)
   if first_times[EXPIRING] ~= NEVER then
     quit(EXPIRING, ...)
   end
-  -- A client of layout 1 keeps this set without saying so.
+  -- A client of format 1 keeps this set without saying so.
   call('ZREM', BY_AGE, ...)
 end
 
@@ -96,10 +96,10 @@ local function enter(number, payload, details, due, sent, expires)
     add_pair(all.series, id, id)
   end
   if details.group or details.chain then
-    use_layout('4')
+    use_format('4')
     gates().retie(id, details, nil, nil, WAITING, due)
   elseif details.schedule or details.headers then
-    use_layout('3')
+    use_format('3')
   end
   add_pair(all.details, id, cmsgpack.pack(details))
   return id

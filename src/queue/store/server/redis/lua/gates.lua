@@ -3,7 +3,7 @@
 -- A claim parks a due message that must wait, in AT_CHAIN or AT_GROUP. A group's gate is a table with the
 -- fields of the engine's, kept in GATES and named in GROUPS. TURNS has those that need a claim: by time,
 -- and then by a number of 16 digits before the name. Gates are read once, and written when the step ends.
-gates = may_use_layout_4 and function()
+gates = may_use_format_4 and function()
   local self, lines = {}, make_lines()
   local allowance_of, rested_at, opens_at, note_delivery = make_allowances()
 

@@ -1,6 +1,6 @@
 -- The messages that have ended. Each keeps its payload and its details where they were. FINISHED has the
 -- ids by rank, and FINISHED_KEYS an entry for each that had a key: the key's length, the key, the rank, the id.
-history = may_use_layout_4 and function()
+history = may_use_format_4 and function()
   local most, last_rank = unpack(call('HMGET', META, 'max_history', 'last_finished'))
   most, last_rank = tonumber(most) or USUAL_MAX_HISTORY, tonumber(last_rank) or 0
   -- How many have been added since the last trim.
@@ -135,7 +135,7 @@ if asked.keep_history or asked.history then
         set_meta('history', span > 0 and ARGV[at])
       end
       if history_span then
-        use_layout('4')
+        use_format('4')
       end
       if ARGV[at + 1] ~= '' then
         history().set_most(ARGV[at + 1])

@@ -29,7 +29,7 @@ if asked.import then
         if details.reason then
           -- An earlier release would resend it without these.
           if details.group or details.chain or details.headers then
-            use_layout((details.group or details.chain) and '4' or '3')
+            use_format((details.group or details.chain) and '4' or '3')
           end
           call('HSET', PAYLOADS, id, payload)
           add_dead(id, details)

@@ -5,7 +5,7 @@ if asked.limit or asked.groups then
     change = function(at)
       local scope, limit, all = ARGV[at], ARGV[at + 2] ~= '' and ARGV[at + 2], gates()
       if limit then
-        use_layout('4')
+        use_format('4')
       end
       if scope == 'queue' then
         queue_limit = limit

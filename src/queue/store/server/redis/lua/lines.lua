@@ -1,7 +1,7 @@
 -- Lines: all messages of a chain, and those that are parked at a group, each in the order of a time and
 -- then of their ids. LINES has them all, sorted as text: 'c' or 'g', the name's length, the name, the time
 -- and the id. Changes are put off until their line is read, or the step ends.
-local make_lines = may_use_layout_4 and function()
+local make_lines = may_use_format_4 and function()
   local self, is_wanted, entries, is_changed = {}, {}, {}, {}
 
   -- Writing a number is slow, and few differ.

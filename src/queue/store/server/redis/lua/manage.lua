@@ -17,7 +17,7 @@ if asked.open or asked.pause or asked.attend or asked.consumers then
       paused = ARGV[at] == '1'
       if paused then
         call('HSET', META, 'paused', 1)
-        use_layout('3')
+        use_format('3')
       else
         news_due = 0
       end

@@ -13,7 +13,7 @@ end
 history_span, tied = tonumber(history_span), tonumber(tied) or 0
 
 -- Whether the run can need `gates` or `history`.
-local may_use_layout_4 = version == '4' or brings_ties or asked.import or asked.limit or asked.groups
+local may_use_format_4 = version == '4' or brings_ties or asked.import or asked.limit or asked.groups
   or asked.keep_history or asked.history
 
 local changed_meta, totals
@@ -47,8 +47,8 @@ local function write_meta()
   end
 end
 
--- Call this on storing what a client of an earlier layout would not honour. That client then keeps out.
-local function use_layout(least)
+-- Call this on storing what a client of an earlier format would not honour. That client then keeps out.
+local function use_format(least)
   if version ~= least and version ~= '4' then
     version = least
     set_meta('version', version)

@@ -1,6 +1,6 @@
 -- The sets that are sorted by time, and the notifications about them. A receiver never sleeps past the
 -- first due time, nor a watcher past the first expiry or lease end, so only a time before those is news.
--- Where a limit lets a receiver sleep longer, `gates.lua` has news for it.
+-- Where a limit lets a receiver sleep longer, or an expiry may make a message due, it gets news of that too.
 
 local news_due, news_death = NEVER, NEVER
 -- The first time in each set, once it has been read. NEVER means that the set is empty.

@@ -15,7 +15,7 @@ do
 end
 
 -- For the same reason, each of these makes its table of functions when it is first called. The last two
--- are there only if the run `may_use_layout_4`.
+-- are there only if the run `may_use_format_4`.
 local one_message, gates, history
 
 -- What those have asked to be called after each step, to write what they have put off.

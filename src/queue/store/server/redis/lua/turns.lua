@@ -1,7 +1,7 @@
 -- The part of a claim that leases in a queue that has gates, as in `engine/gates.rs`. `claim` has the
 -- functions of `claim.lua` that it needs.
 local claim_through_gates
-if asked.claim and may_use_layout_4 then
+if asked.claim and may_use_format_4 then
   function claim_through_gates(most, claim)
     local all = gates()
     local book, lines = all.book, all.lines

@@ -24,7 +24,7 @@ impl<'a> Old<'a> {
         Self { server, serial: Cell::new(0) }
     }
 
-    /// The step's reply, or the layout that the script refuses.
+    /// The step's reply, or the format that the script refuses.
     fn run(&self, newcomers: u32, step: impl ToRedisArgs) -> Result<Vec<Value>, u32> {
         let keys =
             "meta waiting leased expiring by_age payloads details keyed dead series receipt:0";
@@ -129,7 +129,7 @@ fn a_process_of_0_2_changes_nothing_once_a_queue_has_what_it_could_not_honour() 
         old.send("leased").and(old.send("ready")).unwrap();
         let (leased, _) = old.take().unwrap();
         first_use(&server, &new);
-        // These would have asked for layout 3.
+        // These would have asked for format 3.
         new.pause().and(new.resume()).unwrap();
 
         let before = contents(&server);
@@ -183,7 +183,7 @@ fn groups_chains_and_a_history_leave_no_key_behind() {
 
 #[test]
 #[ignore = "needs redis-server"]
-fn an_import_keeps_stories_and_turns_and_raises_the_layout_only_if_it_must() {
+fn an_import_keeps_stories_and_turns_and_raises_the_format_only_if_it_must() {
     let server = Server::start("");
     let open =
         |store: &Store| DelayQueue::<Vec<u8>>::builder(&Wheel::new()).open(store, "q").unwrap();
