@@ -3,7 +3,7 @@
 //! | Module | Job |
 //! |---|---|
 //! | `rules` | The rules as data, for the server's code to apply |
-//! | `trips` | Cuts a round into round trips, and bundles the steps that a server takes together |
+//! | `trips` | Cuts a round into round trips |
 //! | `identity` | A client's certificate, for TLS |
 //! | `redis`, `postgres` | The code on the server, and the way there |
 

@@ -2,11 +2,9 @@
 
 use std::time::{Duration, Instant};
 
-use crate::queue::rules::admit::Intent;
-use crate::queue::rules::life::Event;
 use crate::queue::store::dispatch::Answered;
-use crate::queue::store::{Act, Answer, Pile, Step, Target};
-use crate::queue::types::{MAX_BATCH, MAX_STEP_BYTES, QueueError, Receipt};
+use crate::queue::store::{Answer, Pile, Step};
+use crate::queue::types::{MAX_BATCH, MAX_STEP_BYTES, QueueError};
 
 /// The most work in one trip, counted in messages. It bounds how long a trip holds up other clients.
 pub(super) const MAX_WORK: usize = 2 * MAX_BATCH;
@@ -60,51 +58,6 @@ pub(super) fn each(
 pub(super) fn pause(failures: u32) -> Duration {
     let millis = ((10u64 << failures.saturating_sub(1).min(7)) - 10).min(1000);
     Duration::from_millis(fastrand::u64(millis / 2..=millis))
-}
-
-/// What a server does in one go within a trip.
-#[derive(Clone, Copy)]
-#[cfg_attr(not(feature = "postgres"), allow(dead_code, reason = "Redis has its own"))]
-pub(super) enum Bundle<'a> {
-    /// Neighbouring inserts, all with one [`intent`].
-    Inserts(&'a [Step]),
-    /// Neighbouring acknowledgements.
-    Acks(&'a [Step]),
-    Step(&'a Step),
-    /// Asks whether the queue exists. With `true`, creates it if it does not.
-    Open(bool),
-}
-
-/// Bundles a trip's steps, because a server handles many messages at once faster than each alone.
-#[cfg_attr(not(feature = "postgres"), allow(dead_code, reason = "Redis has its own"))]
-pub(super) fn bundles(trip: &[Step]) -> Vec<Bundle<'_>> {
-    let alike = |a: &Step, b: &Step| match (intent(a), intent(b)) {
-        (Some(Intent::Send), Some(Intent::Send)) => true,
-        (Some(Intent::Replace), Some(Intent::Replace)) => true,
-        (Some(Intent::Debounce), Some(Intent::Debounce)) => true,
-        _ => ack(a).and(ack(b)).is_some(),
-    };
-    let bundles = trip.chunk_by(alike).map(|steps| match &steps[0] {
-        Step::Insert(_) => Bundle::Inserts(steps),
-        first if ack(first).is_some() => Bundle::Acks(steps),
-        step => Bundle::Step(step),
-    });
-    bundles.collect()
-}
-
-/// The messages of one step come from one call, and so have one intent.
-pub(super) fn intent(step: &Step) -> Option<&Intent> {
-    step.drafts().first().map(|draft| &draft.terms.intent)
-}
-
-/// The id and the receipt of an acknowledgement.
-pub(super) fn ack(step: &Step) -> Option<(u64, Receipt)> {
-    match step {
-        Step::Act(Act { target: Target::Id(id), event: Event::Ack, receipt, .. }) => {
-            Some((id.serial, (*receipt)?))
-        }
-        _ => None,
-    }
 }
 
 pub(super) fn pile_name(pile: Pile) -> &'static str {

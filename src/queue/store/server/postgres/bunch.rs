@@ -1,16 +1,17 @@
 //! Which steps the server takes together. A statement on many rows costs little more than one on a
-//! single row, so this goes further than the bundles that all servers share.
+//! single row.
 
 use std::collections::HashSet;
 use std::mem::discriminant;
 
+use crate::queue::rules::admit::Intent;
 use crate::queue::rules::life::{Effect, Event};
-use crate::queue::store::server::trips::Bundle;
 use crate::queue::store::{Act, Step, Target};
 use crate::queue::types::time::Millis;
 
 /// What becomes one `private.step`.
 pub(super) enum Bunch<'a> {
+    /// Neighbouring inserts, all with one [`intent`].
     Inserts(&'a [Step]),
     /// Neighbouring steps of one kind. No id comes twice, and acts are sorted by id.
     Alike(Vec<Member<'a>>),
@@ -28,7 +29,7 @@ pub(super) struct Member<'a> {
     pub(super) gap: Option<Millis>,
 }
 
-pub(super) fn bunches<'a>(bundles: &[Bundle<'a>]) -> Vec<Bunch<'a>> {
+pub(super) fn bunches<'a>(trip: &'a [Step]) -> Vec<Bunch<'a>> {
     let (mut bunches, mut ids) = (Vec::new(), HashSet::new());
     let mut add = |bunches: &mut Vec<Bunch<'a>>, step: &'a Step| {
         let Some(id) = named_id(step) else { return bunches.push(Bunch::Step(step)) };
@@ -43,12 +44,10 @@ pub(super) fn bunches<'a>(bundles: &[Bundle<'a>]) -> Vec<Bunch<'a>> {
             }
         }
     };
-    for bundle in bundles {
-        match *bundle {
-            Bundle::Inserts(steps) => bunches.push(Bunch::Inserts(steps)),
-            Bundle::Acks(steps) => steps.iter().for_each(|step| add(&mut bunches, step)),
-            Bundle::Step(step) => add(&mut bunches, step),
-            Bundle::Open(creates) => bunches.push(Bunch::Open(creates)),
+    for steps in trip.chunk_by(are_alike_inserts) {
+        match &steps[0] {
+            Step::Insert(_) => bunches.push(Bunch::Inserts(steps)),
+            step => add(&mut bunches, step),
         }
     }
     for bunch in &mut bunches {
@@ -63,6 +62,20 @@ pub(super) fn bunches<'a>(bundles: &[Bundle<'a>]) -> Vec<Bunch<'a>> {
         }
     }
     bunches
+}
+
+/// The messages of one step come from one call, and so have one intent.
+pub(super) fn intent(step: &Step) -> Option<&Intent> {
+    step.drafts().first().map(|draft| &draft.terms.intent)
+}
+
+fn are_alike_inserts(a: &Step, b: &Step) -> bool {
+    matches!(
+        (intent(a), intent(b)),
+        (Some(Intent::Send), Some(Intent::Send))
+            | (Some(Intent::Replace), Some(Intent::Replace))
+            | (Some(Intent::Debounce), Some(Intent::Debounce))
+    )
 }
 
 fn is_ack(step: &Step) -> bool {

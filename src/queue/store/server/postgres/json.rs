@@ -5,7 +5,7 @@ use std::slice;
 
 use serde_json::{Map, Value, json};
 
-use super::bunch::{Bunch, Member};
+use super::bunch::{self, Bunch, Member};
 use super::request::{Drafts, bound, time_or_delay};
 use crate::queue::rules::admit::Intent;
 use crate::queue::rules::gate::Allowance;
@@ -135,7 +135,7 @@ pub(super) fn step_of<'a>(
                 steps.iter().flat_map(Step::drafts).any(|draft| has(Notes::or_none(&draft.notes)))
             };
             let kinds = json!({ "has_keys": any(|it| it.key.is_some()), "has_ties": any(|it| it.ties.is_some()) });
-            merged([range, kinds, intent(trips::intent(&steps[0]).unwrap_or(&Intent::Send))])
+            merged([range, kinds, intent(bunch::intent(&steps[0]).unwrap_or(&Intent::Send))])
         }
         Bunch::Alike(ref steps) => alike(steps),
         Bunch::Open(creates) => json!({ "kind": "open", "creates": creates }),

@@ -44,7 +44,7 @@ use self::lodger::Lodger;
 pub use self::schema::POSTGRES_SCHEMA;
 use self::schema::Schema;
 use self::vigil::Vigil;
-use super::trips::{self, Bundle};
+use super::trips;
 use crate::queue::store::dispatch::{Backend, Opening, Part};
 use crate::queue::store::lodging::Lodging;
 use crate::queue::store::{Audience, Step};
@@ -85,7 +85,7 @@ impl Postgres {
         if steps.iter().any(|step| matches!(step, Step::Advance { .. })) {
             self.has_advanced.store(true, Relaxed);
         }
-        let mut bunches = bunch::bunches(&trips::bundles(steps));
+        let mut bunches = bunch::bunches(steps);
         if !self.has_advanced.load(Relaxed) {
             client.foresight.fill_in(&mut bunches);
         }
@@ -175,7 +175,7 @@ impl Backend for Postgres {
             Schema::Missing => None,
             Schema::Outdated => return Err(link.explain(&Fault::Outdated)),
             Schema::Ready => {
-                let outing = client.prepare(bunch::bunches(&[Bundle::Open(creates)]), 0);
+                let outing = client.prepare(vec![bunch::Bunch::Open(creates)], 0);
                 let rows = link.run(&outing.trip, Instant::now() + self.timeout)?;
                 client.read(&outing, &mut rows.into_iter())?.channel()
             }

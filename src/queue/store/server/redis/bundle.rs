@@ -4,8 +4,8 @@ use std::mem::discriminant;
 use std::slice;
 
 use crate::queue::rules::life::Event;
-use crate::queue::store::server::trips::ack;
 use crate::queue::store::{Act, Step, Target};
+use crate::queue::types::Receipt;
 use crate::queue::types::time::Millis;
 
 /// Each slice has neighbouring steps of one kind.
@@ -85,6 +85,16 @@ impl<'a> Bundle<'a> {
                     | Step::Consumers
             )
         )
+    }
+}
+
+/// The id and the receipt of an acknowledgement.
+pub(super) fn ack(step: &Step) -> Option<(u64, Receipt)> {
+    match *step {
+        Step::Act(Act { target: Target::Id(id), event: Event::Ack, receipt, .. }) => {
+            Some((id.serial, receipt?))
+        }
+        _ => None,
     }
 }
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use redis::{Cmd, ToRedisArgs};
 
-use super::bundle::{Bundle, plan};
+use super::bundle::{Bundle, ack, plan};
 use super::details::{self, Fields};
 use super::limit;
 use super::script::{Names, SCRIPT, intent_number};
@@ -12,7 +12,7 @@ use crate::queue::rules::Settings;
 use crate::queue::rules::admit::{Draft, Intent};
 use crate::queue::rules::process;
 use crate::queue::store::server::rules::{self, FlatRule, Ladder, When};
-use crate::queue::store::server::trips::{self, MAX_WORK, ack, pile_name};
+use crate::queue::store::server::trips::{self, MAX_WORK, pile_name};
 use crate::queue::store::{Act, Mark, Pile, Scope, Step, Target};
 use crate::queue::types::{Ending, Notes, Receipt};
 
