@@ -38,7 +38,7 @@ enum Place {
     #[cfg(all(feature = "redis", unix))]
     Redis {
         url: String,
-        _server: redis::Server,
+        server: redis::Server,
     },
     #[cfg(all(feature = "postgres", unix))]
     Postgres {
@@ -73,7 +73,7 @@ impl Site {
     pub fn redis() -> Self {
         Self::new(|clock| {
             let server = redis::Server::start("");
-            Place::Redis { url: redis::clock::start(&server, clock), _server: server }
+            Place::Redis { url: redis::clock::start(&server, clock), server }
         })
     }
 
@@ -114,6 +114,12 @@ impl Site {
             panic!("the site is not on PostgreSQL")
         };
         url
+    }
+
+    #[cfg(all(feature = "redis", unix))]
+    pub fn redis_server(&self) -> &redis::Server {
+        let Place::Redis { server, .. } = &*self.place else { panic!("the site is not on Redis") };
+        server
     }
 
     pub fn now(&self) -> SystemTime {

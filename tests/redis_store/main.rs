@@ -7,6 +7,7 @@ mod damage;
 mod formats;
 mod limits;
 mod many;
+mod mixed_runs;
 mod outages;
 mod setup;
 mod sharing;
