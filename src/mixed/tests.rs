@@ -267,3 +267,54 @@ fn only_a_spike_makes_an_empty_wheel_start_afresh() {
         assert_eq!(wheel.has_spare(), starts_afresh);
     }
 }
+
+#[test]
+fn starting_afresh_keeps_the_time_and_the_count_of_those_that_fell_due() {
+    let mut wheel = Wheel::new();
+    wheel.advance_slice(10);
+    for key in insert_all(&mut wheel, 10, 0..3_000) {
+        wheel.remove::<Value<1>>(key);
+    }
+    assert!(wheel.take_spare().is_some() && wheel.keys_of_page(0).is_none());
+    assert_eq!((wheel.layout().reached(), wheel.layout().unreported_arrivals()), (10, 3_000));
+}
+
+#[test]
+fn thin_pages_of_timers_and_of_chunks_are_spare_while_a_timer_is_left() {
+    let mut wheel = Wheel::new();
+    let keys = insert_all(&mut wheel, 500, 0..100_000);
+    assert!(!wheel.has_spare());
+    keys[1..].iter().for_each(|&key| _ = wheel.remove::<Value<1>>(key));
+    assert!(wheel.racks.has_spare() && wheel.layout().has_spare());
+    while wheel.racks.take_spare().is_some() {}
+    assert!(wheel.has_spare());
+    while wheel.take_spare().is_some() {}
+    assert!(!wheel.has_spare());
+    assert_eq!(drain(&mut wheel, 500), [0]);
+}
+
+#[test]
+fn a_crowded_run_is_cascaded_early() {
+    for (count, first_turn) in [(200, 640), (300, 576)] {
+        let mut wheel = Wheel::new();
+        insert_all(&mut wheel, 640, 0..count);
+        assert_eq!(wheel.layout().next_turn(), first_turn);
+    }
+}
+
+#[test]
+fn only_a_wheel_that_is_busy_but_not_large_opens_its_intake() {
+    for (near, far, opens) in [(0, 40, false), (0, 100, true), (2_000, 100, false)] {
+        let mut wheel = Wheel::new();
+        insert_all(&mut wheel, 1_000, 0..near);
+        insert_all(&mut wheel, 5_000, 0..far);
+        assert_eq!(wheel.layout().next_turn() == 512, opens, "{near} and {far}");
+    }
+}
+
+#[test]
+fn newcomers_empty_an_intake_that_has_grown_long() {
+    let mut wheel = Wheel::new();
+    insert_all(&mut wheel, 100_000, 0..5_000);
+    assert!(wheel.layout().next_turn() > 1_024);
+}

@@ -231,3 +231,39 @@ impl<T> Page<T> {
         self.packed.as_deref().and_then(find).unwrap_or(usize::MAX)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn shape<const BYTES: usize>() -> [usize; 3] {
+        [Page::<[u8; BYTES]>::LEN, Page::<[u8; BYTES]>::KEPT, Page::<[u8; BYTES]>::THIN]
+    }
+
+    #[test]
+    fn larger_values_have_shorter_pages_which_are_packed_sooner() {
+        assert_eq!([shape::<8>(), shape::<64>()], [[1_024, 2, 32], [512, 4, 32]]);
+        assert_eq!([shape::<128>(), shape::<1_024>()], [[256, 8, 8], [64, 32, 8]]);
+        assert_eq!(shape::<{ 1 << 20 }>(), [64, 2, 8]);
+    }
+
+    #[test]
+    fn an_emptying_page_asks_for_a_look_only_when_it_may_have_grown_thin() {
+        let mut page = Page::<u64>::with_capacity(1_024);
+        (0..1_024).for_each(|value| page.insert(value));
+        let (mut lens, mut capacities) = (Vec::new(), Vec::new());
+        for position in 0..1_024 {
+            assert_eq!(page.remove_if(position, |_| true), Some(position as u64));
+            if page.is_at_threshold() {
+                if page.is_thin() {
+                    page.pack();
+                }
+                assert!(!page.is_thin());
+                lens.push(page.len());
+                capacities.push(page.capacity());
+            }
+        }
+        assert_eq!(lens, [1_023, 32, 16, 8, 4, 2, 1, 0]);
+        assert_eq!(capacities, [1_024, 32, 32, 8, 8, 2, 2, 0]);
+    }
+}

@@ -100,3 +100,54 @@ impl Stock {
         None
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Keeps one thin page. Page 0 is filling, and pages 1 to 3 have room.
+    fn stock() -> Stock {
+        let mut stock = Stock::new(4, vec![1, 2, 3, 0], 1);
+        stock.fill_another(|| unreachable!("a page has room"));
+        stock
+    }
+
+    #[test]
+    fn only_the_first_page_is_lone() {
+        let mut stock = Stock::new(0, Vec::new(), 1);
+        let mut add = |number| {
+            stock.fill_another(|| number);
+            stock.is_lone()
+        };
+        assert_eq!([add(0), add(1)], [true, false]);
+    }
+
+    #[test]
+    fn the_oldest_thin_page_beyond_those_that_are_kept_is_spare() {
+        let mut stock = stock();
+        stock.note_thin(2, |_| true);
+        stock.note_thin(2, |_| true);
+        assert!(!stock.has_spare());
+        stock.note_thin(1, |_| true);
+        stock.note_thin(3, |_| true);
+        // Page 2 has filled up since.
+        let mut take = || stock.take_spare(|number| number != 2);
+        assert_eq!([take(), take()], [Some(1), None]);
+    }
+
+    #[test]
+    fn a_page_that_has_filled_up_again_does_not_count_among_the_kept() {
+        let mut stock = stock();
+        stock.note_thin(1, |_| true);
+        stock.note_thin(2, |number| number != 1);
+        assert!(!stock.has_spare());
+    }
+
+    #[test]
+    fn a_thin_page_that_was_kept_fills_next() {
+        let mut stock = stock();
+        stock.note_thin(2, |_| true);
+        stock.fill_another(|| unreachable!("a page has room"));
+        assert_eq!(stock.filling(), 2);
+    }
+}

@@ -432,3 +432,39 @@ impl TimerHeaders for Counted<'_> {
         unreachable!("a search changes nothing")
     }
 }
+
+#[test]
+fn memory_is_spare_as_pages_grow_thin_and_all_of_it_once_a_spike_is_over() {
+    let mut wheel = RawWheel::new();
+    wheel.advance(7);
+    let keys: Vec<_> = (0..20_000).map(|n| wheel.insert(1 << 20, n)).collect();
+    assert!(wheel.take_spare().is_none());
+    let mut remove = |keys: &[Key]| {
+        keys.iter().for_each(|&key| _ = wheel.remove(key));
+        while wheel.take_spare().is_some() {}
+        wheel.capacity()
+    };
+    assert!((1..5_000).contains(&remove(&keys[1..])));
+    assert_eq!(remove(&keys[..1]), 0);
+
+    wheel.insert(8, 0);
+    assert_eq!((wheel.now(), wheel.get(keys[0])), (7, None));
+}
+
+#[test]
+fn a_small_wheel_keeps_its_memory_when_it_empties() {
+    let mut wheel = filled(SPIKE as u64, 1, 1);
+    drain(&mut wheel, by_wake);
+    assert!(wheel.take_spare().is_none());
+}
+
+#[test]
+fn shrinking_leaves_room_for_the_survivors_and_fills_their_pages_first() {
+    let mut wheel = RawWheel::new();
+    let keys: Vec<_> = (0..4_096).map(|n| wheel.insert(1, n)).collect();
+    keys[1..].iter().for_each(|&key| _ = wheel.remove(key));
+    wheel.shrink_to_fit();
+    assert_eq!((wheel.capacity(), wheel.page_count()), (1, 1));
+    wheel.insert(1, 0_u64);
+    assert_eq!(wheel.page_count(), 1);
+}

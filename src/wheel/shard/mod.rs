@@ -214,3 +214,61 @@ impl Timers for Shard {
         self.common.clock.instant_of(task.into_iter().chain(sleep).min()?)
     }
 }
+
+#[cfg(all(test, not(tickwheel_loom)))]
+mod tests {
+    use super::*;
+    use crate::wheel::task::Inline;
+    use crate::{ManualClock, Wheel};
+
+    type Nothing = Inline<fn()>;
+
+    /// A shard that only the test visits.
+    fn shard() -> Arc<Shard> {
+        let wheel = Wheel::builder().workers(1).clock(&ManualClock::new()).build().unwrap();
+        Arc::new(Shard::new(Arc::clone(&wheel.works.common), 0))
+    }
+
+    /// Visits for as long as the shard asks for it by `tick`, and returns how often.
+    fn visits_at(shard: &Shard, tick: u64) -> usize {
+        let is_last = |_: &usize| {
+            shard.visit(tick, NEVER, &mut Vec::new()).unwrap();
+            shard.lock().armed > tick
+        };
+        (1..100).find(is_last).expect("the work ends")
+    }
+
+    #[test]
+    fn the_ticker_comes_back_until_no_memory_is_spare() {
+        let shard = shard();
+        let mut state = shard.lock();
+        let keys: Vec<_> =
+            (0..10_000).map(|_| state.sleeps.insert(9, Waker::noop().clone())).collect();
+        keys[1..].iter().for_each(|&key| _ = state.sleeps.remove(key));
+        drop(state);
+        assert!(visits_at(&shard, 1) > 1 && !shard.lock().sleeps.has_spare());
+
+        let mut state = shard.lock();
+        let keys: Vec<_> =
+            (0..10_000).map(|_| state.tasks.insert::<Nothing>(9, Inline(|| {}))).collect();
+        keys[1..].iter().for_each(|&key| _ = state.tasks.remove::<Nothing>(key));
+        drop(state);
+        assert!(visits_at(&shard, 1) > 1 && !shard.lock().tasks.has_spare());
+    }
+
+    #[test]
+    fn a_cascade_that_is_behind_gets_more_than_one_visit_a_tick() {
+        let shard = shard();
+        (0..3_000).for_each(|_| _ = shard.start_sleep(640, Waker::noop().clone()));
+        assert!(visits_at(&shard, 638) > 1);
+    }
+
+    #[test]
+    fn a_task_that_is_due_but_not_yet_announced_makes_no_job_spare_until_it_is_cancelled() {
+        let shard = shard();
+        let task = shard.schedule(0, Inline(|| {})).unwrap();
+        assert_eq!(shard.tasks_no_longer_due(), 0);
+        assert!(task.cancel());
+        assert_eq!(shard.tasks_no_longer_due(), 1);
+    }
+}
