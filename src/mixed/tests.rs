@@ -213,6 +213,17 @@ fn an_overdue_timer_goes_before_the_front_wherever_it_stands() {
 }
 
 #[test]
+fn an_overdue_timer_goes_before_the_front_though_nothing_else_has_come() {
+    let mut wheel = Wheel::new();
+    insert_all(&mut wheel, 10, 1..100);
+    wheel.advance_slice(10);
+    let (popped, tag) = wheel.pop_due(10).unwrap();
+    assert_eq!((tag.take)(&mut wheel, popped), (10, 1));
+    wheel.insert(5, Value([1]));
+    assert!(drain(&mut wheel, 10).into_iter().eq(1..100));
+}
+
+#[test]
 fn a_run_does_not_outlast_the_opening_of_the_intake() {
     let mut wheel = Wheel::new();
     // Too many for an intake, so the far timers make a run.

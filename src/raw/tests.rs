@@ -369,6 +369,17 @@ fn the_near_list_keeps_its_order_with_newcomers_and_past_its_horizon() {
 }
 
 #[test]
+fn a_spill_of_the_near_list_counts_against_the_slice() {
+    let mut wheel = filled(CROWDED as u64, 4_200, 1);
+    (0..5_000).for_each(|_| _ = wheel.insert(20_000, 20_000));
+    wheel.advance(4_200);
+    assert!(!wheel.layout.near.is_empty());
+    let before = wheel.layout.moved;
+    wheel.advance_slice(20_000);
+    assert!(wheel.layout.moved - before <= STEP_BOUND);
+}
+
+#[test]
 fn a_leap_is_made_up_in_slices() {
     let mut wheel = filled(50_000, 1 << 20, 10_000);
     let mut due = 0;

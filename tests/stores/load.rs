@@ -126,6 +126,7 @@ fn a_batch_that_passes_over_expired_messages_keeps_to_its_size(site: &Site) {
     site.clock.advance(SECOND);
     let batch = queue.recv_batch(2).unwrap();
     assert!(batch.len() <= 2 && batch.iter().all(|it| it.payload() == "healthy"), "{batch:?}");
+    assert_eq!(queue.stats().unwrap().leased, batch.len() as u64);
 }
 
 fn a_listing_waits_for_a_backlog_of_expiries(site: &Site) {
