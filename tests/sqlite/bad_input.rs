@@ -4,7 +4,7 @@ use std::fs;
 
 use testkit::{HOUR, assert_nothing, counts, dead, drain, message, take};
 use tickwheel::queue::StoreErrorKind::{self, NewerFormat, NotAQueue, NotFound, Other};
-use tickwheel::queue::{DeadReason, MAX_KEY_LEN, MAX_PAYLOAD_LEN, QueueError};
+use tickwheel::queue::{DeadReason, MAX_KEY_LEN, MAX_PAYLOAD_LEN, QueueError, Store};
 
 use crate::site::{Site, assert_fails};
 
@@ -61,6 +61,16 @@ fn a_file_that_was_cut_short_is_refused() {
     site.open().send(message("x")).unwrap();
     fs::File::options().write(true).open(&site.path).unwrap().set_len(6000).unwrap();
     assert_refused(&site, NotAQueue, "damaged");
+}
+
+#[test]
+fn spaces_around_an_address_count_only_if_a_file_has_them() {
+    let site = Site::new();
+    site.open().send(message("x")).unwrap();
+    let typed = format!("{} \n", site.path.display());
+    assert_eq!(Store::open(&typed).unwrap().queues().unwrap(), ["q"]);
+    site.builder().open_sqlite(&typed, "other").unwrap();
+    assert_eq!(Store::open(&typed).unwrap().queues().unwrap(), ["other"]);
 }
 
 #[test]

@@ -77,6 +77,11 @@ impl StoreBuilder {
         let invalid = |cause: &str| QueueError::InvalidArgument(cause.to_owned());
         let store: Result<Store, _> = match Address::parse(address.as_ref()).map_err(invalid)? {
             #[cfg(feature = "sqlite")]
+            // Spaces around a path mostly come from a configuration file, and are not part of its name.
+            Address::Sqlite(path) if std::fs::exists(path).is_ok_and(|it| !it) => {
+                self.sqlite_at(path.trim().as_ref())
+            }
+            #[cfg(feature = "sqlite")]
             Address::Sqlite(path) => self.sqlite_at(path.as_ref()),
             #[cfg(feature = "postgres")]
             Address::Postgres(url) => self.postgres_at(url),
