@@ -81,13 +81,13 @@ struct ConsumerView<'a> {
 }
 
 /// All that a queue has said of itself at one time.
-pub struct Reading {
+pub struct Snapshot {
     pub stats: QueueStats,
     pub consumers: Vec<ConsumerInfo>,
     taken: Instant,
 }
 
-impl Reading {
+impl Snapshot {
     pub fn take(queue: &Queue) -> Result<Self, QueueError> {
         let (stats, taken) = (queue.stats()?, Instant::now());
         Ok(Self { stats, taken, consumers: queue.consumers()? })

@@ -6,7 +6,7 @@ use serde::Serialize;
 use tickwheel::queue::MessageInfo;
 
 use crate::args::{List, Queues, Stats, Target, Which};
-use crate::counts::{Counts, Rates, Reading, Report};
+use crate::counts::{Counts, Rates, Report, Snapshot};
 use crate::error::{Error, Result};
 use crate::output::Output;
 use crate::store::{Queue, Store};
@@ -23,7 +23,7 @@ struct Json<'a> {
 pub fn queues(store: &Store<'_>, args: &Queues, out: &Output) -> Result<()> {
     let first_reading = |name: &str| {
         let queue = store.open(name)?;
-        Ok((Reading::take(&queue)?, queue))
+        Ok((Snapshot::take(&queue)?, queue))
     };
     let names = store.names()?;
     let firsts: Vec<Result<_>> = names.iter().map(|name| first_reading(name)).collect();
@@ -32,7 +32,7 @@ pub fn queues(store: &Store<'_>, args: &Queues, out: &Output) -> Result<()> {
     }
     let with_rates = |(first, queue)| match args.interval.is_zero() {
         true => Ok((None, first)),
-        false => Ok(Reading::take(&queue).map(|last| (Some(last.rates_since(&first)), last))?),
+        false => Ok(Snapshot::take(&queue).map(|last| (Some(last.rates_since(&first)), last))?),
     };
 
     let mut table = Table::new(&[&Counts::TITLES[..], &["CONSUMERS"], &Rates::TITLES].concat());
@@ -42,7 +42,7 @@ pub fn queues(store: &Store<'_>, args: &Queues, out: &Output) -> Result<()> {
             Ok((per_second, reading)) if out.is_json => {
                 out.json(&Json { report: reading.report(name), per_second })?;
             }
-            Ok((rates, Reading { stats, consumers, .. })) => {
+            Ok((rates, Snapshot { stats, consumers, .. })) => {
                 let counts = Counts::row(name, &stats).into_iter();
                 table.push(counts.chain([consumers.len().to_string()]).chain(Rates::row(rates)));
             }
@@ -57,7 +57,7 @@ pub fn queues(store: &Store<'_>, args: &Queues, out: &Output) -> Result<()> {
 }
 
 pub fn stats(queue: &Queue, args: &Stats, out: &Output) -> Result<()> {
-    let (name, reading) = (&args.queue.name, Reading::take(queue)?);
+    let (name, reading) = (&args.queue.name, Snapshot::take(queue)?);
     match (out.is_json, args.full) {
         (true, true) => out.json(&reading.report(name)),
         (true, false) => out.json(&Counts::new(name, &reading.stats)),

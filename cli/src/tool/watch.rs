@@ -8,7 +8,7 @@ use serde::Serialize;
 use tickwheel::queue::{QueueError, StoreErrorKind};
 
 use crate::args::Watch;
-use crate::counts::{Rates, Reading, Report};
+use crate::counts::{Rates, Report, Snapshot};
 use crate::error::Result;
 use crate::output::Output;
 use crate::pages::PAGE;
@@ -41,7 +41,7 @@ const TITLES: [&str; 13] = [
 
 /// How many delayed messages fall due in each span after the one before it.
 #[derive(Clone, Copy, Serialize)]
-struct Forecast {
+struct Upcoming {
     within_1m: u64,
     within_10m: u64,
     within_1h: u64,
@@ -53,10 +53,10 @@ struct Forecast {
 
 struct Look {
     time: SystemTime,
-    reading: Reading,
+    reading: Snapshot,
     rates: Option<Rates>,
     next_due: Option<SystemTime>,
-    forecast: Forecast,
+    forecast: Upcoming,
 }
 
 #[derive(Serialize)]
@@ -66,7 +66,7 @@ struct Json<'a> {
     report: Report<'a>,
     per_second: Option<Rates>,
     next_due: Option<String>,
-    due: Forecast,
+    due: Upcoming,
 }
 
 pub fn run(queue: &Queue, watch: &Watch, out: &Output) -> Result<()> {
@@ -109,7 +109,7 @@ fn forecast(
     delayed: u64,
     ahead: usize,
     now: SystemTime,
-) -> std::result::Result<(Forecast, Option<SystemTime>), QueueError> {
+) -> std::result::Result<(Upcoming, Option<SystemTime>), QueueError> {
     let (mut counts, mut next_due, mut cursor) = ([0; HORIZONS.len() + 1], None, None);
     let (mut read, mut bytes, mut is_whole) = (0, 0, delayed == 0);
     while !is_whole && read < ahead && bytes < MAX_BYTES && counts[HORIZONS.len()] == 0 {
@@ -126,7 +126,7 @@ fn forecast(
     let [within_1m, within_10m, within_1h, within_1d, later] = counts;
     // The list is by due time, so once one message is over a day away, all unread ones are too.
     let (later, unread) = if later > 0 { (later + rest, 0) } else { (0, rest) };
-    Ok((Forecast { within_1m, within_10m, within_1h, within_1d, later, unread }, next_due))
+    Ok((Upcoming { within_1m, within_10m, within_1h, within_1d, later, unread }, next_due))
 }
 
 impl Look {
@@ -135,7 +135,7 @@ impl Look {
         ahead: usize,
         last: Option<&Self>,
     ) -> std::result::Result<Self, QueueError> {
-        let (reading, time) = (Reading::take(queue)?, SystemTime::now());
+        let (reading, time) = (Snapshot::take(queue)?, SystemTime::now());
         let rates = last.map(|last| reading.rates_since(&last.reading));
         let (forecast, next_due) = forecast(queue, reading.stats.delayed, ahead, time)?;
         Ok(Self { time, reading, rates, next_due, forecast })
@@ -192,7 +192,7 @@ impl Look {
                 .chain([self.reading.stats.retrying.to_string(), late]),
         );
 
-        let Forecast { within_1m, within_10m, within_1h, within_1d, later, unread } = self.forecast;
+        let Upcoming { within_1m, within_10m, within_1h, within_1d, later, unread } = self.forecast;
         let spans = [
             ("within 1m", within_1m),
             ("1m to 10m", within_10m),

@@ -12,7 +12,7 @@ const MAX_POINTS: usize = 240;
 const WINDOW: Duration = Duration::from_secs(10);
 
 /// Sent, acknowledged, failed and dead, in a second.
-pub type Rates = [f64; 4];
+pub type PerSecond = [f64; 4];
 
 #[derive(Clone, Copy)]
 pub struct Point {
@@ -28,7 +28,7 @@ impl Point {
     }
 
     /// A total that has fallen, as after a restore, gives no rate.
-    fn rates_since(&self, earlier: &Self) -> Option<Rates> {
+    fn rates_since(&self, earlier: &Self) -> Option<PerSecond> {
         let seconds = Some(self.since(earlier).as_secs_f64()).filter(|&it| it >= 0.5)?;
         let rate = |n: usize| self.totals[n].saturating_sub(earlier.totals[n]) as f64 / seconds;
         Some(std::array::from_fn(rate))
@@ -69,7 +69,7 @@ impl Trend {
         }
     }
 
-    pub fn rates(&self) -> Option<Rates> {
+    pub fn rates(&self) -> Option<PerSecond> {
         self.recent.back()?.rates_since(self.recent.front()?)
     }
 
@@ -78,7 +78,7 @@ impl Trend {
     }
 
     /// The rates at each point that has one before it.
-    pub fn curve(&self) -> impl Iterator<Item = (SystemTime, Rates)> {
+    pub fn curve(&self) -> impl Iterator<Item = (SystemTime, PerSecond)> {
         self.points.iter().enumerate().filter_map(|(index, point)| {
             let start = self.points[..index].iter().rfind(|it| point.since(it) >= WINDOW);
             Some((point.time, point.rates_since(start.unwrap_or(&self.points[0]))?))

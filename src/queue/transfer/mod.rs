@@ -269,15 +269,15 @@ impl<'a> Run<'a> {
     }
 }
 
-type Answered = Answer<Contents<Vec<u8>>>;
+type Heard = Answer<Contents<Vec<u8>>>;
 
 impl End<'_> {
-    fn ask(&self, step: Step) -> Result<Answered, QueueError> {
+    fn ask(&self, step: Step) -> Result<Heard, QueueError> {
         block_on(self.queue.hub().ask(step, Caller::Thread))
     }
 
     /// The steps share a commit or a round trip. One that the store puts off comes after the others.
-    fn ask_all(&self, steps: impl IntoIterator<Item = Step>) -> Result<Vec<Answered>, QueueError> {
+    fn ask_all(&self, steps: impl IntoIterator<Item = Step>) -> Result<Vec<Heard>, QueueError> {
         let store = &self.queue.hub().store;
         let asked =
             Vec::from_iter(steps.into_iter().map(|step| (store.submit(step.clone()), step)));

@@ -7,7 +7,7 @@
 use std::sync::Arc;
 
 use super::memento::{End, Side, Task};
-use super::{Answered, Run};
+use super::{Heard, Run};
 use crate::queue::rules::life::Event;
 use crate::queue::store::{Act, Answer, Look, Pile, Step, Target};
 use crate::queue::types::time::{self, Millis};
@@ -15,7 +15,7 @@ use crate::queue::types::{
     Cursor, Due, Ending, MAX_BATCH, MessageId, Notes, QueueError, Record, Status,
 };
 
-type Stored = Record<Vec<u8>>;
+type RawRecord = Record<Vec<u8>>;
 
 const MAX_TAKEN_KEYS: usize = 100;
 
@@ -23,7 +23,7 @@ fn act(id: MessageId, event: Event) -> Step {
     Step::Act(Act::new(Target::Id(id), event))
 }
 
-fn look(answer: Answered) -> Result<Look<Vec<u8>>, QueueError> {
+fn look(answer: Heard) -> Result<Look<Vec<u8>>, QueueError> {
     match answer.map(|payload| payload.map_or_else(|it| it.bytes, Arc::unwrap_or_clone)) {
         Answer::Found(look) => Ok(look),
         other => Err(other.unexpected()),
@@ -31,19 +31,19 @@ fn look(answer: Answered) -> Result<Look<Vec<u8>>, QueueError> {
 }
 
 /// Whether the step has taken its message out of the queue.
-fn has_removed(answer: &Answered) -> bool {
+fn has_removed(answer: &Heard) -> bool {
     match answer {
         Answer::Acted(acted) => acted.applied(Event::Depart),
         other => matches!(other, Answer::Removed(true)),
     }
 }
 
-fn is_unplanned(record: &Stored) -> bool {
+fn is_unplanned(record: &RawRecord) -> bool {
     record.notes().series.as_ref().is_some_and(|series| series.ended.is_some())
 }
 
 /// Two messages that pass this test can stand for each other.
-fn is_copy(copy: &Stored, of: &Stored) -> bool {
+fn is_copy(copy: &RawRecord, of: &RawRecord) -> bool {
     let (a, b) = (copy.notes(), of.notes());
     (copy.due, copy.sent, &a.key, &a.extras, &a.ties, &copy.payload)
         == (of.due, of.sent, &b.key, &b.extras, &b.ties, &of.payload)
@@ -80,9 +80,9 @@ impl Run<'_> {
 
     fn without_taken_keys(
         &mut self,
-        parcel: Vec<Stored>,
+        parcel: Vec<RawRecord>,
         now: Millis,
-    ) -> Result<Vec<Stored>, QueueError> {
+    ) -> Result<Vec<RawRecord>, QueueError> {
         let keys = parcel.iter().filter_map(|record| record.notes().key.clone());
         let mut holders =
             self.target.ask_all(keys.map(|key| Step::Get(Target::Key(key))))?.into_iter();
@@ -117,7 +117,7 @@ impl Run<'_> {
     }
 
     /// Removes from the source what has been copied. `parcel` is that, if this run has copied it.
-    fn settle(&mut self, task: &Task, parcel: &[Stored]) -> Result<(), QueueError> {
+    fn settle(&mut self, task: &Task, parcel: &[RawRecord]) -> Result<(), QueueError> {
         let mut changes = Changes::default();
         let absent = match task.pile {
             Pile::Dead => Vec::from_iter(0..task.messages.len()),
@@ -223,12 +223,12 @@ impl Run<'_> {
 #[derive(Default)]
 struct Changes {
     /// With the new due time.
-    rescheduled: Vec<(Stored, Millis)>,
-    unwanted: Vec<Stored>,
+    rescheduled: Vec<(RawRecord, Millis)>,
+    unwanted: Vec<RawRecord>,
 }
 
 impl Changes {
-    fn note(&mut self, last_seen: Stored, copied_due: Millis, has_left: bool) {
+    fn note(&mut self, last_seen: RawRecord, copied_due: Millis, has_left: bool) {
         let (due, copied) = (last_seen.due, Record { due: copied_due, ..last_seen });
         if !has_left {
             self.unwanted.push(copied);
@@ -252,7 +252,7 @@ impl End<'_> {
     fn find_copies(
         &self,
         pile: Pile,
-        originals: &[Stored],
+        originals: &[RawRecord],
     ) -> Result<Vec<Option<MessageId>>, QueueError> {
         let (mut copies, times) = (vec![None; originals.len()], originals.iter().map(|it| it.due));
         let Some((first, last)) = times.clone().min().zip(times.max()) else { return Ok(copies) };

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
-use super::{Answered, MoveReport, Queue};
+use super::{Heard, MoveReport, Queue};
 use crate::queue::rules::admit::Terms;
 use crate::queue::runs::Runs;
 use crate::queue::store::{Act, Acted, Answer, Checked, Lobbies, Reply, Sent, Step, Storage};
@@ -14,12 +14,12 @@ use crate::{ManualClock, Wheel};
 const HOUR: Duration = Duration::from_secs(3600);
 
 /// Runs before each step, with that step's number. If it gives an answer, the step is not taken.
-type Hook = Arc<dyn Fn(usize) -> Option<Result<Answered, QueueError>> + Send + Sync>;
+type Hook = Arc<dyn Fn(usize) -> Option<Result<Heard, QueueError>> + Send + Sync>;
 
 struct Watched(Queue, Arc<AtomicUsize>, Hook);
 
 impl Storage<Vec<u8>> for Watched {
-    fn submit(&self, step: Step) -> Reply<Result<Answered, QueueError>> {
+    fn submit(&self, step: Step) -> Reply<Result<Heard, QueueError>> {
         let answer = self.2(self.1.fetch_add(1, SeqCst));
         Reply::Ready(answer.unwrap_or_else(|| self.0.hub().store.submit(step).wait()))
     }

@@ -13,7 +13,7 @@ struct Visit<'a> {
     transcript: Transcript,
 }
 
-enum Turn {
+enum Halt {
     Ask(Statement),
     Done(Answered),
 }
@@ -29,14 +29,14 @@ impl<'a> Visit<'a> {
         }
     }
 
-    fn turn(&mut self) -> Turn {
+    fn turn(&mut self) -> Halt {
         loop {
             let take = || self.lodging.take(&self.step, &self.transcript);
             let answer = answer_if_hopeless(&self.step, true).map_or_else(take, Ok);
             match (self.transcript.rewind(), answer) {
-                (Some(statement), _) => return Turn::Ask(statement),
+                (Some(statement), _) => return Halt::Ask(statement),
                 (None, Ok(Answer::Behind)) => self.transcript = Transcript::default(),
-                (None, answer) => return Turn::Done(answer),
+                (None, answer) => return Halt::Done(answer),
             }
         }
     }
@@ -50,10 +50,10 @@ pub(super) fn blocking<T, D, X: Transaction<D>>(
     let mut visit = Visit::new(hub, driver.database(), step)?;
     loop {
         match visit.turn() {
-            Turn::Ask(Statement { sql, values }) => {
+            Halt::Ask(Statement { sql, values }) => {
                 visit.transcript.add(driver.query(&sql, &values).map_err(QueueError::of_driver));
             }
-            Turn::Done(answer) => return answer,
+            Halt::Done(answer) => return answer,
         }
     }
 }
@@ -66,11 +66,11 @@ pub(super) async fn awaiting<T, D, X: AsyncTransaction<D>>(
     let mut visit = Visit::new(hub, driver.database(), step)?;
     loop {
         match visit.turn() {
-            Turn::Ask(Statement { sql, values }) => {
+            Halt::Ask(Statement { sql, values }) => {
                 let rows = driver.query(&sql, &values).await;
                 visit.transcript.add(rows.map_err(QueueError::of_driver));
             }
-            Turn::Done(answer) => return answer,
+            Halt::Done(answer) => return answer,
         }
     }
 }

@@ -122,11 +122,11 @@ impl<B: Backend> Dispatcher<B> {
                 return Some(Tidings::default());
             }
         }
-        let (mut round, mut outcomes) = (state.hall.begin_round(runner)?, Vec::new());
+        let (mut round, mut shares) = (state.hall.begin_round(runner)?, Vec::new());
         self.summon(state);
-        MutexGuard::unlocked(state, || outcomes = round.run());
+        MutexGuard::unlocked(state, || shares = round.run());
         self.free.notify_all();
-        Some(state.hall.end_round(round, outcomes))
+        Some(state.hall.end_round(round, shares))
     }
 }
 

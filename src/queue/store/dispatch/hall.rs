@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 
 use super::backend::Backend;
 use super::line::{Contact, Line};
-use super::round::{Member, Outcome, Round, Seat};
+use super::round::{Member, Round, Seat, Share};
 use crate::queue::store::{Audience, News, Notice, Witness};
 use crate::sync::now;
 use crate::wheel::contain;
@@ -201,10 +201,10 @@ impl<B: Backend> Hall<B> {
         Some(Round { members, is_heavy: self.last_was_heavy, too_late, start })
     }
 
-    pub(super) fn end_round(&mut self, round: Round<B>, outcomes: Vec<Outcome>) -> Tidings {
+    pub(super) fn end_round(&mut self, round: Round<B>, shares: Vec<Share>) -> Tidings {
         let (mut tidings, end) = (Tidings::default(), now());
         for (Member { line: key, seat, mut batch }, (answers, news, notices)) in
-            round.members.into_iter().zip(outcomes)
+            round.members.into_iter().zip(shares)
         {
             let Some((line, place)) = self.lines.get_mut(&key) else { continue };
             let before = line.len();

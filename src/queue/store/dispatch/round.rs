@@ -35,10 +35,10 @@ pub(super) struct Round<B: Backend> {
 }
 
 /// A member's answers, unless it must come again alone, and its news.
-pub(super) type Outcome = (Option<Vec<Answered>>, News, Vec<Notice>);
+pub(super) type Share = (Option<Vec<Answered>>, News, Vec<Notice>);
 
 impl<B: Backend> Round<B> {
-    pub(super) fn run(&mut self) -> Vec<Outcome> {
+    pub(super) fn run(&mut self) -> Vec<Share> {
         let deadline = self.members.iter().map(|member| member.batch.deadline).max();
         let backend = self.members.first().map(|member| member.seat.backend.clone());
         let (Some(deadline), Some(backend)) = (deadline, backend) else { return Vec::new() };

@@ -11,7 +11,7 @@ use super::file::File;
 use super::format::{self, Format, Occupant};
 use super::session::{Session, Wire};
 use super::tables::{Known, Tables};
-use super::{Database, FEW_QUEUES, Handle, Home, failure, file, piles, tally};
+use super::{FEW_QUEUES, Handle, Home, OpenFile, failure, file, piles, tally};
 use crate::queue::store::dispatch::{Answered, Part};
 use crate::queue::store::engine::Engine;
 use crate::queue::store::{Answer, News, Step};
@@ -56,7 +56,7 @@ impl Undone {
     }
 }
 
-impl Database {
+impl OpenFile {
     pub(super) fn apply(&mut self, parts: &mut [Part<'_, Handle>]) {
         let Err(undone) = self.commit(parts) else { return };
         let code = undone.code();

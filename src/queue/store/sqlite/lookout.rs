@@ -9,7 +9,7 @@ use std::{io, mem, thread};
 use parking_lot::{Condvar, Mutex};
 
 use super::commit::RECHECK;
-use super::{Database, Ownership, tally};
+use super::{OpenFile, Ownership, tally};
 use crate::queue::store::{Audience, News};
 use crate::queue::types::time;
 
@@ -71,7 +71,7 @@ struct Sighting {
 }
 
 impl Lookout {
-    pub(super) fn start(database: Weak<Mutex<Option<Database>>>) -> io::Result<Self> {
+    pub(super) fn start(database: Weak<Mutex<Option<OpenFile>>>) -> io::Result<Self> {
         let lookout = Self(Bell::default());
         let bell = lookout.0.clone();
         thread::Builder::new().name("tickwheel-sqlite".into()).spawn(move || {
@@ -95,7 +95,7 @@ impl Lookout {
 }
 
 /// Returns whom to wake.
-fn look(database: &Database, seen: &mut HashMap<i64, Sighting>) -> Vec<Audience> {
+fn look(database: &OpenFile, seen: &mut HashMap<i64, Sighting>) -> Vec<Audience> {
     // A file in the first format has no such count, and no guest has changed it.
     let counts = tally::guest_commits(&mut database.session()).unwrap_or_default();
     let has_changed = |(row, ownership): (&i64, &Weak<Ownership>)| {

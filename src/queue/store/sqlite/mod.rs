@@ -61,11 +61,11 @@ pub(crate) struct Sqlite {
     path: PathBuf,
     options: Options,
     /// `None` until the first queue is opened.
-    database: Arc<Mutex<Option<Database>>>,
+    database: Arc<Mutex<Option<OpenFile>>>,
     lockouts: Arc<Lockouts>,
 }
 
-struct Database {
+struct OpenFile {
     file: File,
     /// As of the last commit.
     format: &'static Format,
@@ -114,7 +114,7 @@ impl Sqlite {
     }
 }
 
-impl Database {
+impl OpenFile {
     fn own(&mut self, row: i64, opening: &Opening<'_>) -> Result<Arc<Ownership>, QueueError> {
         self.owned.retain(|_, ownership| ownership.strong_count() > 0);
         if let Some(ownership) = self.owned.get(&row).and_then(Weak::upgrade) {
@@ -153,7 +153,7 @@ impl Backend for Sqlite {
         let mut database = self.database.lock();
         let database = match &mut *database {
             Some(database) => database,
-            none => none.insert(Database {
+            none => none.insert(OpenFile {
                 file: match settings.guest {
                     true => File::visit(&self.path, name, self.options)?,
                     false => File::open(&self.path, self.options)?,

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use rusqlite::{Error, Result};
 
 use super::piles::{dead, waiting};
-use super::row::{self, Columns, Query, Stored, int, number, unless_never};
+use super::row::{self, Columns, Query, RawRecord, int, number, unless_never};
 use super::tables::{Budget, Tables};
 use crate::queue::rules::life::{Kind, Life};
 use crate::queue::rules::process;
@@ -17,7 +17,7 @@ use crate::queue::types::{Cursor, DeadReason, Extras, MessageId, Notes, Receipt}
 
 impl<'s> Records for Tables<'s, '_> {
     type New = Cow<'s, [u8]>;
-    type Ready = Vec<(Head, Stored)>;
+    type Ready = Vec<(Head, RawRecord)>;
 
     fn book(&mut self) -> &mut Book {
         &mut self.tally.book
@@ -57,7 +57,7 @@ impl<'s> Records for Tables<'s, '_> {
         }
     }
 
-    fn read(&mut self, head: &Head) -> Result<Stored> {
+    fn read(&mut self, head: &Head) -> Result<RawRecord> {
         let sql = Query(Columns::Message, "FROM messages WHERE id = ?");
         let mut found =
             self.messages(sql, [int(head.id.serial)], &mut Budget { rows: 1, bytes: 1 })?;
@@ -294,7 +294,7 @@ impl<'s> Records for Tables<'s, '_> {
         self.remove(head)
     }
 
-    fn read_dead(&mut self, id: MessageId) -> Result<Option<Stored>> {
+    fn read_dead(&mut self, id: MessageId) -> Result<Option<RawRecord>> {
         let sql = Query(Columns::DeadLetter, "FROM dead_letters WHERE queue = ? AND id = ?");
         Ok(self
             .first(sql, (self.queue, int(id.serial)), row::dead_letter)?

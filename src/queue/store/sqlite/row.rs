@@ -65,7 +65,7 @@ impl Query {
     }
 }
 
-pub(super) type Stored = Record<Vec<u8>>;
+pub(super) type RawRecord = Record<Vec<u8>>;
 
 pub(super) fn head(row: &dyn Cells) -> Result<Head> {
     let lapse = |wait: i64| u64::try_from(wait).map_or(Lapse::Dead, Lapse::Retry);
@@ -96,7 +96,7 @@ pub(super) fn head(row: &dyn Cells) -> Result<Head> {
 }
 
 /// The record lacks its series, which is in another table.
-pub(super) fn message(row: &dyn Cells) -> Result<(Head, Stored)> {
+pub(super) fn message(row: &dyn Cells) -> Result<(Head, RawRecord)> {
     let head @ Head { id, life: Life { due, expires, attempts, lease, .. }, .. } = head(row)?;
     let notes = Notes {
         key: text(row, 11)?,
@@ -127,15 +127,15 @@ pub(super) fn message(row: &dyn Cells) -> Result<(Head, Stored)> {
     ))
 }
 
-pub(super) fn dead_letter(row: &dyn Cells) -> Result<(Head, Stored)> {
+pub(super) fn dead_letter(row: &dyn Cells) -> Result<(Head, RawRecord)> {
     ended(row, |name, died| Status::Dead { reason: DeadReason::from_name(name), died })
 }
 
-pub(super) fn finished(row: &dyn Cells) -> Result<(Head, Stored)> {
+pub(super) fn finished(row: &dyn Cells) -> Result<(Head, RawRecord)> {
     ended(row, |name, ended| Status::Finished { ending: Ending::from_name(name), ended })
 }
 
-fn ended(row: &dyn Cells, status: fn(&str, Millis) -> Status) -> Result<(Head, Stored)> {
+fn ended(row: &dyn Cells, status: fn(&str, Millis) -> Status) -> Result<(Head, RawRecord)> {
     let status = status(&text(row, 23)?.unwrap_or_default(), time(row, 24)?.unwrap_or(0));
     let (head, record) = message(row)?;
     Ok((head, Record { rank: number(row, 22).unwrap_or(0), status, ..record }))

@@ -2,7 +2,7 @@
 
 use rusqlite::Result;
 
-use super::row::{self, Columns, Query, Stored, int};
+use super::row::{self, Columns, Query, RawRecord, int};
 use super::session::{Reader, Session};
 use super::tally::Tally;
 use super::values::Values;
@@ -165,7 +165,7 @@ impl<'s, 'a> Tables<'s, 'a> {
         sql: Query,
         values: impl Values,
         budget: &mut Budget,
-    ) -> Result<Vec<(Head, Stored)>> {
+    ) -> Result<Vec<(Head, RawRecord)>> {
         let mut found = self.some(sql, values, budget, row::message)?;
         for (head, record) in found.iter_mut().filter(|(head, _)| head.life.kind != Kind::Single) {
             Notes::edit(&mut record.notes).series = self.series(head.id)?;

@@ -11,7 +11,7 @@ use super::foresight::Foresight;
 use super::listener::{Hearing, Subscription};
 use super::lodger::Lodger;
 use super::request::{Preamble, Serials, Trip};
-use super::shortcut::{Call, Sent, Shortcut};
+use super::shortcut::{LoneSend, Sent, Shortcut};
 use super::vigil::Vigil;
 use crate::queue::rules::Settings;
 use crate::queue::store::dispatch::Answered;
@@ -113,7 +113,7 @@ impl Client {
         Outing { trip, bunches, receipt, probe, counted }
     }
 
-    pub(super) fn shortcut<'a>(&'a self, steps: &'a [Step]) -> Option<Call<'a>> {
+    pub(super) fn shortcut<'a>(&'a self, steps: &'a [Step]) -> Option<LoneSend<'a>> {
         let numbers = [self.id(), self.serial as i64, self.last_memo as i64];
         self.shortcut.as_ref()?.call(steps, numbers)
     }

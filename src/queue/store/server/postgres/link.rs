@@ -15,7 +15,7 @@ use super::pool::Pool;
 use super::request::{self, Manner, Trip};
 use super::schema::{self, Schema};
 use super::session::Session;
-use super::shortcut::{Call, Sent};
+use super::shortcut::{LoneSend, Sent};
 use crate::queue::store::server::trips;
 use crate::queue::types::{QueueError, StoreErrorKind};
 
@@ -105,7 +105,7 @@ impl Link {
     /// `None` if the trip is still to be run, which is safe even if this has taken effect.
     pub(super) fn try_shortcut(
         &self,
-        call: &Call<'_>,
+        call: &LoneSend<'_>,
         deadline: Instant,
     ) -> Result<Option<Sent>, QueueError> {
         let limit = deadline.saturating_duration_since(Instant::now()).min(FIRST_TRY);

@@ -24,7 +24,7 @@ pub(super) struct Shortcut {
     calm: Option<(i64, Instant)>,
 }
 
-pub(super) struct Call<'a> {
+pub(super) struct LoneSend<'a> {
     shortcut: &'a Shortcut,
     draft: &'a Draft,
     /// The client's id, the serial, and that of the last memo.
@@ -51,17 +51,17 @@ impl Shortcut {
     }
 
     /// `None` unless it is likely to work.
-    pub(super) fn call<'a>(&'a self, steps: &'a [Step], numbers: [i64; 3]) -> Option<Call<'a>> {
+    pub(super) fn call<'a>(&'a self, steps: &'a [Step], numbers: [i64; 3]) -> Option<LoneSend<'a>> {
         let ([step], (_, since)) = (steps, self.calm?) else { return None };
         let [draft] = step.drafts() else { return None };
         let fits = matches!(draft.terms.intent, Intent::Send)
             && Notes::or_none(&draft.notes).ties.is_none()
             && since.elapsed() < CALM;
-        fits.then_some(Call { shortcut: self, draft, numbers })
+        fits.then_some(LoneSend { shortcut: self, draft, numbers })
     }
 }
 
-impl Call<'_> {
+impl LoneSend<'_> {
     /// `None` if nothing was changed.
     pub(super) async fn make(&self, session: &mut Session) -> Result<Option<Sent>, Fault> {
         // Only a run guards against a client that is cut off before its `COMMIT`.

@@ -34,7 +34,7 @@ pub(super) struct ScriptReply {
 }
 
 /// One trip, through all its tries.
-struct Call<'a> {
+struct Tries<'a> {
     command: &'a [u8],
     bearing: &'a mut Bearing,
     /// The longest wait for replicas.
@@ -60,7 +60,7 @@ impl Link {
         deadline: Instant,
         max_wait: Option<Duration>,
     ) -> Result<ScriptReply, QueueError> {
-        let mut call = Call { command, bearing, max_wait, redirection: None, reply: None };
+        let mut call = Tries { command, bearing, max_wait, redirection: None, reply: None };
         // A write is `Unconfirmed` only once the wait for replicas has reached the deadline.
         let may_pass =
             |fault: &Fault| fault.may_pass() && !matches!(fault.cause, Cause::Unconfirmed { .. });
@@ -81,7 +81,7 @@ impl Link {
         Ok(ScriptReply { value, from, unconfirmed, was_repeated: tries > 1 })
     }
 
-    fn try_invoke(&self, call: &mut Call<'_>, call_deadline: &mut Instant) -> Result<(), Fault> {
+    fn try_invoke(&self, call: &mut Tries<'_>, call_deadline: &mut Instant) -> Result<(), Fault> {
         let deadline = *call_deadline;
         let (primary, is_ask) = match call.redirection.take() {
             Some((node, is_ask)) => {
@@ -134,7 +134,7 @@ impl Link {
     }
 
     /// Prepares the next try.
-    fn recover(&self, call: &mut Call<'_>, fault: Fault) -> Fault {
+    fn recover(&self, call: &mut Tries<'_>, fault: Fault) -> Fault {
         self.learn_from(&fault, call.bearing);
         match (&self.route.setup, &fault.cause) {
             (Setup::Cluster(nodes), _) => {
